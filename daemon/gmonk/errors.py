@@ -1,0 +1,13 @@
+"""Failures that gmonk can explain. The command line prints them without a traceback."""
+
+
+class GmonkError(Exception):
+    """The message names the object, the finding and, where there is one, the next command."""
+
+
+class UsageError(GmonkError):
+    """The arguments make no sense together."""
+
+
+class StaleJournalError(GmonkError):
+    """The daemon has not caught up, so the journal cannot be trusted for a write."""
