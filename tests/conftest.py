@@ -1,0 +1,54 @@
+"""Every test gets a real PostgreSQL: one server for each worker, one database for each test."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator
+
+import psycopg
+import pytest
+from psycopg import sql
+from psycopg.conninfo import make_conninfo
+
+from gmonk.sandbox import Cluster
+
+SETTINGS = {"fsync": "off"}
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    if image := os.environ.get("GMONK_TEST_CONTAINER"):
+        from tests.container import container_cluster
+
+        server = container_cluster(image, SETTINGS)
+    else:
+        server = Cluster(SETTINGS, tcp=True)
+    with server as running:
+        yield running
+
+
+@pytest.fixture
+def database(cluster: Cluster) -> Iterator[str]:
+    """The DSN of a fresh, empty database."""
+    name = f"test_{uuid.uuid4().hex[:12]}"
+    with psycopg.connect(cluster.dsn, autocommit=True) as admin:
+        admin.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+    yield make_conninfo(cluster.dsn, dbname=name)
+    drop_database(cluster, name)
+
+
+def drop_database(cluster: Cluster, name: str) -> None:
+    # DROP DATABASE takes idle slots with it, but even FORCE refuses while one is being read.
+    deadline = time.monotonic() + 10
+    with psycopg.connect(cluster.dsn, autocommit=True) as admin:
+        while True:
+            admin.execute(
+                "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE database = %s", [name]
+            )
+            try:
+                admin.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name)))
+                return
+            except psycopg.errors.ObjectInUse:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
