@@ -1,0 +1,1 @@
+"""External effects: how they are recorded, declared, judged and compensated."""

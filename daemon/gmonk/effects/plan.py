@@ -1,0 +1,114 @@
+"""What the planner and the commands ask about effects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import psycopg
+
+from gmonk.effects import store
+from gmonk.effects.calls import Call, Outcome
+from gmonk.effects.declarations import load_declarations
+from gmonk.effects.executors import Caller
+from gmonk.effects.registry import Declarations
+from gmonk.effects.store import Connection
+from gmonk.effects.verdict import Effect, EffectVerdict, State, blocked, judge_effect
+
+if TYPE_CHECKING:
+    from gmonk.settings import Settings
+
+__all__ = ["Compensated", "EffectVerdict", "compensate", "compensated_by", "judge", "resolve"]
+
+_NO_RECORD = EffectVerdict("blocked", "This external effect's record is no longer in the journal.", None)
+
+
+@dataclass(frozen=True)
+class Compensated:
+    run_id: str
+    seq: int
+    tool: str
+    """The tool whose effect was reversed."""
+    call: Call
+
+
+def judge(conn: Connection, settings: "Settings", action_ids: Sequence[int]) -> dict[int, EffectVerdict]:
+    """Reads only. The declarations are not even loaded for a plan without effects."""
+    if not action_ids:
+        return {}
+    verdicts = _judge(conn, load_declarations(settings), store.by_action(conn, action_ids))
+    return {action_id: verdicts.get(action_id, _NO_RECORD) for action_id in action_ids}
+
+
+def compensate(
+    conn: Connection, settings: "Settings", action_ids: Sequence[int], reversal: str | None
+) -> dict[int, str | None]:
+    """Call the executors in the order given. Each action maps to None once it is done, else to why it is not."""
+    if not action_ids:
+        return {}
+    declarations = load_declarations(settings)
+    with Caller() as caller:
+        return {action_id: _compensate(conn, declarations, caller, action_id, reversal) for action_id in action_ids}
+
+
+def compensated_by(conn: Connection, reversal: str) -> list[Compensated]:
+    """The calls that a reversal made, or may have made, oldest effect first."""
+    return [
+        Compensated(effect.run_id, effect.seq, effect.tool, effect.attempted)
+        for effect in store.by_reversal(conn, reversal)
+        if effect.attempted and effect.state in (State.COMPENSATED, State.COMPENSATING)
+    ]
+
+
+def resolve(conn: Connection, action_id: int, note: str) -> bool:
+    """Record that a person has dealt with an effect. False if nothing was left to deal with."""
+    with store.locked(conn, action_id):
+        (effect,) = store.by_action(conn, [action_id])
+        if effect.state in (State.COMPENSATED, State.RESOLVED):
+            return False
+        store.advance(conn, effect, State.RESOLVED, outcome=Outcome(True, note))
+        return True
+
+
+def _judge(conn: Connection, declarations: Declarations, effects: list[Effect]) -> dict[int, EffectVerdict]:
+    verdicts = {effect.action_id: judge_effect(effect, declarations) for effect in effects}
+    calls = [verdict.call for verdict in verdicts.values() if verdict.call]
+    owners = {_key(effect.attempted): effect for effect in store.by_key(conn, calls) if effect.attempted}
+    for effect in reversed(effects):
+        verdict = verdicts[effect.action_id]
+        if verdict.call and verdict.status != "noop":
+            owner = owners.setdefault(_key(verdict.call), effect)
+            if owner.action_id != effect.action_id:
+                verdicts[effect.action_id] = blocked(
+                    effect,
+                    f"has the idempotency key of action {owner.seq} of run {owner.run_id}, so {verdict.call.tool} "
+                    "would take it for a retry. Give each effect a key of its own",
+                    verdict.call,
+                )
+    return verdicts
+
+
+def _key(call: Call) -> tuple[str, str]:
+    return call.tool, call.idempotency_key
+
+
+def _compensate(
+    conn: Connection, declarations: Declarations, caller: Caller, action_id: int, reversal: str | None
+) -> str | None:
+    with store.locked(conn, action_id):
+        # Judged again: another operator may have got here first.
+        effects = store.by_action(conn, [action_id])
+        verdict = _judge(conn, declarations, effects).get(action_id, _NO_RECORD)
+        if verdict.status != "ready" or verdict.call is None:
+            return None if verdict.status == "noop" else verdict.reason
+        effect, call = effects[0], verdict.call
+        try:
+            store.advance(conn, effect, State.COMPENSATING, call=call, reversal=reversal)
+        except psycopg.errors.UniqueViolation:
+            return f"{call.tool} was not called: another effect has just used the key {call.idempotency_key}."
+        outcome = caller.call(declarations.executors[call.tool], call)
+        state = State.COMPENSATED if outcome.ok else State.COMPENSATION_FAILED
+        store.advance(conn, effect, state, call=call, outcome=outcome, reversal=reversal)
+        if outcome.ok:
+            return None
+        (stored,) = store.by_action(conn, [action_id])
+        return f"{call.tool} failed: {stored.detail or 'no detail'}. Run the command again to retry with the same key."

@@ -1,0 +1,1 @@
+"""Make a run out of a program that knows nothing of gmonk."""
