@@ -6,21 +6,18 @@ import traceback
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from gmonk.effects import registry
 from gmonk.effects.compensation_file import read_compensations
 from gmonk.effects.executors import CommandExecutor, stdout_to_stderr
 from gmonk.effects.registry import Declarations
 from gmonk.errors import GmonkError
-
-if TYPE_CHECKING:
-    from gmonk.settings import Settings
+from gmonk.settings import Settings
 
 DEFAULT_FILE = Path("gmonk.compensations.json")
 
 
-def load_declarations(settings: "Settings") -> Declarations:
+def load_declarations(settings: Settings) -> Declarations:
     """Where two sources name one tool, code wins."""
     if config := os.environ.get("GMONK_CONFIG"):
         _run_config(Path(config).absolute())

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import psycopg
 
+from gmonk.database import Connection
 from gmonk.effects import store
 from gmonk.effects.calls import Call, Outcome
 from gmonk.effects.declarations import load_declarations
 from gmonk.effects.executors import Caller
 from gmonk.effects.registry import Declarations
-from gmonk.effects.store import Connection
 from gmonk.effects.verdict import Effect, EffectVerdict, State, blocked, judge_effect
-
-if TYPE_CHECKING:
-    from gmonk.settings import Settings
+from gmonk.errors import GmonkError
+from gmonk.settings import Settings
 
 __all__ = ["Compensated", "EffectVerdict", "compensate", "compensated_by", "judge", "resolve"]
 
@@ -31,7 +29,7 @@ class Compensated:
     call: Call
 
 
-def judge(conn: Connection, settings: "Settings", action_ids: Sequence[int]) -> dict[int, EffectVerdict]:
+def judge(conn: Connection, settings: Settings, action_ids: Sequence[int]) -> dict[int, EffectVerdict]:
     """Reads only. The declarations are not even loaded for a plan without effects."""
     if not action_ids:
         return {}
@@ -40,7 +38,7 @@ def judge(conn: Connection, settings: "Settings", action_ids: Sequence[int]) -> 
 
 
 def compensate(
-    conn: Connection, settings: "Settings", action_ids: Sequence[int], reversal: str | None
+    conn: Connection, settings: Settings, action_ids: Sequence[int], reversal: str | None
 ) -> dict[int, str | None]:
     """Call the executors in the order given. Each action maps to None once it is done, else to why it is not."""
     if not action_ids:
@@ -59,14 +57,17 @@ def compensated_by(conn: Connection, reversal: str) -> list[Compensated]:
     ]
 
 
-def resolve(conn: Connection, action_id: int, note: str) -> bool:
-    """Record that a person has dealt with an effect. False if nothing was left to deal with."""
-    with store.locked(conn, action_id):
-        (effect,) = store.by_action(conn, [action_id])
-        if effect.state in (State.COMPENSATED, State.RESOLVED):
-            return False
-        store.advance(conn, effect, State.RESOLVED, outcome=Outcome(True, note))
-        return True
+def resolve(conn: Connection, run_id: str, seq: int, note: str) -> Effect:
+    """Record that a person has dealt with an effect. Returns it as it was before."""
+    action_ids = {effect.seq: effect.action_id for effect in store.by_run(conn, run_id)}
+    if seq not in action_ids:
+        others = f"Its effects are actions {', '.join(map(str, action_ids))}" if action_ids else "It has none"
+        raise GmonkError(f"Run {run_id} has no external effect at action {seq}. {others}.")
+    with store.locked(conn, action_ids[seq]):
+        (effect,) = store.by_action(conn, [action_ids[seq]])
+        if not effect.state.is_final:
+            store.advance(conn, effect, State.RESOLVED, outcome=Outcome(True, note))
+    return effect
 
 
 def _judge(conn: Connection, declarations: Declarations, effects: list[Effect]) -> dict[int, EffectVerdict]:

@@ -6,15 +6,13 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 
-import psycopg
-from psycopg.rows import tuple_row
 from psycopg.types.json import Jsonb
 
+from gmonk.database import Connection, scalar
 from gmonk.effects.calls import Call, Outcome
 from gmonk.effects.verdict import Effect, State
+from gmonk.errors import GmonkError
 from gmonk.sdk.json_values import as_json, result_as_json
-
-Connection = psycopg.Connection[Any]
 
 _EFFECTS = """
     SELECT a.id, r.run_id, a.seq, e.token, e.tool, e.args::text, e.result::text, e.state, e.detail, e.call
@@ -40,8 +38,12 @@ def by_action(conn: Connection, action_ids: Sequence[int]) -> list[Effect]:
     return _read(conn, "a.id = ANY (%s::bigint[])", [list(action_ids)])
 
 
-def by_run(conn: Connection, run_id: str | None, seq: int | None = None) -> list[Effect]:
-    return _read(conn, "r.run_id = coalesce(%s, r.run_id) AND a.seq = coalesce(%s, a.seq)", [run_id, seq])
+def by_run(conn: Connection, run_id: str | None) -> list[Effect]:
+    if run_id is None:
+        return _read(conn, "true", [])
+    if not scalar(conn, "SELECT true FROM gmonk.run WHERE run_id = %s", run_id):
+        raise GmonkError(f"There is no run {run_id}. To list the runs: gmonk runs")
+    return _read(conn, "r.run_id = %s", [run_id])
 
 
 def by_reversal(conn: Connection, reversal: str) -> list[Effect]:
@@ -59,7 +61,7 @@ def by_key(conn: Connection, calls: Sequence[Call]) -> list[Effect]:
 
 
 def _read(conn: Connection, condition: str, values: list[Any]) -> list[Effect]:
-    rows = conn.cursor(row_factory=tuple_row).execute(f"{_EFFECTS} WHERE {condition} ORDER BY a.id", values)
+    rows = conn.execute(f"{_EFFECTS} WHERE {condition} ORDER BY a.id", values)
     effects = []
     for action, run, seq, token, tool, args, result, state, detail, call in rows:
         attempted = Call.from_descriptor(call) if call else None
@@ -105,7 +107,7 @@ def advance(
     reversal: str | None = None,
 ) -> None:
     """Durable when it returns: the key must be on disk before the third party sees it."""
-    done = state in (State.COMPENSATED, State.RESOLVED)
+    done = state.is_final
     account = {
         "run": effect.run_id,
         "seq": effect.seq,

@@ -24,6 +24,10 @@ class State(StrEnum):
     COMPENSATED = "compensated"
     RESOLVED = "resolved"
 
+    @property
+    def is_final(self) -> bool:
+        return self in (State.COMPENSATED, State.RESOLVED)
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -52,7 +56,7 @@ class _NoCallError(Exception):
 
 
 def judge_effect(effect: Effect, declarations: Declarations) -> EffectVerdict:
-    if effect.state in (State.COMPENSATED, State.RESOLVED):
+    if effect.state.is_final:
         return EffectVerdict("noop", f"{effect.tool} is already {effect.state}.", effect.attempted)
     try:
         call = _call_for(effect, declarations.compensations.get(effect.tool))

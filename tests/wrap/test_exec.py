@@ -1,0 +1,60 @@
+import os
+import shlex
+import signal
+import subprocess
+import sys
+
+from tests.sdk.witness import url
+from tests.support import GMONK
+
+ASYNCPG = """
+import asyncio, asyncpg, os, sys
+async def main():
+    conn = await asyncpg.connect(os.environ.get("DATABASE_URL") or open("url").read())
+    await conn.execute("update t set n = n + 1 where id < 3")
+asyncio.run(main())
+"""
+RUNS = "select run_id, changes from gmonk.runs"
+
+
+def test_a_libpq_program_is_tagged_and_keeps_its_output_and_status(world, cluster):
+    psql = [cluster.bin / "psql", "-XAt", world.dsn, "-v", "ON_ERROR_STOP=1", "-f", "-"]
+    done = world.start().cli("exec", "--run", "night run", "--", *psql, input="update t set n = 0; select 1/0;")
+    assert (done.code, done.stdout) == (3, "UPDATE 3\n")
+    assert "run night run: actions: 1, rows changed: 3, external effects: 0." in done.stderr
+    assert "WARNING" not in done.stderr
+    assert world.query(RUNS) == [("night run", 3)]
+
+
+def test_a_driver_that_ignores_pgoptions_is_tagged_through_its_url(world):
+    world.start().env["DATABASE_URL"] = url(world.dsn)
+    done = world.cli("exec", sys.executable, "-c", ASYNCPG, "--run", "the program's own")
+    ((run_id, changes),) = world.query(RUNS)
+    assert (done.code, run_id[:5], changes) == (0, "exec-", 2)
+    assert f"gmonk reverse-plan {run_id}" in done.stderr
+
+
+def test_a_lost_tag_is_warned_of_with_the_command_that_claims_the_writes(world):
+    world.start().write("delete from t where id = 3")
+    (world.folder / "url").write_text(url(world.dsn))
+    done = world.cli("exec", "--run", "r1", "--", sys.executable, "-c", ASYNCPG)
+    assert "WARNING: no tagged write arrived, but untagged writes did: public.t (2)." in done.stderr
+    world.write("delete from t where id = 2")
+    assert world.cli(*shlex.split(done.stderr.splitlines()[-1])[1:]).code == 0
+    assert world.journal(RUNS) == [("r1", 2)]
+
+
+def test_a_signal_is_passed_on(world):
+    command = [GMONK, "exec", "--run", "r1", "--", "sh", "-c", "echo started; exec sleep 60"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | world.start().env, **pipes) as wrapper:
+        assert wrapper.stdout.readline() == "started\n"
+        wrapper.terminate()
+        assert wrapper.wait(20) == 128 + signal.SIGTERM
+        assert "run r1: actions: 0" in wrapper.stderr.read()
+
+
+def test_a_program_is_not_started_where_nothing_could_be_undone(world):
+    done = world.cli("exec", "--", "touch", "ran")
+    assert (done.code, "gmonk install" in done.stderr) == (1, True)
+    assert not (world.folder / "ran").exists()
