@@ -11,6 +11,7 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
 from gmonk.sandbox import Cluster
+from tests.support import World
 
 SETTINGS = {"fsync": "off"}
 
@@ -52,3 +53,13 @@ def drop_database(cluster: Cluster, name: str) -> None:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)
+
+
+@pytest.fixture
+def world(database, tmp_path) -> Iterator[World]:
+    """Call `world.start(setup)` to install gmonk in it."""
+    made = World(database, tmp_path)
+    yield made
+    made.kill_daemon()
+    if (log := tmp_path / "daemon.log").exists():
+        print(log.read_text())

@@ -1,0 +1,1 @@
+"""From the replication stream to the journal."""

@@ -1,0 +1,287 @@
+"""From pgoutput messages to batches for the journal. No I/O."""
+
+import json
+import struct
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from gmonk.capture import markers, pgoutput
+from gmonk.capture.actions import AgentRun, Runs
+from gmonk.capture.batch import MAX_STATEMENTS, Action, Batch, Effect, Event, Settlement, timestamp
+from gmonk.capture.markers import SIGNATURE, Markers, Writer, signature
+from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE, RELATION, UPDATE
+from gmonk.capture.rows import MOVED_PARTITION, Rows
+from gmonk.capture.tables import Table, Tables
+from gmonk.capture.texts import Texts
+from gmonk.journal.layouts import Layout
+from gmonk.journal.statements import OPAQUE, Statement, no_statement
+
+BATCH_PIECES = 60_000  # about 5,000 changes
+_KINDS = {INSERT: "i", UPDATE: "u", DELETE: "d"}
+_EIGHT, _FOUR = (8).to_bytes(4), (4).to_bytes(4)
+_commit = struct.Struct("!qI").unpack_from
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where the journal stands when the stream opens."""
+
+    lsn: int
+    pos: int
+    secret: bytes
+    encoding: str
+    layouts: list[Layout]
+    private: set[int]  # excluded tables
+    agent_runs: dict[str, AgentRun]
+
+
+class Assembler:
+    def __init__(self, start: Start, improvise: Callable[[int, list[str], list[int]], Layout | None]) -> None:
+        self.lsn, self.pos, self._shared_from = start.lsn, start.pos, start.pos
+        self._secret, self._encoding, self._private = start.secret, start.encoding, set(start.private)
+        self.batch = Batch()
+        self.sealed: list[Batch] = []
+        self.in_transaction = False
+        self.hurry = False  # seal at the next commit
+        self._tables = Tables(start.layouts, start.encoding, improvise)
+        self._texts = Texts(self._tables, start.encoding, lambda row: self.batch.statements.append(row), self._next_pos)
+        self._rows = Rows(start.encoding)
+        self._runs = Runs(start.agent_runs)
+        self._unknown = no_statement()
+        self._unsigned: dict[bytes, tuple[int, Statement]] = {}
+        self._writers: dict[bytes, Writer] = {}
+        self._begin = b""
+        self._start_transaction()
+        self._note_private()
+
+    def _start_transaction(self) -> None:
+        self._markers = Markers(self._texts.intern)
+        self._updates = self._markers.current["u"]
+        self._signature: bytes | None = None
+        self._writer: Writer | None = None  # None while untagged
+        self._action: Action | None = None
+        self._early: list[int] = []  # statements that came before the action's first row
+        self._reversing = False
+
+    def feed(self, messages: Iterable[bytes]) -> None:
+        streamed = self._tables.streamed
+        for message in messages:
+            kind = message[BODY]
+            if kind in _KINDS:
+                table = streamed.get(message[BODY + 1 : BODY + 5]) or self._table_for(message)
+                if table and not self._reversing:
+                    self._row(table, _KINDS[kind], pgoutput.cells(message))
+            elif kind == MESSAGE:
+                self._message(message)
+            elif kind == BEGIN:
+                self.in_transaction, self._begin = True, message
+                self._rows.transaction = _EIGHT + message[BODY + 9 : BODY + 17] + _FOUR + message[BODY + 17 :]
+            elif kind == COMMIT:
+                self._commit(message)
+            elif kind == RELATION:
+                self._tables.describe(pgoutput.relation(message))
+
+    def seal(self) -> None:
+        """Hand over what there is. In mid-transaction, that keeps memory bounded."""
+        batch, self.batch = self.batch, Batch()
+        if self._texts.full or len(self._rows.known_large) > 100_000:
+            self.share_anew()
+        if not self.in_transaction:
+            batch.lsn, batch.pos, batch.shared_from, self.hurry = self.lsn, self.pos, self._shared_from, False
+            batch.last_commit_at = self._committed()[0] if batch and self._begin else None
+        self.sealed.append(batch)
+
+    def share_anew(self) -> None:
+        """Stop referring to older statements and large values, so that retention may remove them."""
+        self._texts.forget()
+        self._unsigned.clear()
+        self._writers.clear()
+        self._rows.known_large.clear()
+        self._shared_from = self.pos
+
+    def _next_pos(self) -> int:
+        self.pos += 1
+        return self.pos
+
+    def _committed(self) -> tuple[datetime, int]:
+        at, xid = _commit(self._begin, BODY + 9)
+        return timestamp(at), xid
+
+    def _commit(self, message: bytes) -> None:
+        if self._signature is None and not self._reversing:
+            self._updates.clear()
+        else:
+            self._close_action()
+            self._start_transaction()
+        self.in_transaction = False
+        self.lsn = pgoutput.commit_end(message)
+        if self.hurry or len(self.batch.changes) > BATCH_PIECES:
+            self.seal()
+
+    def _table_for(self, message: bytes) -> Table | None:
+        oid = message[BODY + 1 : BODY + 5]
+        if oid == self._tables.inbox:
+            self._post(*map(pgoutput.value, pgoutput.cells(message)))
+            return None
+        table, improvised = self._tables.resolve(oid)
+        if table and improvised:
+            self._event("gap", table.layout.relation, None, '{"reason": "its columns changed unannounced"}')
+            self._event("layout", table.layout.relation, table.layout.id, "{}")
+        return table
+
+    def _row(self, table: Table, kind: str, cells: list[bytes]) -> None:
+        if not table.plain:
+            cells = table.fit(cells, kind == "u")
+        layout = table.layout
+        action = self._writer and (self._action or self._open_action(self._writer))
+        self.pos += 1
+        if kind != "u":
+            statement = action and self._markers.statement_for(layout, kind)
+            moves = kind == "d" and any(ancestor in self._updates for ancestor in layout.ancestors)
+            ops = MOVED_PARTITION if moves else None
+            self._rows.whole(self.batch, self.pos, table, kind, cells, statement.id if statement else 0, ops)
+            codes = kind
+        elif len(cells) == 2 * table.width:
+            statement = self._markers.statement_for(layout, "u") or self._unknown
+            codes = self._rows.update(self.batch, self.pos, table, cells, statement, action is not None)
+        else:
+            codes = ""
+            self._lacks_before_image(layout)
+        self.batch.counts[kind] += 1
+        if action:
+            action.changes += 1
+            action.ops.add(codes)
+            action.relations.add(layout.relation)
+
+    def _lacks_before_image(self, layout: Layout) -> None:
+        events = self.batch.events
+        if not events or events[-1][2:4] != ("gap", layout.relation):
+            self._event("gap", layout.relation, None, '{"reason": "its replica identity was not FULL"}')
+
+    def _message(self, message: bytes) -> None:
+        known = self._unsigned.get(message[BODY + 10 :])
+        if known is None:
+            transactional, lsn, prefix, content = pgoutput.logical_message(message)
+            if not transactional:
+                if prefix == b"gmonk.announce":
+                    self._announcement(lsn, content)
+            elif prefix == b"gmonk.marker":
+                self._signed_marker(content)
+            elif prefix == b"gmonk.barrier":
+                self.hurry = True
+            elif prefix.startswith(b"gmonk:") and prefix[6:].isdigit() and len(prefix) < 16 and not self._writer:
+                relation = int(prefix[6:])
+                statement = self._texts.intern(relation, "u", 0, content.decode(self._encoding, "replace"))
+                known = self._unsigned[message[BODY + 10 :]] = (relation, statement)
+        if known and self.in_transaction and not self._writer:
+            relation, statement = known
+            # The same text again may come from a function that the statement calls.
+            if (previous := self._updates.pop(relation, None)) and previous.source == statement.source:
+                statement = self._texts.intern(relation, "u", 1, statement.text)
+            self._updates[relation] = statement
+
+    def _signed_marker(self, marker: bytes) -> None:
+        if self._signature is None:
+            self._signature = signature(self._secret, b"%d" % self._committed()[1])
+        if marker[:SIGNATURE] != self._signature or self._reversing:
+            return
+        fields, subject, text = markers.split(marker)
+        writer = self._writers.get(fields) or self._writers.setdefault(fields, markers.writer(fields, self._encoding))
+        tagged = writer if writer.run is not None else None
+        if tagged is not self._writer and tagged != self._writer:
+            self._close_action()
+            self._writer = tagged
+        if subject and (statement := self._markers.signed(subject, text.decode(self._encoding, "replace"))) and tagged:
+            self._list(statement)
+
+    def _list(self, statement: Statement) -> None:
+        if self._action is None:
+            if len(self._early) < MAX_STATEMENTS:
+                self._early.append(statement.source)
+        elif len(self._action.statements) < MAX_STATEMENTS:
+            self._action.statements[statement.source] = None
+
+    def _open_action(self, writer: Writer) -> Action:
+        kind = "reversal" if self._reversing else "write"
+        self._action = self._runs.action(self.batch, self._next_pos(), writer, kind, *self._committed())
+        self._action.statements = dict.fromkeys(self._early)
+        return self._action
+
+    def _close_action(self) -> None:
+        if self._action:
+            self._action.last_pos = self.pos
+            self.batch.actions.append(self._action)
+        self._action = None
+        self._early = []
+
+    def _event(self, kind: str, relation: int | None, ref: int | None, detail: str) -> None:
+        self.batch.events.append(Event(self._next_pos(), self._committed()[0], kind, relation, ref, detail))
+
+    def _post(self, *fields: bytes | None) -> None:
+        """A row of gmonk.inbox."""
+        name, number, reference, text, before, after = fields
+        kind = (name or b"").decode()
+        relation, ref = (None if field is None else int(field) for field in (number, reference))
+        body = json.loads((text or b"{}").decode(self._encoding))
+        if kind == "row":
+            if not self._reversing and (layout := self._tables.layouts.get(relation or 0)):
+                cells = [cell for record in (before, after) if record for cell in pgoutput.record_cells(record)]
+                self._row(Table(layout, layout.record), "u" if before and after else "d" if before else "i", cells)
+        elif kind == "layout":
+            self._declare(Layout.from_json(body), excluded=body["excluded"])
+        elif kind == "agent":
+            self._runs.start(self.batch, body["role"], body["run"])
+        elif kind == "reversal":
+            self._close_action()
+            self._writer, self._reversing = Writer(body["role"], body["run"], label=body["label"]), True
+        elif kind == "settle":
+            self._settle(ref or 0, body)
+        else:
+            if kind in ("schema", "uncaptured") and self._writer:
+                (self._action or self._open_action(self._writer)).events += 1
+                self._list(self._texts.intern(0, "s", OPAQUE, body.pop("statement", None) or ""))
+            self._event(kind, relation, ref, json.dumps(body, ensure_ascii=False))
+
+    def _declare(self, layout: Layout, excluded: bool) -> None:
+        self._tables.declare(layout)
+        self._event("layout", layout.relation, layout.id, "{}")
+        self._private.discard(layout.relation)
+        if excluded:
+            self._private.add(layout.relation)
+        if excluded or "hidden" in layout.declared or self._texts.keeps_private(layout.relation):
+            self._note_private()
+        self.share_anew()  # a statement names columns as they were called then
+
+    def _note_private(self) -> None:
+        layouts = self._tables.layouts.values()
+        self._texts.keep_private([t for t in layouts if t.relation in self._private or "hidden" in t.declared])
+
+    def _settle(self, reversal: int, body: dict[str, Any]) -> None:
+        assert self._writer, "a reversal announces itself before it settles"
+        action = self._action or self._open_action(self._writer)
+        at, xid = self._committed()
+        signed_xid = (xid + 2**31) % 2**32 - 2**31
+        self.batch.settlements.append(Settlement(reversal, body["first"], body["last"], self.pos + 1, at, signed_xid))
+        self.pos += body["last"] - body["first"] + 1
+        action.changes += body["changes"]
+        action.relations.update(body["relations"])
+        action.ops.add(body["ops"])
+
+    def _announcement(self, lsn: int, content: bytes) -> None:
+        """A signed message outside any transaction: an external effect, or its result."""
+        payload = content[SIGNATURE:]
+        if content[:SIGNATURE] != signature(self._secret, payload):
+            return
+        said = json.loads(payload.decode(self._encoding))
+        action = None
+        if said["is_action"]:
+            if said["run"] is None:
+                return
+            writer = Writer(said["role"], said["run"], label=said["label"], depends_on=said["depends_on"])
+            at = datetime.fromtimestamp(said["at"] / 1e6, UTC)
+            action = self._runs.action(self.batch, self._next_pos(), writer, "effect", at, None)
+            self.batch.actions.append(action)
+        self.batch.effects.append(Effect(action.id if action else None, said["role"], said["body"]))
+        self.lsn = lsn

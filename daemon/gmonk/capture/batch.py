@@ -1,0 +1,77 @@
+"""What the daemon writes to the journal in one go."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from gmonk.capture.markers import Writer
+
+POSTGRES_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+MAX_STATEMENTS = 1000
+
+
+def timestamp(microseconds: int) -> datetime:
+    return POSTGRES_EPOCH + timedelta(microseconds=microseconds)
+
+
+@dataclass(slots=True)
+class Action:
+    id: int
+    writer: Writer
+    run: str
+    kind: str
+    committed_at: datetime
+    xid: int | None
+    last_pos: int = 0
+    changes: int = 0
+    events: int = 0
+    statements: dict[int, None] = field(default_factory=dict)
+    relations: set[int] = field(default_factory=set)
+    ops: set[str] = field(default_factory=set)
+
+
+class Event(NamedTuple):
+    pos: int
+    at: datetime
+    kind: str
+    relation: int | None
+    ref: int | None
+    detail: str
+
+
+class Settlement(NamedTuple):
+    """The arguments of gmonk.settle."""
+
+    reversal: int
+    first_n: int
+    last_n: int
+    first_pos: int
+    committed_at: datetime
+    xid: int
+
+
+class Effect(NamedTuple):
+    action: int | None
+    role: str
+    body: str
+
+
+@dataclass(slots=True)
+class Batch:
+    changes: list[bytes] = field(default_factory=list)  # pieces of binary COPY data
+    statements: list[bytes] = field(default_factory=list)  # likewise
+    large_values: list[tuple[str, int, str]] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    settlements: list[Settlement] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    agent_runs: dict[str, tuple[str, datetime | None] | None] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=lambda: {"i": 0, "u": 0, "d": 0})
+    # Set when the batch ends between transactions. One without it stays uncommitted until one with it follows.
+    lsn: int | None = None
+    pos: int = 0
+    shared_from: int = 0
+    last_commit_at: datetime | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.changes or self.statements or self.actions or self.events or self.effects or self.agent_runs)

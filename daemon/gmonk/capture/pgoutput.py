@@ -1,0 +1,90 @@
+"""Decoding pgoutput, protocol version 1. A message here still has its 25-byte XLogData header."""
+
+import re
+import struct
+from dataclasses import dataclass
+
+BODY = 25
+BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, MESSAGE = b"BCRIUDM"
+NULL, UNCHANGED = b"\x02", b"\x03"  # the journal's own cells for these
+
+_length = struct.Struct("!I").unpack_from
+_lsn = struct.Struct("!Q").unpack_from
+_column_type = struct.Struct("!Ii").unpack_from
+_CODES = bytes(range(1, 7))
+_needs_hex = re.compile(b"[\x01-\x06]").search
+_record_fields = re.compile(rb'[(,](?:"((?:[^"\\]++|""|\\.)*+)"|([^,)]*))', re.DOTALL).finditer
+_doubled = re.compile(rb'["\\](.)', re.DOTALL).sub
+
+
+@dataclass(frozen=True)
+class Relation:
+    relid: int
+    schema: bytes
+    name: bytes
+    names: tuple[bytes, ...]
+    type_oids: tuple[int, ...]
+
+
+def relation(message: bytes) -> Relation:
+    schema, name, rest = message[BODY + 5 :].split(b"\0", 2)
+    names, type_oids, at = [], [], 3
+    for _ in range(int.from_bytes(rest[1:3])):
+        end = rest.index(0, at + 1)
+        names.append(rest[at + 1 : end])
+        type_oids.append(_column_type(rest, end + 1)[0])
+        at = end + 9
+    return Relation(_length(message, BODY + 1)[0], schema, name, tuple(names), tuple(type_oids))
+
+
+def commit_end(message: bytes) -> int:
+    end: int = _lsn(message, BODY + 10)[0]
+    return end
+
+
+def logical_message(message: bytes) -> tuple[bool, int, bytes, bytes]:
+    """Whether it is transactional, its LSN, prefix and content."""
+    end = message.index(0, BODY + 10)
+    return bool(message[BODY + 1]), _lsn(message, BODY + 2)[0], message[BODY + 10 : end], message[end + 5 :]
+
+
+def cells(message: bytes, escape: bool = False) -> list[bytes]:
+    """The journal's cells for a row message: one tuple's, or an update's two end to end."""
+    found: list[bytes] = []
+    add = found.append
+    at, size, coded = BODY + 8, len(message), 0
+    while at < size:
+        kind = message[at]
+        if kind == 116:  # t
+            start = at + 5
+            at = start + _length(message, at + 1)[0]
+            add(cell(message[start:at]) if escape else message[start:at])
+        elif kind == 78:  # N: the new tuple starts
+            at += 3
+        else:
+            add(NULL if kind == 110 else UNCHANGED)
+            at += 1
+            coded += 1
+    # One look at all values together is far cheaper than one at each.
+    joined = b"".join(found)
+    if not escape and len(joined) - len(joined.translate(None, _CODES)) != coded:
+        return cells(message, escape=True)
+    return found
+
+
+def cell(value: bytes) -> bytes:
+    return b"\x05" + value.hex().encode() if _needs_hex(value) else value
+
+
+def value(cell: bytes) -> bytes | None:
+    if cell == NULL:
+        return None
+    return bytes.fromhex(cell[1:].decode()) if cell.startswith(b"\x05") else cell
+
+
+def record_cells(record: bytes) -> list[bytes]:
+    """The journal's cells for a row's text form, such as `(1,"a b",)`."""
+    return [
+        cell(_doubled(rb"\1", match[1])) if match[1] is not None else cell(match[2]) if match[2] else NULL
+        for match in _record_fields(record)
+    ]

@@ -1,0 +1,76 @@
+"""A row change as a line of the journal. This is the daemon's hot path."""
+
+import struct
+
+from gmonk.capture.batch import Batch
+from gmonk.capture.tables import ABSENT, HIDDEN, SEPARATOR, Table
+from gmonk.journal.images import LONGEST_KEY, Codec, digest, merged
+from gmonk.journal.statements import Statement
+
+COPY_COLUMNS = "pos, statement, committed_at, xid, relation, layout, kind, key, before, after, ops, moved"
+LARGE = 400  # bytes; an update stores an unchanged value of this size only once
+MOVED_PARTITION = b">"  # the ops of a delete that may be half of an update
+
+_head = struct.Struct("!hiqiq").pack
+_length = struct.Struct("!i").pack
+_NULL = _length(-1)
+_KIND = {kind: _length(1) + kind.encode() for kind in "iud"}
+
+
+def _field(value: bytes | None) -> bytes:
+    return _NULL if value is None else _length(len(value)) + value
+
+
+class Rows:
+    def __init__(self, encoding: str) -> None:
+        self._encoding = encoding
+        self._decode = Codec(encoding, {}).decode
+        self.known_large: set[bytes] = set()
+        self.transaction = b""  # the committed_at and xid fields
+
+    def whole(self, batch: Batch, pos: int, table: Table, kind: str, row: list[bytes], statement: int, ops: bytes | None) -> None:
+        """An insert or a delete."""
+        image = SEPARATOR.join(row)
+        key = row[table.key_at] if table.key_at is not None else table.key(row)
+        if len(key) > LONGEST_KEY:
+            key = digest(key)
+        head = (_head(12, 8, pos, 8, statement), self.transaction, table.copy_fields, _KIND[kind], _length(len(key)), key)
+        if kind == "i":
+            batch.changes += (*head, _NULL, _length(len(image)), image, _NULL, _NULL)
+        else:
+            batch.changes += (*head, _length(len(image)), image, _NULL, _field(ops), _NULL)
+
+    def update(self, batch: Batch, pos: int, table: Table, cells: list[bytes], statement: Statement, tagged: bool) -> str:
+        """Returns the op codes, which are inferred now only for a run's write."""
+        old = cells[: table.width]
+        new = [ABSENT if b == a else b for a, b in zip(old, cells[table.width :], strict=True)]
+        before, after = SEPARATOR.join(old), SEPARATOR.join(new)
+        at = table.key_at
+        moved = None
+        if at is not None and new[at] is ABSENT and len(old[at]) <= LONGEST_KEY:
+            key = old[at]
+        else:
+            key, moved = table.key(old), table.key([a if b == ABSENT else b for a, b in zip(old, new, strict=True)])
+        codes = ""
+        if tagged:
+            row = self._decode(before.decode(self._encoding))
+            codes = statement.inference(table.layout).codes(row, merged(row, self._decode(after.decode(self._encoding))))
+        if table.hidden:
+            after = after.replace(HIDDEN + HIDDEN, HIDDEN)
+        if len(before) > LARGE:
+            before = self._share_large(batch, pos, old, new)
+        batch.changes += (
+            _head(12, 8, pos, 8, statement.id), self.transaction, table.copy_fields, _KIND["u"],
+            _length(len(key)), key, _length(len(before)), before, _length(len(after)), after,
+            _field(codes.encode()) if tagged else _NULL, _NULL if moved is None or moved == key else _field(moved),
+        )  # fmt: skip
+        return codes
+
+    def _share_large(self, batch: Batch, pos: int, old: list[bytes], new: list[bytes]) -> bytes:
+        for index, cell in enumerate(old):
+            if len(cell) > LARGE and new[index] == ABSENT and cell[0] > 6:
+                old[index] = reference = digest(cell)
+                if reference not in self.known_large:
+                    self.known_large.add(reference)
+                    batch.large_values.append((reference[1:].decode(), pos, cell.decode(self._encoding)))
+        return SEPARATOR.join(old)

@@ -1,0 +1,148 @@
+"""One connection's worth of capture: read, assemble, store, confirm."""
+
+import json
+import queue
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+import psycopg
+
+from gmonk.capture.assembler import Assembler, Start
+from gmonk.capture.batch import Batch
+from gmonk.capture.store import Store
+from gmonk.capture.stream import Stream
+from gmonk.database import Connection, connect, scalar
+from gmonk.errors import GmonkError
+from gmonk.journal.layouts import Layout
+from gmonk.journal.migrations import require_installed
+
+READ_BYTES = 64_000
+BATCH_BYTES = 2_000_000
+BATCH_SECONDS = 0.04
+CONFIRM_SECONDS = 1.0
+IDLE_SECONDS = 5.0  # how often an idle slot's position is stored, and so may be confirmed
+SHARE_SECONDS = 60.0
+KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 30_000}
+
+POSITION = "SELECT slot, (lsn - '0/0')::bigint, pos FROM gmonk.state"
+LAYOUTS = """
+SELECT to_jsonb(l)::text FROM (SELECT DISTINCT ON (relation) pos, ref FROM gmonk.event WHERE kind = 'layout'
+                         ORDER BY relation, pos DESC) e
+JOIN gmonk.layout l ON l.id = e.ref ORDER BY e.pos"""
+
+
+class Session:
+    def __init__(self, stream: Stream, assembler: Assembler, store: Store) -> None:
+        self.stream, self.assembler, self.store = stream, assembler, store
+        self._unsealed = 0
+        self._sealed_lsn = assembler.lsn
+        self._waiting_since: float | None = None
+        self._sealed_at = self._confirmed_at = self._shared_at = time.monotonic()
+
+    def step(self) -> None:
+        """One turn of the work loop. It returns within a fraction of a second, whatever the journal does."""
+        if self.store.failure:
+            raise self.store.failure
+        if self._hand_over():
+            messages, size = self.stream.read(READ_BYTES)
+            self.assembler.feed(messages)
+            self._unsealed += size
+            self._seal_if_due()
+            self._hand_over()
+            if size < READ_BYTES:
+                self._rest(busy=bool(size))
+        self._confirm_if_due()
+
+    def _hand_over(self) -> bool:
+        sealed: list[Batch] = self.assembler.sealed
+        while sealed:
+            try:
+                self.store.batches.put(sealed[0], timeout=0.2)
+            except queue.Full:
+                return False
+            self._sealed_lsn = sealed.pop(0).lsn or self._sealed_lsn
+            self._unsealed, self._waiting_since, self._sealed_at = 0, None, time.monotonic()
+        return True
+
+    def _seal_if_due(self) -> None:
+        assembler, now = self.assembler, time.monotonic()
+        if assembler.sealed:
+            return
+        if assembler.batch and self._waiting_since is None:
+            self._waiting_since = now
+        due = self._waiting_since is not None and now - self._waiting_since > BATCH_SECONDS
+        if assembler.in_transaction:
+            assembler.hurry |= due
+            if self._unsealed > BATCH_BYTES:
+                assembler.seal()
+            return
+        if now - self._shared_at > SHARE_SECONDS:
+            self._shared_at = now
+            assembler.share_anew()
+        # Only a stored position is confirmed, so a slot that is past the journal always means a gap.
+        assembler.lsn = max(assembler.lsn, self.stream.wal_end)
+        idle = now - self._sealed_at > (0.1 if self.stream.reply_wanted else IDLE_SECONDS)
+        if due or (idle and assembler.lsn > self._sealed_lsn):
+            assembler.seal()
+
+    def _rest(self, busy: bool) -> None:
+        if busy:
+            time.sleep(0.001)  # waking for each small message would cost more than decoding it
+        else:
+            self.stream.wait(BATCH_SECONDS / 4 if self._waiting_since or self.store.lsn < self._sealed_lsn else 0.2)
+
+    def _confirm_if_due(self) -> None:
+        now, lsn = time.monotonic(), self.store.lsn
+        if self.stream.reply_wanted or now - self._confirmed_at > CONFIRM_SECONDS:
+            self.stream.confirm(lsn)
+            self._confirmed_at = now
+
+
+@contextmanager
+def open_session(dsn: str) -> Iterator[Session]:
+    """Raises ObjectInUse while another daemon reads the slot."""
+    with closing(connect(dsn, **KEEPALIVES)) as conn:  # closed without a commit: it may hold half a transaction
+        require_installed(conn)
+        if fault := scalar(conn, "SELECT gmonk.capture_fault()"):
+            raise GmonkError(f"Cannot capture: {fault}. To repair capture, run: gmonk install")
+        # Rows and messages then arrive in one encoding, and go into the journal unconverted.
+        encoding = scalar(conn, "SELECT replace(getdatabaseencoding(), 'SQL_ASCII', 'LATIN1')")
+        conn.execute("SELECT set_config('client_encoding', %s, false)", [encoding])
+        # Durable before it is confirmed; and never waiting for a standby, which could be this very stream.
+        conn.execute("SET synchronous_commit = local")
+        slot, lsn, pos = conn.execute(POSITION).fetchall()[0]
+        publications = [*scalar(conn, "SELECT gmonk.publications()"), "gmonk_inbox"]
+        replication = connect(dsn, replication="database", client_encoding=encoding, **KEEPALIVES)
+        store = Store(conn, lsn, pos)
+        try:
+            stream = Stream(replication, slot, publications, lsn)
+            # The slot is ours now, but its last reader's final commit may only just have landed.
+            if conn.execute(POSITION + " FOR UPDATE").fetchall()[0] != (slot, lsn, pos):
+                raise psycopg.errors.ObjectInUse("the previous daemon was still writing")
+            assembler = Assembler(_start(conn, lsn, pos), partial(_improvise, dsn, encoding))
+            store.start()
+            yield Session(stream, assembler, store)
+            stream.confirm(store.lsn)
+        finally:
+            replication.close()
+            store.stop()
+
+
+def _start(conn: Connection, lsn: int, pos: int) -> Start:
+    return Start(
+        lsn=lsn,
+        pos=pos,
+        secret=scalar(conn, "SELECT key FROM gmonk.secret").encode(),
+        encoding=conn.info.encoding,
+        layouts=[Layout.from_json(json.loads(row[0])) for row in conn.execute(LAYOUTS)],
+        private={row[0] for row in conn.execute("SELECT id FROM gmonk.relation WHERE excluded")},
+        agent_runs={role: (run, last_at) for role, run, last_at in conn.execute("SELECT * FROM gmonk.agent_run")},
+    )
+
+
+def _improvise(dsn: str, encoding: str, relid: int, names: list[str], type_oids: list[int]) -> Layout | None:
+    with connect(dsn, client_encoding=encoding) as conn:
+        row = scalar(conn, "SELECT gmonk.improvise_layout(%s, %s, %s)::text", relid, names, type_oids)
+    return Layout.from_json(json.loads(row)) if row else None

@@ -1,0 +1,64 @@
+"""The replication connection."""
+
+import select
+import struct
+import time
+
+import psycopg
+from psycopg import sql
+
+from gmonk.database import Connection
+
+_status = struct.Struct("!cQQQq?").pack
+_keepalive = struct.Struct("!xQ8x?").unpack
+
+
+class Stream:
+    def __init__(self, conn: Connection, slot: str, publications: list[str], lsn: int) -> None:
+        self._conn = conn.pgconn
+        self.wal_end = lsn  # all that committed before this has been returned by `read`
+        self.reply_wanted = False
+        start = sql.SQL("START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {}, messages 'true')")
+        position = sql.SQL(f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}")
+        result = self._conn.exec_(start.format(sql.Identifier(slot), position, ",".join(publications)).as_bytes(conn))
+        if result.status != psycopg.pq.ExecStatus.COPY_BOTH:
+            raise psycopg.errors.error_from_result(result)
+
+    def read(self, most: int) -> tuple[list[bytes], int]:
+        """The messages that have arrived, up to about `most` bytes of them, and their size."""
+        conn, messages, total = self._conn, [], 0
+        get, fresh = conn.get_copy_data, False
+        while total < most:
+            size, data = get(1)
+            if size > 0:
+                fresh = False
+                message = bytes(data)
+                if message[0] == 119:  # w
+                    messages.append(message)
+                    total += size
+                else:
+                    self.wal_end, wanted = _keepalive(message)
+                    self.reply_wanted |= wanted
+            elif size < 0:
+                self._ended()
+            elif fresh:
+                break
+            else:
+                conn.consume_input()
+                fresh = True
+        return messages, total
+
+    def _ended(self) -> None:
+        result = self._conn.get_result()
+        if result and result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+            raise psycopg.errors.error_from_result(result)
+        raise psycopg.OperationalError("the server ended the replication stream")
+
+    def wait(self, seconds: float) -> None:
+        select.select([self._conn.socket], [], [], seconds)
+
+    def confirm(self, lsn: int) -> None:
+        now = int((time.time() - 946_684_800) * 1e6)
+        self._conn.put_copy_data(_status(b"r", lsn, lsn, lsn, now, False))
+        self._conn.flush()
+        self.reply_wanted = False

@@ -1,0 +1,99 @@
+"""The options that commands share, and how a command reaches the database and answers."""
+
+import dataclasses
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gmonk.errors import StaleJournalError
+from gmonk.settings import Settings
+
+if TYPE_CHECKING:
+    from gmonk.database import Connection
+
+LEFT = 3  # the exit status when anything is left for a person
+
+Dsn = Annotated[
+    str | None,
+    typer.Option("--dsn", envvar="GMONK_DSN", help="Connection string; else the settings file, else PG* variables."),
+]
+SettingsFile = Annotated[
+    Path | None,
+    typer.Option("--settings", envvar="GMONK_SETTINGS", help="Settings file; else ./gmonk.yaml if present."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run id, as `gmonk runs` lists them.")]
+
+_controls = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: object) -> str:
+    """Text from the database must not steer the terminal."""
+    return _controls.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+
+
+def say(text: str) -> None:
+    print(plain(text))
+
+
+def warn(text: str) -> None:
+    print(plain(text), file=sys.stderr)
+
+
+def answer(as_json: bool, document: Any, render: Callable[[], None]) -> None:
+    if as_json:
+        print(json.dumps(document, default=_jsonable))
+    else:
+        render()
+
+
+def _jsonable(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+class Target:
+    """The database that a command is for, and the local settings."""
+
+    def __init__(self, dsn: str | None, settings_file: Path | None) -> None:
+        default = Path("gmonk.yaml")
+        self.file = settings_file or (default if default.exists() else None)
+        self.settings = Settings()
+        if self.file:
+            from gmonk.settings_file import read_settings
+
+            self.settings = read_settings(self.file)
+        self.dsn = dsn or os.environ.get("GMONK_DSN") or self.settings.dsn or ""
+
+    @contextmanager
+    def journal(self, *, writes: bool = False, wait: bool = True) -> Iterator["Connection"]:
+        """A connection to a journal that has caught up. A command that only reads goes on with a stale one."""
+        from gmonk.database import connect, scalar
+        from gmonk.journal.barrier import catch_up
+        from gmonk.journal.migrations import require_installed
+
+        with connect(self.dsn) as conn:
+            require_installed(conn)
+            if self.file:
+                stored = scalar(conn, "SELECT settings FROM gmonk.config")
+                if differing := [name for name, value in self.settings.stored().items() if stored.get(name) != value]:
+                    warn(
+                        f"{self.file} differs from the settings stored in the database, which apply: "
+                        f"{', '.join(differing)}. To store the file's, run: gmonk install"
+                    )
+            try:
+                if wait:
+                    catch_up(conn)
+            except StaleJournalError as stale:
+                if writes:
+                    raise
+                warn(f"This answer is stale. {stale}")
+            yield conn

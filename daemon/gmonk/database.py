@@ -1,0 +1,53 @@
+"""Connections whose text forms and behaviour do not depend on the role's or the database's defaults."""
+
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from gmonk.errors import GmonkError
+
+Connection = psycopg.Connection[Any]
+
+# Images are compared as text, so whatever shapes a value's text is the same everywhere.
+PINNED = {
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "TimeZone": "UTC",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+    "search_path": "pg_catalog, pg_temp",
+    "quote_all_identifiers": "off",
+    "array_nulls": "on",
+    "xmloption": "content",
+    "standard_conforming_strings": "on",
+    "row_security": "off",
+    "jit": "off",
+    "statement_timeout": "0",
+    "lock_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "idle_session_timeout": "0",
+    "default_transaction_isolation": "read committed",
+    "default_transaction_read_only": "off",
+    "client_min_messages": "warning",
+    "gmonk.run_id": "",
+}
+
+
+def connect(dsn: str, **options: Any) -> Connection:
+    """An autocommit connection."""
+    defaults = {"client_encoding": "UTF8", "fallback_application_name": "gmonk"}
+    try:
+        conn = psycopg.connect(dsn, autocommit=True, **defaults | options)
+    except psycopg.ProgrammingError:  # libpq's message would quote the string, password and all
+        raise GmonkError("The connection string is malformed. Give a URL or key=value pairs.") from None
+    pins = sql.SQL(", ").join(sql.SQL("pg_catalog.set_config({}, {}, false)").format(*pin) for pin in PINNED.items())
+    conn.execute(sql.SQL("SELECT {}").format(pins), prepare=False)
+    return conn
+
+
+def scalar(conn: Connection, query: str | sql.Composed, *params: Any) -> Any:
+    """The first column of the first row; None if there is no row."""
+    row = conn.execute(query, params or None).fetchone()
+    return row[0] if row else None

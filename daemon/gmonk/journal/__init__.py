@@ -1,0 +1,1 @@
+"""The journal: installing it, its formats, and reading it."""

@@ -1,0 +1,60 @@
+"""Row images as the journal stores them. sql/functions/10_images.sql describes the format."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+
+SEPARATOR, NULL, ABSENT, LARGE, HEX, HIDDEN = "\x01\x02\x03\x04\x05\x06"
+LONGEST_KEY = 40
+
+# A decoded row holds values, None for NULL, and ABSENT or HIDDEN where the journal has no value.
+# A value that is itself one of those two stays in its hex form, so the three cannot be confused.
+Row = list[str | None]
+
+_coded = re.compile("[\x02\x04\x05]").search
+_needs_hex = re.compile("[\x01-\x06]").search
+_ONLY_HEX = (HEX + "03", HEX + "06")
+
+
+def digest(value: bytes) -> bytes:
+    """The cell that stands for a large value or a long key."""
+    return b"\x04" + hashlib.sha256(value).hexdigest()[:24].encode()
+
+
+class Codec:
+    """Between images and rows, for one database."""
+
+    def __init__(self, encoding: str, large_values: Mapping[str, str]) -> None:
+        self.encoding = encoding
+        self.large_values = large_values
+
+    def decode(self, image: str) -> Row:
+        cells: Row = image.split(SEPARATOR)  # type: ignore[assignment]
+        return [self._value(cell) for cell in image.split(SEPARATOR)] if _coded(image) else cells
+
+    def _value(self, cell: str) -> str | None:
+        if cell >= "\x07":
+            return cell
+        if cell == NULL:
+            return None
+        if cell.startswith(LARGE):
+            return self.large_values.get(cell, ABSENT)
+        if cell.startswith(HEX) and cell not in _ONLY_HEX:
+            return bytes.fromhex(cell[1:]).decode(self.encoding)
+        return cell
+
+    def encode(self, row: Sequence[str | None]) -> str:
+        return SEPARATOR.join([NULL if v is None else self._coded_cell(v) if _needs_hex(v) else v for v in row])
+
+    def _coded_cell(self, value: str) -> str:
+        return value if value in (ABSENT, HIDDEN, *_ONLY_HEX) else HEX + value.encode(self.encoding).hex()
+
+
+def merged(before: Row, after: Row) -> Row:
+    """An update's whole after image."""
+    return [old if new == ABSENT else new for old, new in zip(before, after, strict=True)]
+
+
+def sparse(before: Row, after: Row) -> Row:
+    """An update's after image as it is stored."""
+    return [ABSENT if new == old else new for old, new in zip(before, after, strict=True)]

@@ -1,0 +1,147 @@
+"""`install` and `uninstall`."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import psycopg
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from gmonk.database import Connection, scalar
+from gmonk.errors import GmonkError
+from gmonk.journal import preflight
+from gmonk.journal.locks import briefly, in_the_way
+from gmonk.journal.migrations import installed_version, migrate
+from gmonk.settings import Settings
+
+Tables = Sequence[tuple[int, str]]
+Track = Callable[[Tables], Iterable[tuple[int, str]]]
+
+# Parents first, so that a partition's layout can name them.
+USER_TABLES = """
+SELECT oid, oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p') AND gmonk.is_user_table(oid)
+ORDER BY cardinality(gmonk.ancestors(oid)), oid"""
+UNMATCHED_SETTINGS = """
+SELECT name FROM unnest(%s::text[]) name
+EXCEPT SELECT nspname || '.' || relname || '.' || attname
+       FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace"""
+
+
+@dataclass(frozen=True)
+class Installed:
+    slot: str
+    covered: int
+    uncovered: dict[str, str]
+    gap: str | None
+    follows_ddl: bool
+    unmatched_settings: list[str]
+
+
+def install(conn: Connection, settings: Settings | None, patience: float, track: Track = iter) -> Installed:
+    """With no settings, those stored stay. A first install that fails takes back all that it did."""
+    conn.execute("SELECT pg_advisory_lock(hashtext('gmonk install'))")
+    if found := preflight.problems(conn, needs_slot=not _has_slot(conn)):
+        raise GmonkError("Cannot install; nothing was changed.\n" + "\n".join(f"- {problem}" for problem in found))
+    fresh = not installed_version(conn)
+    try:
+        return _install(conn, settings, patience, track)
+    except BaseException:
+        if fresh and not conn.broken and installed_version(conn):
+            uninstall(conn, patience)
+        raise
+
+
+def _has_slot(conn: Connection) -> bool:
+    return bool(scalar(conn, "SELECT count(*) FROM pg_replication_slots WHERE database = current_database() "
+                       "AND plugin = 'pgoutput' AND to_regnamespace('gmonk') IS NOT NULL"))  # fmt: skip
+
+
+def _install(conn: Connection, settings: Settings | None, patience: float, track: Track) -> Installed:
+    briefly(conn, None, "the journal", patience, partial(_set_up_schema, conn, settings))
+    used_before = scalar(conn, "SELECT origin IS NOT NULL FROM gmonk.state")
+    fault = scalar(conn, "SELECT gmonk.capture_fault()")
+    if fault:
+        _new_slot(conn, settings.slot if settings else None, fault, patience)
+    try:
+        conn.execute("SELECT gmonk.install_hooks()")
+        follows_ddl = True
+    except psycopg.errors.InsufficientPrivilege:
+        follows_ddl = False
+    # Every layout is announced each time: an earlier install may have stopped between the slot and the tables.
+    for oid, name in track(conn.execute(USER_TABLES).fetchall()):
+        briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.install_table(%s)", [oid]))
+    coverage = conn.execute("SELECT table_name, covered, reason FROM gmonk.coverage ORDER BY 1").fetchall()
+    named = [*settings.columns, *settings.exclude.columns] if settings else []
+    return Installed(
+        slot=scalar(conn, "SELECT slot FROM gmonk.state"),
+        covered=sum(covered for _, covered, _ in coverage),
+        uncovered={name: reason for name, covered, reason in coverage if not covered},
+        gap=fault if used_before else None,
+        follows_ddl=follows_ddl,
+        unmatched_settings=sorted(row[0] for row in conn.execute(UNMATCHED_SETTINGS, [named])),
+    )
+
+
+def _set_up_schema(conn: Connection, settings: Settings | None) -> None:
+    migrate(conn)
+    conn.execute("SELECT gmonk.install_publications()")
+    stored = scalar(conn, "SELECT settings FROM gmonk.config") or {}
+    wanted = settings.stored() if settings else Settings().stored() | stored
+    if wanted["exclude"] != stored.get("exclude"):
+        conn.execute("UPDATE gmonk.relation SET excluded = false, hidden = '{}'")
+    conn.execute(
+        "INSERT INTO gmonk.config (settings) VALUES (%s) ON CONFLICT (single) DO UPDATE SET settings = excluded.settings",
+        [Jsonb(wanted)],
+    )
+    conn.execute("UPDATE gmonk.relation SET relid = NULL, capture = NULL WHERE NOT gmonk.is_user_table(relid)")
+
+
+def _new_slot(conn: Connection, name: str | None, fault: str, patience: float) -> None:
+    _drop_slot(conn)
+    if name is None:
+        oid = scalar(conn, "SELECT oid FROM pg_database WHERE datname = current_database()")
+        name = f"gmonk_{re.sub('[^a-z0-9]', '_', conn.info.dbname.lower())[:40]}_{oid}"
+    if scalar(conn, "SELECT true FROM pg_replication_slots WHERE slot_name = %s", name):
+        raise GmonkError(f"A replication slot named {name} is already in use. Choose another with the setting 'slot'.")
+    # Named first, so that no failure leaves a slot that nobody knows of; with no position, it counts as broken.
+    conn.execute("UPDATE gmonk.state SET slot = %s, lsn = '0/0'", [name])
+    failover = ", failover => true" if conn.info.server_version >= 170000 else ""
+    try:
+        with conn.transaction():
+            conn.execute("SELECT set_config('lock_timeout', %s, true)", [f"{max(1, round(patience * 1000))}ms"])
+            lsn = scalar(conn, f"SELECT lsn FROM pg_create_logical_replication_slot(%s, 'pgoutput'{failover})", name)
+    except psycopg.errors.LockNotAvailable as error:
+        raise GmonkError(
+            f"Could not create the replication slot within {patience:g} s: it waits for every open transaction. "
+            f"In the way: {in_the_way(conn, None)}. End that transaction, or allow longer with --lock-timeout."
+        ) from error
+    conn.execute("SELECT gmonk.start_from(%s, %s, %s)", [name, lsn, fault])
+
+
+def _drop_slot(conn: Connection) -> None:
+    own = "FROM pg_replication_slots WHERE slot_name = (SELECT slot FROM gmonk.state) AND database = current_database()"
+    conn.execute(f"SELECT pg_terminate_backend(active_pid, 5000) {own}")
+    conn.execute(f"SELECT pg_drop_replication_slot(slot_name) {own}")
+
+
+def uninstall(conn: Connection, patience: float, track: Track = iter) -> bool:
+    """False if there was nothing to remove. One that is interrupted can be run again."""
+    conn.execute("SELECT pg_advisory_lock(hashtext('gmonk install'))")
+    if not installed_version(conn):
+        return False
+    _drop_slot(conn)
+    hooks = (
+        "SELECT evtname FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid "
+        "WHERE pronamespace = 'gmonk'::regnamespace"
+    )
+    with conn.transaction():
+        for (name,) in conn.execute(hooks).fetchall():
+            conn.execute(sql.SQL("DROP EVENT TRIGGER {}").format(sql.Identifier(name)))
+    for oid, name in track(conn.execute(USER_TABLES).fetchall()):
+        briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.uninstall_table(%s)", [oid]))
+    names = map(sql.Identifier, [*scalar(conn, "SELECT gmonk.publications()"), "gmonk_inbox"])
+    drop = sql.SQL("DROP PUBLICATION IF EXISTS {}; DROP SCHEMA gmonk CASCADE").format(sql.SQL(", ").join(names))
+    briefly(conn, None, "the journal", patience, partial(conn.execute, drop))
+    return True

@@ -1,0 +1,59 @@
+"""What `gmonk.yaml` can say. Plain dataclasses, so that a command with no file loads no validator."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Literal
+
+OpName = Literal["additive", "multiplicative", "jsonb-merge", "array-append", "set"]
+
+
+class Section:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+
+@dataclass(frozen=True)
+class Bookkeeping(Section):
+    columns: list[str] = field(
+        default_factory=lambda: ["updated_at", "updatedAt", "modified_at", "last_modified", "last_update"]
+    )
+    stamp: bool = False
+    lock_columns: list[str] = field(default_factory=lambda: ["lock_version"])
+
+
+@dataclass(frozen=True)
+class Exclude(Section):
+    tables: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Executor(Section):
+    command: list[str]
+    timeout: float = 60
+
+    def __post_init__(self) -> None:
+        if not self.command or not 0 < self.timeout <= 86400:
+            raise ValueError("an executor needs a command, and a timeout above 0 and up to 86400 seconds")
+
+
+@dataclass(frozen=True)
+class Mcp(Section):
+    ignore_tools: list[str] = field(default_factory=list)
+    effect_tools: list[str] = field(default_factory=list)
+
+
+# These shape the journal or a plan, so `install` stores them for the daemon and every operator.
+STORED = ("columns", "bookkeeping", "exclude")
+
+
+@dataclass(frozen=True)
+class Settings(Section):
+    dsn: str | None = None
+    slot: str | None = None
+    columns: dict[str, OpName] = field(default_factory=dict)
+    bookkeeping: Bookkeeping = field(default_factory=Bookkeeping)
+    exclude: Exclude = field(default_factory=Exclude)
+    executors: dict[str, Executor] = field(default_factory=dict)
+    mcp: Mcp = field(default_factory=Mcp)
+
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name in STORED}

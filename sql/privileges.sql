@@ -1,0 +1,56 @@
+-- Applied last by every install. Nothing is readable by PUBLIC, whatever default privileges say.
+
+DO $$
+DECLARE
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT DISTINCT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_default_acl, aclexplode(defaclacl) a WHERE a.grantee <> current_user::text::regrole
+        UNION SELECT 'PUBLIC'
+    LOOP
+        EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA gmonk FROM %1$s;
+                        REVOKE ALL ON ALL SEQUENCES IN SCHEMA gmonk FROM %1$s;
+                        REVOKE ALL ON ALL FUNCTIONS IN SCHEMA gmonk FROM %1$s;
+                        REVOKE ALL ON SCHEMA gmonk FROM %1$s', grantee);
+    END LOOP;
+END $$;
+
+-- Every writer: tagging, and the markers' conditions. The rest are pure helpers that read nothing.
+GRANT USAGE ON SCHEMA gmonk TO PUBLIC;
+GRANT EXECUTE ON FUNCTION
+    gmonk.step, gmonk.current_run, gmonk.run_named, gmonk.refuse_run_id, gmonk.agent_roles, gmonk.may_be_tagged,
+    gmonk.needs_signed_marker, gmonk.cells, gmonk.cell, gmonk.value, gmonk.coded_value, gmonk.short_key
+TO PUBLIC;
+
+-- Readers: the views, and the tables behind them that the commands read.
+GRANT SELECT ON
+    gmonk.migration, gmonk.config, gmonk.state, gmonk.progress, gmonk.relation, gmonk.layout, gmonk.run, gmonk.action,
+    gmonk.statement, gmonk.change, gmonk.large_value, gmonk.event, gmonk.reversal, gmonk.mark, gmonk.audit,
+    gmonk.overwritten, gmonk.agent, gmonk.agent_run,
+    gmonk.runs, gmonk.actions, gmonk.changes, gmonk.audit_log, gmonk.coverage
+TO gmonk_reader;
+GRANT EXECUTE ON FUNCTION
+    gmonk.barrier, gmonk.image_json, gmonk.ops_json, gmonk.setting, gmonk.is_captured, gmonk.is_user_table,
+    gmonk.publication_of, gmonk.publications, gmonk.own_triggers, gmonk.capture_fault
+TO gmonk_reader;
+
+-- Operators, and the daemon. The audit log only grows, and says itself who wrote it and when.
+GRANT SELECT ON gmonk.secret TO gmonk_operator;
+GRANT USAGE ON gmonk.progress TO gmonk_operator;
+GRANT UPDATE ON gmonk.state TO gmonk_operator;
+GRANT SELECT, INSERT, UPDATE, DELETE ON
+    gmonk.run, gmonk.action, gmonk.statement, gmonk.change, gmonk.large_value, gmonk.event, gmonk.pending, gmonk.mark,
+    gmonk.agent_run
+TO gmonk_operator;
+GRANT INSERT (command, run_id, reversal, flags, outcome, detail, actions) ON gmonk.audit TO gmonk_operator;
+GRANT INSERT ON gmonk.overwritten TO gmonk_operator;
+GRANT EXECUTE ON FUNCTION
+    gmonk.set_agent, gmonk.start_agent_run, gmonk.improvise_layout, gmonk.settle
+TO gmonk_operator;
+
+-- External effects: any role may record one.
+GRANT EXECUTE ON FUNCTION gmonk.record_effect, gmonk.begin_effect, gmonk.finish_effect TO PUBLIC;
+GRANT SELECT ON gmonk.effect, gmonk.effects TO gmonk_reader;
+GRANT INSERT, UPDATE, DELETE ON gmonk.effect TO gmonk_operator;
+GRANT EXECUTE ON FUNCTION gmonk.store_effect, gmonk.mask_secrets, gmonk.mask_text, gmonk.secret_name TO gmonk_operator;
