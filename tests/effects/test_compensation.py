@@ -94,7 +94,8 @@ def test_nothing_is_called_without_approval_and_a_redo_does_not_charge_again(wor
 def test_a_command_from_the_settings_is_retried_with_the_same_key(world):
     world.start().write("""select gmonk.record_effect('billing.charge', '{}', '{"id": "ch_1", "amount": 1.5}')""", "r1")
     script = "cat >> calls; test -e up || { echo down, token=s3cr3t >&2; exit 1; }"
-    (world.folder / "gmonk.compensations.json").write_text(json.dumps([DECLARED]))
+    with_secret = DECLARED | {"args": DECLARED["args"] | {"api_key": "s3cr3t"}}
+    (world.folder / "gmonk.compensations.json").write_text(json.dumps([with_secret]))
     (world.folder / "gmonk.yaml").write_text(
         json.dumps({"executors": {"billing.refund": {"command": ["sh", "-c", script]}}})
     )
@@ -106,9 +107,9 @@ def test_a_command_from_the_settings_is_retried_with_the_same_key(world):
 
     first, second = map(json.loads, (world.folder / "calls").read_text().splitlines())
     assert first == second == failed.json["actions"][0]["compensation"]
-    assert first["args"] == {"charge": "ch_1", "amount": 1.5}
+    assert first["args"] == {"charge": "ch_1", "amount": 1.5, "api_key": "s3cr3t"}
     assert world.query(ATTEMPTS) == [("calling",), ("failed",), ("calling",), ("compensated",)]
-    assert "s3cr3t" not in failed.stdout + str(world.query("select * from gmonk.audit_log"))
+    assert "s3cr3t" not in failed.reasons + str(world.query("select * from gmonk.audit_log, gmonk.effects"))
 
 
 def test_effects_that_share_a_key_are_not_both_reported_as_undone(world):

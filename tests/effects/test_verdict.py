@@ -63,6 +63,13 @@ def test_captures_reach_into_the_result_and_the_arguments():
     assert judge(effect, compensation).call == Call("refund", {"lines.0.id": "a", "customer": 7}, "k")
 
 
+def test_a_retry_is_never_sent_the_mask_of_a_stored_call():
+    tried = replace(CHARGE, state=State.COMPENSATING, attempted=Call("refund", {"token": MASK}, "first"))
+    with_secret = replace(REFUND, compensate=lambda _: Call("refund", {"token": "s3cr3t"}))
+    assert judge(tried, with_secret).call == Call("refund", {"token": "s3cr3t"}, "first")
+    assert judge(tried, None).status == "blocked"
+
+
 def test_a_retry_keeps_its_key_and_only_a_failed_call_takes_a_corrected_declaration():
     tried = replace(CHARGE, attempted=Call("refund", {"chrage": "ch_1"}, "first"))
     assert judge(replace(tried, state=State.COMPENSATING)).call == tried.attempted

@@ -21,8 +21,8 @@ _EFFECTS = """
 _UPDATE = """
     WITH effect AS (
         UPDATE gmonk.effect
-        SET state = %(state)s, detail = gmonk.mask_text(%(detail)s), call = coalesce(%(call)s, call),
-            reversal = coalesce(%(reversal)s, reversal)
+        SET state = %(state)s, detail = gmonk.mask_text(%(detail)s), reversal = coalesce(%(reversal)s, reversal),
+            call = coalesce(jsonb_set(%(call)s, '{args}', gmonk.mask_secrets(%(call)s::jsonb -> 'args')), call)
         WHERE action = %(action)s
     ), action AS (
         UPDATE gmonk.action SET undone = true, standing = 0 WHERE id = %(action)s AND %(done)s

@@ -82,8 +82,10 @@ def _call_for(effect: Effect, compensation: Compensation | None) -> Call:
     if effect.state is State.RAISED:
         raise _NoCallError(f"failed ({effect.detail}), but may have taken effect")
     # An attempt with no recorded end may have succeeded, so only the very same call is safe.
-    if effect.attempted and (effect.state is State.COMPENSATING or compensation is None):
-        return effect.attempted
+    # A secret that the declaration put into it was not stored, and has to come from there again.
+    repeatable = effect.attempted if effect.attempted and MASK not in json.dumps(effect.attempted.args) else None
+    if repeatable and (effect.state is State.COMPENSATING or compensation is None):
+        return repeatable
     if compensation is None:
         raise _NoCallError("is an external effect with no declared compensation")
     captured = {

@@ -62,7 +62,10 @@ def record_intent(tag: Tag, tool: str, args: object) -> Intent:
 
 def _store(tag: Tag, query: str, values: list[Any]) -> Any:
     dsn = tag.dsn if tag.dsn is not None else os.environ.get("GMONK_DSN", "")
-    parameters: dict[str, Any] = {"connect_timeout": CONNECT_TIMEOUT, **conninfo_to_dict(dsn)}
+    try:
+        parameters: dict[str, Any] = {"connect_timeout": CONNECT_TIMEOUT, **conninfo_to_dict(dsn)}
+    except psycopg.ProgrammingError:  # libpq's message would quote the string, password and all
+        raise psycopg.ProgrammingError("the connection string is malformed") from None
     with psycopg.connect(**{**parameters, "client_encoding": "UTF8"}, autocommit=True) as conn:
         conn.execute(f"BEGIN READ WRITE;SET LOCAL synchronous_commit TO on;{set_local(tag)}".encode())
         (answer,) = conn.execute(query, values).fetchone() or (None,)

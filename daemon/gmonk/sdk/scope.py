@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -22,12 +22,13 @@ class Tag:
     dsn: str | None = field(default=None, compare=False, repr=False)
 
 
-_tag: ContextVar[Tag | None] = ContextVar("gmonk_tag", default=None)
+# The stack lives in the context and not in a Scope, so that several threads can be in one Run.
+_entered: ContextVar[tuple[Tag | None, ...]] = ContextVar("gmonk_scopes", default=())
 
 
 def current_tag() -> Tag | None:
-    if tag := _tag.get():
-        return tag
+    if (entered := _entered.get()) and entered[-1]:
+        return entered[-1]
     inherited = os.environ.get("GMONK_RUN_ID")
     return Tag(inherited) if inherited else None
 
@@ -53,14 +54,13 @@ class Scope:
 
     def __init__(self, tag: Tag | None) -> None:
         self._tag = tag
-        self._entries: list[Token[Tag | None]] = []
 
     def __enter__(self) -> Self:
-        self._entries.append(_tag.set(self._tag))
+        _entered.set((*_entered.get(), self._tag))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _tag.reset(self._entries.pop())
+        _entered.set(_entered.get()[:-1])
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

@@ -51,7 +51,7 @@ def tool_result(result: dict[str, Any]) -> Any:
     try:
         if isinstance(parsed := json.loads(text), dict | list):
             return parsed
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     return structured or {"text": text}
 
