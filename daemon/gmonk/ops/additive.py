@@ -1,0 +1,121 @@
+"""c = c + x and c = c - x."""
+
+from decimal import MAX_PREC, Context, Decimal
+from typing import Self
+
+from gmonk.ops.arithmetic import constant, terms
+from gmonk.ops.expression import Node
+from gmonk.ops.floats import FLOATS
+from gmonk.ops.form import Form
+from gmonk.ops.lexer import Literals
+from gmonk.ops.model import Column, Op, Uncertain, Write
+from gmonk.ops.numbers import NUMERIC_TYPES, Exact, digits_needed, scale_of
+from gmonk.ops.rounding import Arithmetic, certain
+from gmonk.ops.tally import Tally
+
+_EXACT = Context(prec=MAX_PREC)
+
+
+class Additive(Arithmetic):
+    op = Op.ADDITIVE
+    lane = Tally
+
+    # The sum of the terms and its scale, if the statement spells them out.
+    operand: Exact | None = None
+    operand_scale = 0
+    # Whether it adds the same amount to every value, which rounding can prevent.
+    uniform = True
+    # Whether it counts NULL as some number, and which, if that is known.
+    coalesces = True
+    default: Exact | None = 0
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column)
+        self.uniform = not self.kind.is_float
+
+    @classmethod
+    def accepts(cls, column: Column) -> bool:
+        return column.type in NUMERIC_TYPES or column.type == "money"
+
+    @classmethod
+    def recognise(cls, column: Column, node: Node, literals: Literals) -> Self | None:
+        found = terms(node, literals, column)
+        if found is None or not found[1]:
+            return None
+        base, signed = found
+        form = cls(column)
+        form.coalesces = base.kind == "call"
+        if form.coalesces:
+            default = constant(base.args[1], literals)
+            form.default = default.value if default and default.type not in FLOATS else None
+        operand: Exact = 0
+        for sign, term in signed:
+            number = constant(term, literals)
+            if number is None or column.type == "money":
+                return form
+            scale = form.kind.scale
+            if number.type in FLOATS or (scale is not None and (scale < 0 or digits_needed(number.value) > scale)):
+                form.uniform = False
+            else:
+                operand += sign * number.value
+                form.operand_scale = max(form.operand_scale, number.scale)
+        form.node, form.literals, form.literal = node, literals, True
+        if form.uniform:
+            form.operand = int(operand) if operand.denominator == 1 else operand
+        return form
+
+    def fits(self, before: str | None, after: str | None) -> bool:
+        if after is None:
+            return before is None
+        if before is None:
+            return self.coalesces and (self.node is None or self.default is None or self.computes(before, after))
+        try:
+            if self.kind.is_integer and self.uniform:
+                return self.operand is None or int(after) - int(before) == self.operand
+            if self.operand is not None:
+                return _EXACT.subtract(Decimal(after), Decimal(before)) == self.operand or self.computes(before, after)
+            if self.node:
+                return self.computes(before, after)
+            if self.column.type == "money" or not (before[-1].isdigit() and after[-1].isdigit()):
+                self.kind.read(before), self.kind.read(after)
+        except (Uncertain, ValueError, ArithmeticError):
+            return before == after
+        return True
+
+    def either(self, others: list[Form]) -> Form | None:
+        alike = all(
+            isinstance(other, Additive) and other.uniform and other.coalesces == self.coalesces for other in others
+        )
+        return self if not others or (alike and self.uniform) else None
+
+    def estimate(self, before: Exact, after: Exact, value: Exact) -> Exact:
+        return value + after - before
+
+    def scale_added(self, before: str | None, after: str | None) -> int:
+        """The scale that a write gives to a numeric with no precision."""
+        if self.operand is not None:
+            return self.operand_scale
+        if scale_of(after or "") > scale_of(before or ""):
+            return scale_of(after or "")
+        # Trailing zeros of a parameter leave no trace. They would change how the value prints, not the value.
+        return digits_needed(self.kind.read(after) - self.kind.read(before or "0"))
+
+    def origins(self, undo: Write, value: str | None) -> list[str | None]:
+        if not self.uniform or value is None or undo.after is None:
+            return super().origins(undo, value)
+        number = self.guess(undo, self.kind.read(value))
+        return [self.kind.text(number, max(min(scale_of(value), scale_of(undo.after)), digits_needed(number)))]
+
+    def from_images(self, before: str | None, after: str | None, value: str | None) -> str | None:
+        if value is None and not self.coalesces:
+            return None
+        kind = self.kind
+        if after is None or (before is None and not self.coalesces):
+            raise Uncertain("it added to NULL, which hides its operand")
+        old, number = (self.default if text is None else kind.read(text) for text in (before, value))
+        if old is None or number is None:
+            raise Uncertain("its value for NULL is not in the statement")
+        if kind.is_float:
+            return certain([kind.text(number + end - old) for end in kind.unrounded(after)])
+        scale = 0 if kind.scale is not None else max(scale_of(value or ""), self.scale_added(before, after))
+        return kind.text(number + kind.read(after) - old, scale)

@@ -1,0 +1,155 @@
+"""Expressions, cut down to what the ops need to recognise their forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gmonk.ops.functions import is_harmless
+from gmonk.ops.lexer import Literals, is_number, string_value
+from gmonk.ops.parser import Tree, names, unwrap
+
+WHOLE_ROW = "*"
+# In `uses`, a function that could read anything.
+ANYTHING = "\0"
+
+_NOTHING: frozenset[str] = frozenset()
+
+
+class Node(NamedTuple):
+    """`kind` is one of these, and `uses` holds the columns of the target row that the value may depend on.
+
+    literal   `slot` is its position among the statement's literals; `name` is "-" if it is negated
+    value     a parameter, NULL or a boolean
+    column    `name`, in the target row
+    op, call  `name` applied to `args`; COALESCE and ARRAY[] count as calls
+    cast      `args[0]` to the type `name`, with the other args as type modifiers
+    index     `args[0]` subscripted by the other args
+    store     `args[0]` with `args[1]` stored under the subscripts in the other args
+    other     anything else
+    """
+
+    kind: str
+    name: str = ""
+    args: tuple[Node, ...] = ()
+    uses: frozenset[str] = _NOTHING
+    slot: int = 0
+
+    def is_column(self, name: str) -> bool:
+        return self.kind == "column" and self.name == name
+
+    def mentions(self, column: str) -> bool:
+        return column in self.uses or WHOLE_ROW in self.uses
+
+    def depends_on(self, column: str) -> bool:
+        uses = self.uses
+        return bool(uses) and (column in uses or WHOLE_ROW in uses or ANYTHING in uses)
+
+    def is_plain(self) -> bool:
+        """Whether it is a value as a driver would send one."""
+        if self.kind == "cast" or self.name == "array" or (self.kind == "op" and len(self.args) == 1):
+            return not self.uses and all(arg.is_plain() for arg in self.args)
+        return self.kind in ("literal", "value")
+
+    def uncast(self) -> Node:
+        return self.args[0].uncast() if self.kind == "cast" else self
+
+    def text(self, literals: Literals) -> str | None:
+        """The value of a literal, under any casts that leave it as it is."""
+        if self.kind == "cast" and len(self.args) == 1:
+            text = self.args[0].text(literals)
+            rounds = self.name.startswith("int") and not (text or "").lstrip("-").isdigit()
+            return None if rounds or self.name in ("date", "bpchar", "char") else text
+        if self.kind != "literal" or self.slot >= len(literals):
+            return None
+        literal = literals[self.slot]
+        return self.name + literal if is_number(literal) else string_value(literal)
+
+
+def compose(kind: str, name: str, *args: Node) -> Node:
+    return Node(kind, name, args, _NOTHING.union(*(arg.uses for arg in args)))
+
+
+def descend(tree: Any) -> Iterator[tuple[str, Tree]]:
+    """Every node in a tree, as its type and fields."""
+    stack = [tree]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, list):
+            stack += item
+        elif isinstance(item, dict):
+            for key, value in item.items():
+                if isinstance(value, dict) and key[0].isupper():
+                    yield key, value
+                stack.append(value)
+
+
+def own_columns(tree: Any) -> frozenset[str]:
+    """The names that may be columns of the target row, once `reads.Survey` has marked them."""
+    return frozenset(body["own"] for kind, body in descend(tree) if kind == "ColumnRef" and body.get("own"))
+
+
+def calls_unknown(tree: Any) -> bool:
+    return any(kind == "FuncCall" and not is_harmless(names(body["funcname"])) for kind, body in descend(tree))
+
+
+def build(tree: Tree, reread: frozenset[str] = _NOTHING) -> Node:
+    """`reread` is what the statement reads from its own table by another route, which any name may carry."""
+
+    def each(trees: list[Tree]) -> list[Node]:
+        return [build(item, reread) for item in trees]
+
+    kind, body = unwrap(tree)
+    if kind == "ParamRef":
+        return Node("value")
+    if kind == "A_Const":
+        if "boolval" in body:
+            return Node("value", "true" if body["boolval"].get("boolval") else "false")
+        position = str(body.get("ival", {}).get("ival") or body.get("sval", {}).get("sval"))
+        if not position.lstrip("-").isdigit() or body.get("location", 0) < 0:
+            return Node("value")
+        return Node("literal", "-" if position[0] == "-" else "", slot=abs(int(position)) - 1)
+    if kind == "ColumnRef" and body.get("own"):
+        return Node("column", body["own"], uses=reread | {body["own"]})
+    if kind == "TypeCast":
+        to = body["typeName"]
+        name = names(to["names"])[-1] + ("[]" if "arrayBounds" in to else "")
+        return compose("cast", name, *each([body["arg"], *to.get("typmods", [])]))
+    if kind == "A_Expr" and body["kind"] == "AEXPR_OP" and names(body["name"])[:-1] in ([], ["pg_catalog"]):
+        return compose("op", names(body["name"])[-1], *each([body[s] for s in ("lexpr", "rexpr") if s in body]))
+    if kind == "NullTest" and body["nulltesttype"] == "IS_NOT_NULL":
+        return compose("op", "is not null", *each([body["arg"]]))
+    if kind == "CoalesceExpr":
+        return compose("call", "coalesce", *each(body["args"]))
+    if kind == "A_ArrayExpr":
+        return compose("call", "array", *each(body.get("elements", [])))
+    if kind == "FuncCall" and is_harmless(names(body["funcname"])) and not body.get("func_variadic"):
+        return compose("call", names(body["funcname"])[-1], *each(body.get("args", [])))
+    if kind == "A_Indirection" and (keys := subscripts(body["indirection"])):
+        return compose("index", "", *each([body["arg"], *keys]))
+    uses = own_columns(tree)
+    if reread and any(inner in ("ColumnRef", "SubLink") for inner, _ in descend(tree)):
+        uses |= reread
+    return Node("other", uses=uses | {ANYTHING} if calls_unknown(tree) else uses)
+
+
+def subscripts(indirection: list[Tree]) -> list[Tree] | None:
+    """The keys of `[a][b]`, or None if there is a slice or a field among them."""
+    if all("A_Indices" in step and not step["A_Indices"].get("is_slice") for step in indirection):
+        return [step["A_Indices"]["uidx"] for step in indirection]
+    return None
+
+
+def conjuncts(tree: Tree | None) -> list[Tree]:
+    """The tests that must all hold, with BETWEEN as its two comparisons."""
+    if not tree:
+        return []
+    kind, body = unwrap(tree)
+    if kind == "BoolExpr" and body["boolop"] == "AND_EXPR":
+        return [part for arg in body["args"] for part in conjuncts(arg)]
+    if kind == "A_Expr" and body["kind"] == "AEXPR_BETWEEN":
+        return [
+            {"A_Expr": {"kind": "AEXPR_OP", "name": [{"String": {"sval": op}}], "lexpr": body["lexpr"], "rexpr": bound}}
+            for op, bound in zip((">=", "<="), body["rexpr"]["List"]["items"], strict=True)
+        ]
+    return [tree]

@@ -1,0 +1,94 @@
+"""What an op must provide: a Form, and a Lane if any writes commute with it."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Self
+
+from gmonk.ops.expression import Node
+from gmonk.ops.lexer import Literals
+from gmonk.ops.model import Column, Op, Path, Uncertain, Write
+
+WHOLE_CELL: tuple[Path, ...] = ((),)
+TESTED = "its WHERE clause tested the column"
+
+
+class Lane:
+    """The kept writes of one op on one cell, newest first."""
+
+    __slots__ = ("kept",)
+
+    def __init__(self) -> None:
+        self.kept: dict[int, Write] = {}
+
+    def keep(self, tag: int, write: Write) -> None:
+        self.kept[tag] = write
+
+    def cancel(self, tag: int) -> None:
+        del self.kept[tag]
+
+    def undo(self, write: Write, current: str | None) -> str | None:
+        """The value without `write`, which has this lane's op. Raises Uncertain and then changes nothing."""
+        raise Uncertain("it assigned the column")
+
+
+class Form:
+    """One op as one statement applies it to one column."""
+
+    op: ClassVar[Op]
+    lane: ClassVar[type[Lane]] = Lane
+
+    # Whether the statement spells the operand out, so that images which fit confirm it.
+    literal = False
+
+    def __init__(self, column: Column) -> None:
+        """The form whose operand is whatever the images show."""
+        self.column = column
+
+    @classmethod
+    def accepts(cls, column: Column) -> bool:
+        """Whether the op exists for the column's type."""
+        return True
+
+    @classmethod
+    def recognise(cls, column: Column, node: Node, literals: Literals) -> Self | None:
+        """The form of `column = node`, if that is this op."""
+        return None
+
+    def fits(self, before: str | None, after: str | None) -> bool:
+        """Whether the op can have turned one image into the other."""
+        return True
+
+    def either(self, others: list[Form]) -> Form | None:
+        """One form that stands for this one and the others, when the images fit them all."""
+        return None if others else self
+
+    def apply(self, write: Write, value: str | None) -> str | None:
+        """What the write makes of a value other than its own before image. Raises Uncertain."""
+        raise NotImplementedError
+
+    def registers(self, write: Write) -> tuple[Path, ...]:
+        return WHOLE_CELL
+
+    def commutes(self, earlier: Write, later: Write) -> bool:
+        """Asked only about two writes of this op."""
+        return True
+
+    def is_undone(self, write: Write, current: str | None) -> bool:
+        """Whether the value alone proves that there is nothing left to take back."""
+        return False
+
+
+def run(write: Write, value: str | None) -> str | None:
+    """Apply a write, guard included, to a value. Raises Uncertain."""
+    if value == write.before:
+        return write.after
+    if write.guard is not None and not write.guard.passes(write.before, value):
+        raise Uncertain(TESTED)
+    return write.form.apply(write, value)
+
+
+def run_tagged(tag: int, write: Write, value: str | None) -> str | None:
+    try:
+        return run(write, value)
+    except Uncertain as doubt:
+        raise Uncertain(doubt.why, tag) from None

@@ -1,0 +1,159 @@
+"""Which relations a statement reads, and which of its names may be columns of its target."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gmonk.ops.expression import WHOLE_ROW, Node, build, conjuncts
+from gmonk.ops.parser import Tree, names, unwrap
+
+WRITERS = ("InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
+_SOURCES = ("fromClause", "usingClause", "sourceRelation")
+
+
+@dataclass(eq=False, slots=True)
+class Source:
+    """Something that a name can refer to. Subqueries, functions and CTEs have no table."""
+
+    alias: str
+    schema: str | None = None
+    table: str | None = None
+    columns: set[str] = field(default_factory=set)
+    pinned: dict[str, tuple[Node, ...]] = field(default_factory=dict)
+    joined: dict[str, str] = field(default_factory=dict)
+    renamed: bool = False
+
+
+# The sources of each enclosing query, innermost last.
+Scope = tuple[list[Source], ...]
+
+
+class Survey:
+    """Walks a statement once. Each column reference that may be the target's gets its name under "own"."""
+
+    def __init__(self, statement: Tree, writer: Tree, kind: str) -> None:
+        self.sources: list[Source] = []
+        self._writer = writer
+        self._kind = kind
+        self._target = _source(writer["relation"])
+        self._walk(statement, (), frozenset())
+
+    def _walk(self, item: Any, scope: Scope, ctes: frozenset[str]) -> None:
+        if isinstance(item, list):
+            for each in item:
+                self._walk(each, scope, ctes)
+        elif isinstance(item, dict):
+            for key, value in item.items():
+                if key == "ColumnRef":
+                    self._refer(value, scope)
+                elif key == "SelectStmt" or key in WRITERS:
+                    self._query(key, value, scope, ctes)
+                elif key != "A_Const" and isinstance(value, dict | list):
+                    self._walk(value, scope, ctes)
+
+    def _query(self, kind: str, body: Tree, outer: Scope, ctes: frozenset[str]) -> None:
+        clause = body.get("withClause", {})
+        defined = [cte["CommonTableExpr"] for cte in clause.get("ctes", [])]
+        if clause.get("recursive"):
+            ctes |= {cte["ctename"] for cte in defined}
+        for cte in defined:
+            self._walk(cte["ctequery"], outer, ctes)
+            ctes |= {cte["ctename"]}
+        for side in ("larg", "rarg"):
+            if side in body:
+                self._query(kind, body[side], outer, ctes)
+        self._walk(body.get("selectStmt"), outer, ctes)
+
+        level: list[Source] = []
+        scope = (*outer, level)
+        for key in _SOURCES:
+            items = body.get(key, [])
+            for item in items if isinstance(items, list) else [items]:
+                self._add(item, scope, ctes)
+        skipped = {"withClause", "larg", "rarg", "selectStmt", *_SOURCES}
+        if body is self._writer:
+            level.append(self._target)
+            skipped.add("returningClause")
+        elif kind in WRITERS:
+            # Another writer in the statement hands on what it finds through RETURNING.
+            level.append(_source(body["relation"]))
+            if kind != "InsertStmt":
+                self.sources.append(level[-1])
+        self._walk([value for key, value in body.items() if key not in skipped], scope, ctes)
+        self._narrow(body.get("whereClause"), level, scope)
+        # A MERGE inserts the very rows that its ON clause does not match.
+        arms = [arm["MergeWhenClause"] for arm in body.get("mergeWhenClauses", [])]
+        mine = [arm for arm in arms if arm["commandType"][4].lower() == self._kind]
+        if body is self._writer and all(arm["matchKind"] == "MERGE_WHEN_MATCHED" for arm in mine):
+            self._narrow(body.get("joinCondition"), level, scope)
+
+    def _add(self, item: Tree, scope: Scope, ctes: frozenset[str]) -> list[Source]:
+        kind, body = unwrap(item)
+        if kind == "RangeTableSample":
+            return self._add(body["relation"], scope, ctes)
+        if kind == "JoinExpr":
+            left, right = self._add(body["larg"], scope, ctes), self._add(body["rarg"], scope, ctes)
+            everything = body.get("isNatural") or "alias" in body
+            for source in left + right:
+                source.columns.update([WHOLE_ROW] if everything else names(body.get("usingClause", [])))
+            self._walk(body.get("quals"), scope, ctes)
+            narrowed = {"JOIN_INNER": left + right, "JOIN_LEFT": right, "JOIN_RIGHT": left}
+            self._narrow(body.get("quals"), narrowed.get(body["jointype"], []), scope)
+            return left + right
+        if kind == "RangeVar" and ("schemaname" in body or body["relname"] not in ctes):
+            source = _source(body)
+            self.sources.append(source)
+        else:
+            source = Source(body.get("alias", {}).get("aliasname", body.get("relname", "")))
+            self._walk(body, scope if body.get("lateral") or kind != "RangeSubselect" else scope[:-1], ctes)
+        scope[-1].append(source)
+        return [source]
+
+    def _refer(self, reference: Tree, scope: Scope) -> None:
+        for source, column in _resolve(reference, scope):
+            source.columns.add(column)
+            if source is self._target and reference.get("own") != WHOLE_ROW:
+                reference["own"] = column
+
+    def _narrow(self, condition: Tree | None, sources: list[Source], scope: Scope) -> None:
+        for test in conjuncts(condition):
+            kind, body = unwrap(test)
+            if kind != "A_Expr" or body["kind"] not in ("AEXPR_OP", "AEXPR_IN") or names(body["name"]) != ["="]:
+                continue
+            for one, other in ((body["lexpr"], body["rexpr"]), (body["rexpr"], body["lexpr"])):
+                if "ColumnRef" not in one:
+                    continue
+                values = tuple(build(item) for item in (other["List"]["items"] if "List" in other else [other]))
+                partners = _resolve(other["ColumnRef"], scope) if "ColumnRef" in other else []
+                for source, column in _resolve(one["ColumnRef"], scope):
+                    if source not in sources or source.renamed:
+                        continue
+                    if all(value.uncast().kind == "literal" for value in values):
+                        source.pinned.setdefault(column, values)
+                    elif len(partners) == 1 and partners[0][0] is self._target:
+                        source.joined.setdefault(column, partners[0][1])
+
+
+def _source(relation: Tree) -> Source:
+    alias = relation.get("alias", {})
+    source = Source(alias.get("aliasname", relation["relname"]), relation.get("schemaname"), relation["relname"])
+    if "colnames" in alias:
+        source.renamed = True
+        source.columns.add(WHOLE_ROW)
+    return source
+
+
+def _resolve(reference: Tree, scope: Scope) -> list[tuple[Source, str]]:
+    """Every source and column that a name may stand for."""
+    *qualifiers, column = names(reference["fields"])
+    if not qualifiers:
+        levels = scope[-1:] if column == WHOLE_ROW else scope
+        return [(source, WHOLE_ROW if source.alias == column else column) for level in levels for source in level]
+    for level in reversed(scope):
+        found = [
+            (source, column)
+            for source in level
+            if source.alias == qualifiers[-1] and (len(qualifiers) == 1 or source.schema in (None, qualifiers[-2]))
+        ]
+        if found:
+            return found
+    return []

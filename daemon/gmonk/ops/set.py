@@ -1,0 +1,22 @@
+"""Plain assignment, and everything that is not recognised as something better."""
+
+from gmonk.ops.form import Form
+from gmonk.ops.model import Column, Op, Write
+
+
+class Set(Form):
+    op = Op.SET
+
+    def apply(self, write: Write, value: str | None) -> str | None:
+        return write.after
+
+    def commutes(self, earlier: Write, later: Write) -> bool:
+        return False
+
+    def is_undone(self, write: Write, current: str | None) -> bool:
+        return current == write.before
+
+
+def assignment(index: int, column: Column, before: str | None, after: str | None) -> Write:
+    """A plain `set` write."""
+    return Write(index, Set(column), before, after)
