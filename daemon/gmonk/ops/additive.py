@@ -9,7 +9,7 @@ from gmonk.ops.floats import FLOATS
 from gmonk.ops.form import Form
 from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Op, Uncertain, Write
-from gmonk.ops.numbers import NUMERIC_TYPES, Exact, digits_needed, scale_of
+from gmonk.ops.numbers import NUMERIC_TYPES, ROUNDED, Exact, digits_needed, scale_of
 from gmonk.ops.rounding import Arithmetic, certain
 from gmonk.ops.tally import Tally
 
@@ -28,6 +28,8 @@ class Additive(Arithmetic):
     # Whether it counts NULL as some number, and which, if that is known.
     coalesces = True
     default: Exact | None = 0
+    # A float is rounded after each term, and the images show only the last rounding.
+    several = False
 
     def __init__(self, column: Column) -> None:
         super().__init__(column)
@@ -44,7 +46,7 @@ class Additive(Arithmetic):
             return None
         base, signed = found
         form = cls(column)
-        form.coalesces = base.kind == "call"
+        form.coalesces, form.several = base.kind == "call", len(signed) > 1
         if form.coalesces:
             default = constant(base.args[1], literals)
             form.default = default.value if default and default.type not in FLOATS else None
@@ -116,6 +118,8 @@ class Additive(Arithmetic):
         if old is None or number is None:
             raise Uncertain("its value for NULL is not in the statement")
         if kind.is_float:
+            if self.several:
+                raise Uncertain(ROUNDED)
             return certain([kind.text(number + end - old) for end in kind.unrounded(after)])
         scale = 0 if kind.scale is not None else max(scale_of(value or ""), self.scale_added(before, after))
         return kind.text(number + kind.read(after) - old, scale)

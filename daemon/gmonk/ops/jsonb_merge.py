@@ -48,7 +48,7 @@ class JsonbMerge(Form):
         form = JsonbMerge(self.column)
         merges = [each for each in (self, *others) if isinstance(each, JsonbMerge)]
         form.steps = [step for each in merges for step in each.steps]
-        form.coalesces = self.coalesces
+        form.coalesces, form.literal = self.coalesces, all(each.literal for each in merges)
         return form if all(each.coalesces == self.coalesces for each in merges) else None
 
     def edits(self, write: Write) -> list[Edit]:
@@ -58,6 +58,9 @@ class JsonbMerge(Form):
         return edits
 
     def registers(self, write: Write) -> tuple[Path, ...]:
+        if not self.literal and write.before is not None and write.before == write.after:
+            # It gave some key the value that it had, and nothing shows which.
+            return WHOLE_CELL
         try:
             return tuple(edit.path for edit in self.edits(write))
         except Uncertain:

@@ -23,8 +23,10 @@ def parse(skeleton: str, literals: Literals) -> Tree | None:
     for position, (run, literal) in enumerate(zip(runs, literals, strict=True), 1):
         if not is_number(literal):
             pieces.append(f"{run} '{position}' ")
+        elif "(" in run and is_type_modifier(run):
+            pieces.append(run + literal)
         else:
-            pieces.append(f"{run} {1 if run.rstrip().endswith('(') and is_type_modifier(run) else position} ")
+            pieces.append(f"{run} {position} ")
     text = "".join(pieces) + last
     if len(text) > _MAX_HEIGHT:
         # Further rows of constants say nothing about the shape.

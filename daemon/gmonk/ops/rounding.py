@@ -76,7 +76,8 @@ class Rerun(Lane):
     __slots__ = ()
 
     def undo(self, write: Write, current: str | None) -> str | None:
-        if write.before == write.after:
+        # A write that changed nothing might have, but for what a kept undo has taken back since.
+        if write.before == write.after and not any(kept.inverse for kept in self.kept.values()):
             return current
         history = list(reversed(self.kept.items()))
         # What a kept undo took back is older than `write`, so it comes out first.

@@ -41,10 +41,11 @@ class Script:
         self._opaque = any(not firing.template for firings in self._transactions for firing in firings)
         # Most strings hold one such statement and nothing that casts doubt on it.
         self.only = self.firings[0] if len(self.firings) == 1 and not self._opaque else None
+        self._cyclic = sum(map(bool, self._transactions)) == 1
         if len(self._transactions) > 1 and self._transactions[-1]:
             # Sent again, the string's start continues the transaction that its end left open.
             self._transactions.append(self._transactions[-1] + self._transactions[0])
-        # For each ordinal that a transaction reaches, who can be there. None once unseen code may have run.
+        # For each ordinal, who can be there in some transaction. Unseen code makes it unsure from `_certain` on.
         self._places: list[list[Firing]] = []
         self._certain = len(self.firings) * 2
         for firings in self._transactions:
@@ -60,7 +61,7 @@ class Script:
         """Where this firing stands among `candidates`, and whether it may be from code that the string only calls."""
         if self._opaque:
             return (ordinal, False) if ordinal < self._certain else (None, True)
-        if sum(map(bool, self._transactions[:3])) <= 1 and len(self._transactions) <= 3:
+        if self._cyclic:
             return ordinal % len(self._places), False
         return (ordinal if ordinal < len(self._places) else None), False
 
@@ -109,7 +110,8 @@ class Script:
             try:
                 tree = parse(piece, literals)
                 statement = _OPAQUE if tree is None else analyse(tree, *self._target)
-            except RecursionError:
+            except (RecursionError, LookupError):
+                # Too deep, or a construct that a newer parser describes in another way.
                 statement = _OPAQUE
             _statements.put(key, statement, len(piece))
         return statement

@@ -53,7 +53,7 @@ def analyse(tree: Tree, schema: str, table: str, kind: str) -> Statement:
     template = Template()
     for writer, arm in arms:
         sources = Survey(tree, writer, kind).sources
-        template.sources += [] if len(arms) > 1 and writer is arms[0][0] and arm is not arms[0][1] else sources
+        template.sources += sources
         own = [source for source in sources if source.table == table and source.schema in (None, schema)]
         reread = frozenset(column for source in own for column in source.columns)
         _add_tests(template, writer, arm, reread)

@@ -14,14 +14,14 @@ from gmonk.ops.rounding import Rerun
 if TYPE_CHECKING:
     from gmonk.ops.additive import Additive
 
-# A limit on the shift, negated so that a heap's first is the tightest: its value, strictness, tag and reason.
-_Entry = tuple[Exact, int, int, str]
+# A limit on the shift, negated so that a heap's first is the tightest: its value, strictness and tag.
+_Entry = tuple[Exact, int, int]
 
 
 class Tally(Rerun):
     """Each undo shifts the value that every kept write saw. Guards and the type's range limit that shift."""
 
-    __slots__ = ("_ceilings", "_floors", "_irregular", "_scales", "_shift", "_taken_back")
+    __slots__ = ("_ceilings", "_floors", "_irregular", "_peaks", "_scales", "_shift", "_taken_back")
 
     def __init__(self) -> None:
         self.kept = {}
@@ -30,6 +30,8 @@ class Tally(Rerun):
         self._taken_back: Exact = 0
         self._floors: list[_Entry] = []
         self._ceilings: list[_Entry] = []
+        # The least and the greatest value that a kept write left, before any shift.
+        self._peaks: tuple[Exact, Exact] | None = None
         # Kept writes that involve NULL, NaN or rounding.
         self._irregular = 0
         self._scales: dict[int, int] | None = None
@@ -47,18 +49,20 @@ class Tally(Rerun):
         if write.inverse:
             self._taken_back += after - before
             return
+        offset = self._taken_back - self._shift
         if write.guard is not None:
             lower, upper = write.guard.limits(before)
-            offset = self._taken_back - self._shift
             if lower:
-                self._limit(self._floors, (lower[0] - before - offset, lower[1]), self._shift, tag, TESTED)
+                self._limit(self._floors, (lower[0] - before - offset, lower[1]), self._shift, tag)
             if upper:
-                self._limit(self._ceilings, (upper[0] + before + offset, upper[1]), -self._shift, tag, TESTED)
-        # A value that would have overflowed on the way is a write that would have failed.
-        if kind.limit is not None and not -kind.limit < after * 2 < kind.limit:
-            offset = after + self._taken_back - self._shift
-            self._limit(self._floors, (-kind.limit - offset, int(kind.name == "numeric")), self._shift, tag, OVERFLOW)
-            self._limit(self._ceilings, (offset - kind.limit, 1), -self._shift, tag, OVERFLOW)
+                self._limit(self._ceilings, (upper[0] + before + offset, upper[1]), -self._shift, tag)
+        after += offset
+        if self._peaks is None:
+            self._peaks = after, after
+        elif after < self._peaks[0]:
+            self._peaks = after, self._peaks[1]
+        elif after > self._peaks[1]:
+            self._peaks = self._peaks[0], after
 
     def cancel(self, tag: int) -> None:
         write = self.kept.pop(tag)
@@ -78,9 +82,9 @@ class Tally(Rerun):
         kind = cast("Additive", write.form).kind
         change = amounts[0] - amounts[1]
         shift = self._shift + change
-        if kind.limit is not None and not -kind.limit < shift * 4 < kind.limit:
-            # Only values near the type's limit are watched, which is enough for any smaller shift.
-            return self._rerun(write, current, amounts)
+        # A kept write that would have overflowed is one that would have failed.
+        if self._peaks and not kind.holds(self._peaks[change > 0] + shift):
+            raise Uncertain(OVERFLOW)
         if self._floors:
             self._check(self._floors, shift)
         if self._ceilings:
@@ -94,22 +98,24 @@ class Tally(Rerun):
         return result
 
     def _rerun(self, write: Write, current: str | None, amounts: tuple[Exact, Exact] | None) -> str | None:
+        if write.before is None and write.after is None:
+            return current
         result = super().undo(write, current)
         if amounts:
             self._shift += amounts[0] - amounts[1]
         return result
 
     @staticmethod
-    def _limit(heap: list[_Entry], limit: tuple[Exact, int], present: Exact, tag: int, why: str) -> None:
+    def _limit(heap: list[_Entry], limit: tuple[Exact, int], present: Exact, tag: int) -> None:
         # The state that the cell is in needs no permission.
         value, strict = min(limit, (present, 0))
-        heappush(heap, (-value, -strict, tag, why))
+        heappush(heap, (-value, -strict, tag))
 
     def _check(self, heap: list[_Entry], shift: Exact) -> None:
         while heap and heap[0][2] not in self.kept:
             heappop(heap)
         if heap and (-shift, 0) > heap[0][:2]:
-            raise Uncertain(heap[0][3], heap[0][2])
+            raise Uncertain(TESTED, heap[0][2])
 
     def _count_scale(self, write: Write, by: int) -> None:
         scale = -1 if write.inverse else cast("Additive", write.form).scale_added(write.before, write.after)
