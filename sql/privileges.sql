@@ -54,3 +54,9 @@ GRANT EXECUTE ON FUNCTION gmonk.record_effect, gmonk.begin_effect, gmonk.finish_
 GRANT SELECT ON gmonk.effect, gmonk.effects TO gmonk_reader;
 GRANT INSERT, UPDATE, DELETE ON gmonk.effect TO gmonk_operator;
 GRANT EXECUTE ON FUNCTION gmonk.store_effect, gmonk.mask_secrets, gmonk.mask_text, gmonk.secret_name TO gmonk_operator;
+
+-- Schema changes. gmonk.lent_rows is empty outside the transaction of an undo.
+GRANT SELECT ON gmonk.lent_rows TO PUBLIC;
+GRANT SELECT ON gmonk.schema_change, gmonk.saved_copy, gmonk.saved_row TO gmonk_reader;
+GRANT EXECUTE ON FUNCTION gmonk.judge_schema_change, gmonk.schema_change_cancelled TO gmonk_reader;
+GRANT EXECUTE ON FUNCTION gmonk.lock_for_schema_change, gmonk.undo_schema_change TO gmonk_operator;

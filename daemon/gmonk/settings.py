@@ -41,8 +41,18 @@ class Mcp(Section):
     effect_tools: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class SchemaChanges(Section):
+    max_saved_mb: int = 1024
+    allow_unsaved_roles: list[str] = field(default_factory=list)  # roles, since an agent picks its own run id
+
+    def __post_init__(self) -> None:
+        if self.max_saved_mb < 0:
+            raise ValueError("max_saved_mb cannot be negative")
+
+
 # These shape the journal or a plan, so `install` stores them for the daemon and every operator.
-STORED = ("columns", "bookkeeping", "exclude")
+STORED = ("columns", "bookkeeping", "exclude", "schema_changes")
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,7 @@ class Settings(Section):
     columns: dict[str, OpName] = field(default_factory=dict)
     bookkeeping: Bookkeeping = field(default_factory=Bookkeeping)
     exclude: Exclude = field(default_factory=Exclude)
+    schema_changes: SchemaChanges = field(default_factory=SchemaChanges)
     executors: dict[str, Executor] = field(default_factory=dict)
     mcp: Mcp = field(default_factory=Mcp)
 

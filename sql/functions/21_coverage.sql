@@ -47,16 +47,18 @@ BEGIN
     END;
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.replica_identity(rel oid) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT CASE relreplident WHEN 'd' THEN 'DEFAULT' WHEN 'n' THEN 'NOTHING' WHEN 'f' THEN 'FULL' ELSE coalesce(
+            (SELECT 'USING INDEX ' || quote_ident(i.relname) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+             WHERE indrelid = rel AND indisreplident), 'NOTHING') END
+        FROM pg_class WHERE oid = rel);
+
 -- False if every publication of the pool is held by another open transaction.
 CREATE OR REPLACE FUNCTION gmonk.publish(r gmonk.relation) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     publication name := gmonk.publication_of(r.relid);
-    identity text := (
-        SELECT CASE relreplident WHEN 'd' THEN 'DEFAULT' WHEN 'n' THEN 'NOTHING' WHEN 'f' THEN 'FULL' ELSE coalesce(
-            (SELECT 'USING INDEX ' || quote_ident(i.relname) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
-             WHERE indrelid = c.oid AND indisreplident), 'NOTHING') END
-        FROM pg_class c WHERE oid = r.relid);
+    identity text := gmonk.replica_identity(r.relid);
     published boolean := publication IS NOT NULL;
 BEGIN
     IF NOT published THEN
@@ -86,12 +88,15 @@ BEGIN
         IF (SELECT relreplident FROM pg_class WHERE oid = r.relid) = 'f' THEN
             BEGIN
                 EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', r.relid, r.own_identity);
-            EXCEPTION WHEN undefined_object THEN  -- its index has gone
+            EXCEPTION WHEN undefined_object OR wrong_object_type THEN  -- its index has gone, or may now hold nulls
                 EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY DEFAULT', r.relid);
             END;
         END IF;
     END IF;
 END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.anyone_may_emit() RETURNS boolean LANGUAGE sql STABLE
+RETURN (SELECT bool_and(has_function_privilege('public', oid, 'EXECUTE')) FROM pg_proc WHERE proname = 'pg_logical_emit_message');
 
 -- Names carry the relation's id, so that those which pg_restore brings back never collide with them.
 CREATE OR REPLACE FUNCTION gmonk.wanted_triggers(r gmonk.relation) RETURNS TABLE (name text, event text, action text)
@@ -103,8 +108,7 @@ DECLARE
     nests boolean := r.capture = 'trigger' OR EXISTS (
         SELECT FROM pg_trigger WHERE tgtype & 3 = 3 AND tgrelid IN (
             SELECT r.relid UNION ALL SELECT inhrelid FROM pg_inherits WHERE inhparent = r.relid));
-    may_emit boolean := (SELECT bool_and(has_function_privilege('public', oid, 'EXECUTE')) FROM pg_proc
-                         WHERE proname = 'pg_logical_emit_message');
+    may_emit boolean := gmonk.anyone_may_emit();
 BEGIN
     RETURN QUERY SELECT format('gmonk_%s_%s', w.name, r.id), w.event, w.action FROM (VALUES
         (r.capture IS NULL, 'uncaptured', 'BEFORE INSERT OR UPDATE OR DELETE',
@@ -116,7 +120,8 @@ BEGIN
         (r.capture IS NOT NULL AND nests, 'end', 'AFTER UPDATE', 'STATEMENT WHEN (pg_trigger_depth() > 0) ' || mark),
         (r.capture = 'trigger' AND NOT partitioned, 'copy', 'AFTER INSERT OR UPDATE OR DELETE',
          format('ROW EXECUTE FUNCTION gmonk.copy_row(%L)', r.id)),
-        (NOT partitioned, 'truncate', 'BEFORE TRUNCATE', format('STATEMENT EXECUTE FUNCTION gmonk.before_truncate(%L)', r.id))
+        (NOT partitioned, 'truncate', 'BEFORE TRUNCATE', format('STATEMENT EXECUTE FUNCTION gmonk.before_truncate(%L)', r.id)),
+        (NOT partitioned, 'truncated', 'AFTER TRUNCATE', 'STATEMENT EXECUTE FUNCTION gmonk.after_truncate()')
     ) AS w (wanted, name, event, action) WHERE wanted;
 END $$;
 
@@ -158,7 +163,9 @@ BEGIN
 END $$;
 
 -- Bring one table's capture up to date. Safe to repeat, and takes no lock when there is nothing to do.
-CREATE OR REPLACE FUNCTION gmonk.cover(rel oid) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- A table that an undo has `restored` had no writes to miss while it was away.
+CREATE OR REPLACE FUNCTION gmonk.cover(rel oid, restored boolean DEFAULT false) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     r gmonk.relation;
     was gmonk.relation;
@@ -190,11 +197,47 @@ BEGIN
     IF (r.capture, r.reason, r.excluded) IS DISTINCT FROM (was.capture, was.reason, was.excluded) THEN
         UPDATE gmonk.relation SET capture = r.capture, reason = r.reason, excluded = r.excluded WHERE id = r.id;
     END IF;
-    IF was.layout IS NOT NULL AND (was.capture IS NULL) <> (r.capture IS NULL) THEN
+    IF was.layout IS NOT NULL AND NOT restored AND (was.capture IS NULL) <> (r.capture IS NULL) THEN
         PERFORM gmonk.post('gap', r.id, body => jsonb_build_object('reason', coalesce(was.reason, r.reason)));
     END IF;
     PERFORM gmonk.declare_layout(r.id);
 END $$;
+
+-- The same on behalf of someone's DDL, which must not fail because of it.
+CREATE OR REPLACE FUNCTION gmonk.try_to_cover(rel oid) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r gmonk.relation;
+    failure text;
+BEGIN
+    PERFORM gmonk.cover(rel);
+EXCEPTION WHEN OTHERS THEN
+    failure := format('covering it failed (%s): run gmonk install', SQLERRM);
+    RAISE WARNING 'gmonk no longer journals writes to %, because %', rel::regclass, failure;
+    PERFORM gmonk.post('gap', id, body => jsonb_build_object('reason', failure)) FROM gmonk.relation WHERE relid = rel::regclass;
+    BEGIN
+        INSERT INTO gmonk.relation (relid, reason) VALUES (rel, failure)
+        ON CONFLICT (relid) DO UPDATE SET capture = NULL, reason = failure RETURNING * INTO r;
+        PERFORM gmonk.declare_layout(r.id);
+        BEGIN
+            PERFORM gmonk.unpublish(r);  -- or its updates might fail
+            BEGIN
+                PERFORM gmonk.fit_triggers(r);
+            EXCEPTION WHEN OTHERS THEN NULL;  -- each step keeps what the one before it achieved
+            END;
+        EXCEPTION WHEN OTHERS THEN NULL;
+        END;
+    EXCEPTION WHEN OTHERS THEN NULL;
+    END;
+END $$;
+
+-- pg_restore numbers a table's columns afresh, so they are found again by name.
+CREATE OR REPLACE FUNCTION gmonk.rebind_after_restore(r gmonk.relation) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE gmonk.relation SET generation = generation + 1, rebound = (
+        SELECT coalesce(jsonb_object_agg(attnum, c.id), '{}')
+        FROM unnest(l.names, l.column_ids) c (name, id) JOIN pg_attribute ON attrelid = (r).relid AND attname = c.name)
+    FROM gmonk.layout l WHERE relation.id = (r).id AND l.id = (r).layout AND l.relid <> (r).relid::oid::bigint;
+END;
 
 -- `install` does this for each table, in a short transaction of its own.
 CREATE OR REPLACE FUNCTION gmonk.install_table(rel oid) RETURNS void LANGUAGE plpgsql
@@ -209,6 +252,7 @@ BEGIN
         PERFORM gmonk.post('gap', r.id, body => '{"reason": "its capture had been switched off"}');
     END IF;
     IF r.layout IS NOT NULL THEN
+        PERFORM gmonk.rebind_after_restore(r);
         PERFORM gmonk.declare_layout(r.id, always => true);
     END IF;
     PERFORM gmonk.cover(rel);

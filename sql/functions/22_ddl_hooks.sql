@@ -1,48 +1,155 @@
--- Following schema changes.
+-- The event triggers. They keep capture right through anyone's DDL, and record a run's.
 
-CREATE OR REPLACE FUNCTION gmonk.before_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+-- State that outlives one hook is kept in a setting, since DROP INDEX CONCURRENTLY allows no write before it.
+-- It is signed: the statement's own functions run in between, and an undo will execute what it says.
+CREATE OR REPLACE FUNCTION gmonk.seal(name text, value text) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT gmonk.signature(key, concat_ws(' ', name, pg_backend_pid(), extract(epoch FROM statement_timestamp()), value))
+        FROM gmonk.secret);
+
+CREATE OR REPLACE FUNCTION gmonk.keep(name text, value jsonb) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    written text := value;
 BEGIN
-    PERFORM gmonk.attribute();
-    PERFORM gmonk.post('unseen', TG_ARGV[0]::integer, body => '{"what": "truncate"}');
-    IF gmonk.current_run() IS NOT NULL THEN
-        PERFORM gmonk.post('schema', NULL, body => jsonb_build_object('op', 'truncate', 'statement', current_query()));
+    PERFORM set_config(name, CASE WHEN written IS NULL THEN '' ELSE gmonk.seal(name, written) || written END, false);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.kept(name text) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    written text := current_setting(name, true);
+BEGIN
+    IF written <> '' AND left(written, 32) = gmonk.seal(name, substr(written, 33)) THEN
+        RETURN substr(written, 33);
     END IF;
     RETURN NULL;
+END $$;
+
+-- Replaced by the engine's, which loads later.
+CREATE OR REPLACE FUNCTION gmonk.reversing() RETURNS bigint LANGUAGE sql STABLE
+RETURN (SELECT max(id) FROM gmonk.reversal WHERE xact = pg_current_xact_id_if_assigned());
+
+-- DDL nests, as in an extension's script, so each statement holds the one around it.
+CREATE OR REPLACE FUNCTION gmonk.open_ddl() RETURNS gmonk.ddl LANGUAGE sql
+RETURN jsonb_populate_record(NULL::gmonk.ddl, gmonk.kept('gmonk.ddl'));
+
+CREATE OR REPLACE FUNCTION gmonk.amend_ddl(fields jsonb) RETURNS void LANGUAGE sql
+RETURN gmonk.keep('gmonk.ddl', coalesce(gmonk.kept('gmonk.ddl'), '{}') || fields);
+
+-- Fires first, with the caller's own role and search path, which the other hooks cannot see.
+CREATE OR REPLACE FUNCTION gmonk.note_caller() RETURNS event_trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_catalog.set_config('gmonk.caller', pg_catalog.array_prepend(current_user, pg_catalog.current_schemas(true))::pg_catalog.text, true);
+END $$;
+
+-- A statement's text can imitate a stack frame, so the caller must also be one who needs no such trick.
+CREATE OR REPLACE FUNCTION gmonk.is_own_ddl(stack text, caller name) RETURNS boolean LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN strpos(stack, 'gmonk.undo_schema_change(') > 0 AND gmonk.reversing() IS NOT NULL
+        OR coalesce(substring(stack FROM E'\n[^\n"]*PL/pgSQL[^\n"]*') ~ E'\\mgmonk\\.\\w+\\(', false)
+           AND pg_has_role(caller, current_user, 'USAGE');
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.is_recorded() RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN gmonk.current_run() IS NOT NULL OR gmonk.reversing() IS NOT NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.on_ddl_start() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stack text;
+    caller name[] := nullif(current_setting('gmonk.caller', true), '');
+    around jsonb := gmonk.kept('gmonk.ddl');
+    d gmonk.ddl;
+BEGIN
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    IF gmonk.is_own_ddl(stack, caller[1]) THEN
+        PERFORM gmonk.keep('gmonk.ddl', jsonb_build_object('own', true, 'around', around));
+        RETURN;
+    END IF;
+    d.tag := TG_TAG;
+    d.recorded := gmonk.is_recorded() AND TG_TAG <> 'REINDEX' AND (around ->> 'tag' LIKE '% EXTENSION') IS NOT TRUE;
+    BEGIN
+        SELECT * INTO d.statement, d.words FROM gmonk.running_statement(TG_TAG, stack);
+        d.targets := gmonk.targets(d.words, caller[2:]);
+        IF gmonk.may_change(caller[1], d) THEN
+            d := gmonk.make_way(d);
+            IF d.recorded THEN
+                d := gmonk.begin_change(d);
+            END IF;
+        END IF;
+    EXCEPTION WHEN lock_not_available OR deadlock_detected THEN RAISE;  -- the statement needs the same locks
+              WHEN OTHERS THEN d.unsaved := format('saving failed: %s', SQLERRM);
+    END;
+    IF d.recorded THEN
+        PERFORM gmonk.protect_journal(d);
+    END IF;
+    PERFORM gmonk.keep('gmonk.ddl', to_jsonb(d) || jsonb_build_object('around', around));
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.on_sql_drop() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    gone regclass[] := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table' AND NOT is_temporary);
+BEGIN
+    PERFORM gmonk.amend_ddl(jsonb_build_object(
+        'dropped', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE original),
+        'lost', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE object_type IN ('table', 'table column', 'composite type column')),
+        'tables', (gmonk.open_ddl()).tables || array_agg(DISTINCT CASE object_type
+            WHEN 'table column' THEN objid
+            WHEN 'trigger' THEN to_regclass(format('%I.%I', address_names[1], address_names[2])) END)))
+    FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
+    BEGIN
+        UPDATE gmonk.relation SET relid = NULL, capture = NULL, reason = 'dropped', own_identity = NULL WHERE relid = ANY (gone);
+    EXCEPTION WHEN serialization_failure THEN NULL;  -- the next install notices
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.on_table_rewrite() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pg_event_trigger_table_rewrite_reason() & 4 > 0 AND gmonk.is_user_table(pg_event_trigger_table_rewrite_oid()) THEN  -- a column's type
+        PERFORM gmonk.amend_ddl(jsonb_build_object('rewritten', (gmonk.open_ddl()).rewritten || pg_event_trigger_table_rewrite_oid()));
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_ddl_end() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    stack text;
+    kept jsonb := gmonk.kept('gmonk.ddl');
+    d gmonk.ddl := jsonb_populate_record(NULL::gmonk.ddl, kept);
+    touched gmonk.address[];
+    change bigint;
 BEGIN
-    GET DIAGNOSTICS stack = PG_CONTEXT;
-    IF stack ~ '\nPL/pgSQL function gmonk\.' THEN  -- gmonk's own DDL
+    PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
+    IF d.own THEN
         RETURN;
     END IF;
-    PERFORM gmonk.cover(objid) FROM (SELECT DISTINCT objid FROM pg_event_trigger_ddl_commands()
-                                     WHERE classid = 'pg_class'::regclass AND gmonk.is_user_table(objid)) changed;
+    d.tag := TG_TAG;
+    touched := ARRAY(SELECT gmonk.at(classid, objid, objsubid) FROM pg_event_trigger_ddl_commands()
+                     WHERE schema_name IS DISTINCT FROM 'pg_temp');
+    PERFORM gmonk.follow_ddl(d, touched);
+    IF coalesce(d.recorded, gmonk.is_recorded()) THEN
+        change := gmonk.finish_change(d, touched);
+    END IF;
+    PERFORM gmonk.post_rewrite(rewritten, change)
+    FROM (SELECT gmonk.rewritten_columns(d) || gmonk.reinterpreted_columns(d, touched)) r (rewritten) WHERE rewritten <> '{}';
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.on_sql_drop() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    UPDATE gmonk.relation SET relid = NULL, capture = NULL, reason = 'dropped'
-    WHERE relid IN (SELECT objid::regclass FROM pg_event_trigger_dropped_objects()
-                    WHERE classid = 'pg_class'::regclass AND objsubid = 0);
-END $$;
-
--- `install` calls this once the tables are covered, where it is allowed to. `uninstall` drops every event
--- trigger whose function is in this schema.
+-- `install` calls this where it is allowed to. `uninstall` drops every event trigger whose function is in this schema.
 CREATE OR REPLACE FUNCTION gmonk.install_hooks() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     hook record;
 BEGIN
-    FOR hook IN SELECT * FROM (VALUES ('ddl_command_end', 'on_ddl_end'), ('sql_drop', 'on_sql_drop')) h (event, function) LOOP
-        IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'gmonk_' || hook.event) THEN
-            EXECUTE format('CREATE EVENT TRIGGER %I ON %I EXECUTE FUNCTION gmonk.%I()',
-                           'gmonk_' || hook.event, hook.event, hook.function);
+    -- They fire in the order of their names.
+    FOR hook IN SELECT * FROM (VALUES
+        ('gmonk_caller', 'ddl_command_start', 'note_caller'), ('gmonk_ddl_command_start', 'ddl_command_start', 'on_ddl_start'),
+        ('gmonk_sql_drop', 'sql_drop', 'on_sql_drop'), ('gmonk_table_rewrite', 'table_rewrite', 'on_table_rewrite'),
+        ('gmonk_ddl_command_end', 'ddl_command_end', 'on_ddl_end')) h (name, event, function) LOOP
+        IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = hook.name) THEN
+            EXECUTE format('CREATE EVENT TRIGGER %I ON %I EXECUTE FUNCTION gmonk.%I()', hook.name, hook.event, hook.function);
         END IF;
-        EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', 'gmonk_' || hook.event);
+        EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', hook.name);
     END LOOP;
 END $$;

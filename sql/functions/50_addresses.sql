@@ -1,0 +1,189 @@
+-- Catalog objects by identity: their ids, their names, and what depends on them.
+
+CREATE OR REPLACE FUNCTION gmonk.at(catalog regclass, objid oid, objsubid integer DEFAULT 0) RETURNS gmonk.address
+LANGUAGE sql IMMUTABLE RETURN ROW(catalog::oid, objid, objsubid)::gmonk.address;
+
+-- An object's id is its first address. It outlives renames, and a drop that is undone.
+CREATE OR REPLACE FUNCTION gmonk.object_id(a gmonk.address) RETURNS text LANGUAGE plpgsql STABLE STRICT
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce((SELECT id FROM gmonk.reborn WHERE address = a::text), a::text);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.address_of(object text) RETURNS gmonk.address LANGUAGE plpgsql STABLE STRICT
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce((SELECT address FROM gmonk.reborn WHERE id = object), object)::gmonk.address;
+END $$;
+
+-- `kind` is null for an object that is gone. `home` is the schema that it, or its parent, is in.
+CREATE OR REPLACE FUNCTION gmonk.identify(a gmonk.address, OUT kind text, OUT keyword text, OUT identity text, OUT name text,
+                                          OUT home oid, OUT owner oid, OUT parent gmonk.address)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel oid;
+    type oid;
+BEGIN
+    CASE a.classid::regclass::text
+    WHEN 'pg_class' THEN
+        IF a.objsubid = 0 THEN
+            SELECT relname, relnamespace, relowner, (SELECT indrelid FROM pg_index WHERE indexrelid = oid)
+            INTO name, home, owner, rel FROM pg_class WHERE oid = a.objid;
+        ELSE
+            SELECT attname, attrelid INTO name, rel FROM pg_attribute
+            WHERE attrelid = a.objid AND attnum = a.objsubid AND NOT attisdropped;
+        END IF;
+    WHEN 'pg_constraint' THEN
+        SELECT conname, nullif(conrelid, 0), nullif(contypid, 0) INTO name, rel, type FROM pg_constraint WHERE oid = a.objid;
+    WHEN 'pg_trigger' THEN SELECT tgname, tgrelid INTO name, rel FROM pg_trigger WHERE oid = a.objid;
+    WHEN 'pg_policy' THEN SELECT polname, polrelid INTO name, rel FROM pg_policy WHERE oid = a.objid;
+    WHEN 'pg_rewrite' THEN SELECT rulename, ev_class INTO name, rel FROM pg_rewrite WHERE oid = a.objid;
+    WHEN 'pg_publication_rel' THEN SELECT '', prrelid INTO name, rel FROM pg_publication_rel WHERE oid = a.objid;
+    WHEN 'pg_enum' THEN SELECT enumlabel, enumtypid INTO name, type FROM pg_enum WHERE oid = a.objid;
+    WHEN 'pg_type' THEN SELECT typname, typnamespace, typowner INTO name, home, owner FROM pg_type WHERE oid = a.objid;
+    WHEN 'pg_proc' THEN SELECT proname, pronamespace, proowner INTO name, home, owner FROM pg_proc WHERE oid = a.objid;
+    WHEN 'pg_namespace' THEN SELECT nspname, oid, nspowner INTO name, home, owner FROM pg_namespace WHERE oid = a.objid;
+    WHEN 'pg_extension' THEN SELECT extname, extowner INTO name, owner FROM pg_extension WHERE oid = a.objid;
+    WHEN 'pg_collation' THEN
+        SELECT collname, collnamespace, collowner INTO name, home, owner FROM pg_collation WHERE oid = a.objid;
+    WHEN 'pg_statistic_ext' THEN
+        SELECT stxname, stxnamespace, stxowner INTO name, home, owner FROM pg_statistic_ext WHERE oid = a.objid;
+    ELSE
+        SELECT '', to_regnamespace(o.schema) INTO name, home FROM pg_identify_object(a.classid, a.objid, 0) o
+        WHERE o.identity IS NOT NULL;
+    END CASE;
+    IF name IS NULL THEN
+        RETURN;
+    ELSIF rel IS NOT NULL THEN
+        SELECT relnamespace, relowner INTO home, owner FROM pg_class WHERE oid = rel;
+        parent := gmonk.at('pg_class', rel);
+    ELSIF type IS NOT NULL THEN
+        SELECT typnamespace, typowner INTO home, owner FROM pg_type WHERE oid = type;
+        parent := gmonk.at('pg_type', type);
+    END IF;
+    IF a.classid = 'pg_enum'::regclass THEN
+        kind := 'enum label';
+        identity := format('%L of %s', name, type::regtype);
+    ELSE
+        SELECT o.type, o.identity INTO kind, identity FROM pg_identify_object(a.classid, a.objid, a.objsubid) o;
+    END IF;
+    kind := regexp_replace(kind, '^(table|view|materialized view|foreign table) (column|constraint)$', '\2');
+    keyword := CASE kind WHEN 'statistics object' THEN 'STATISTICS' WHEN 'domain constraint' THEN 'CONSTRAINT' ELSE upper(kind) END;
+    IF kind = 'domain constraint' THEN
+        identity := format('%I on domain %s', name, type::regtype);
+    ELSIF kind = 'aggregate' THEN
+        identity := regexp_replace(identity, '\(\)$', '(*)');
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.is_live(object text) RETURNS boolean LANGUAGE sql STABLE
+RETURN object IS NOT NULL AND (gmonk.identify(gmonk.address_of(object))).kind IS NOT NULL;
+
+-- Whatever now has the name that this part's object had.
+CREATE OR REPLACE FUNCTION gmonk.namesake(p gmonk.part) RETURNS gmonk.address LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel oid;
+BEGIN
+    IF p.kind = 'enum label' THEN
+        RETURN (SELECT gmonk.at('pg_enum', oid) FROM pg_enum
+                WHERE enumtypid = (gmonk.address_of(p.parent)).objid AND enumlabel = p.names[1]);
+    ELSIF p.kind IN ('column', 'table', 'view', 'materialized view', 'index', 'sequence') THEN
+        rel := (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                WHERE nspname = p.names[1] AND relname = p.names[2]);
+        RETURN CASE WHEN p.kind <> 'column' AND rel IS NOT NULL THEN gmonk.at('pg_class', rel) ELSE
+            (SELECT gmonk.at('pg_class', rel, attnum) FROM pg_attribute WHERE attrelid = rel AND attname = p.names[3]) END;
+    END IF;
+    BEGIN
+        RETURN (SELECT gmonk.at(o.classid, o.objid) FROM pg_get_object_address(
+            CASE p.kind WHEN 'constraint' THEN 'table constraint' ELSE p.kind END, p.names, p.args) o);
+    EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR invalid_parameter_value THEN
+        RETURN NULL;
+    END;
+END $$;
+
+-- All that DROP ... CASCADE would take with these objects. For a partition, that includes the foreign keys
+-- to and from its parent, unless it is `detached` first.
+CREATE OR REPLACE FUNCTION gmonk.dependents(seeds gmonk.address[], detached boolean DEFAULT false) RETURNS gmonk.address[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE reached (classid, objid, objsubid) AS (
+            SELECT * FROM unnest(seeds)
+            UNION
+            SELECT next.* FROM reached r, LATERAL (
+                SELECT classid, objid, objsubid FROM pg_depend
+                WHERE refclassid = r.classid AND refobjid = r.objid AND r.objsubid IN (0, refobjsubid)
+                UNION ALL  -- a view goes with its rule, an extension with its member
+                SELECT refclassid, refobjid, refobjsubid FROM pg_depend
+                WHERE classid = r.classid AND objid = r.objid AND objsubid = r.objsubid AND deptype IN ('i', 'e')
+                  AND NOT (detached AND classid = 'pg_constraint'::regclass)
+                  AND NOT EXISTS (SELECT FROM pg_class WHERE r.classid = 'pg_class'::regclass AND oid = r.objid AND relkind = 'S')
+            ) next)
+        SELECT gmonk.at(classid, objid, objsubid) FROM reached);
+END $$;
+
+-- These objects with their columns and enum labels, which pg_depend does not list; and for a default, its column.
+CREATE OR REPLACE FUNCTION gmonk.with_members(objects gmonk.address[]) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT DISTINCT member FROM unnest(objects) o, LATERAL (
+            SELECT gmonk.at(o.classid, o.objid, o.objsubid)
+            UNION ALL
+            SELECT gmonk.at(o.classid, o.objid, attnum) FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+            WHERE o.classid = 'pg_class'::regclass AND o.objsubid = 0 AND attrelid = o.objid AND attnum > 0
+              AND NOT attisdropped AND relkind IN ('r', 'p', 'v', 'm')
+            UNION ALL
+            SELECT gmonk.at('pg_class', adrelid, adnum) FROM pg_attrdef WHERE tableoid = o.classid AND oid = o.objid
+            UNION ALL
+            SELECT gmonk.at('pg_enum', oid) FROM pg_enum WHERE o.classid = 'pg_type'::regclass AND enumtypid = o.objid
+        ) m (member));
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.relations_among(objects gmonk.address[]) RETURNS oid[] LANGUAGE sql STABLE
+RETURN ARRAY(SELECT DISTINCT objid FROM unnest(objects) WHERE classid = 'pg_class'::regclass);
+
+-- These tables with their partitions and children.
+CREATE OR REPLACE FUNCTION gmonk.descendants(tables oid[]) RETURNS oid[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE down (oid) AS (
+            SELECT unnest(tables) UNION SELECT inhrelid FROM pg_inherits, down WHERE inhparent = down.oid)
+        SELECT oid FROM down);
+END $$;
+
+-- These objects with what an ALTER of them can reach: children, indexes, constraints, owned sequences and the like.
+CREATE OR REPLACE FUNCTION gmonk.belongings(objects gmonk.address[]) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    family gmonk.address[] := objects || ARRAY(SELECT gmonk.at('pg_class', unnest(gmonk.descendants(gmonk.relations_among(objects)))));
+BEGIN
+    RETURN ARRAY(
+        SELECT DISTINCT member FROM unnest(family) o, LATERAL (
+            SELECT gmonk.at(o.classid, o.objid, o.objsubid)
+            UNION ALL SELECT gmonk.at(classid, objid, objsubid) FROM pg_depend
+            WHERE refclassid = o.classid AND refobjid = o.objid AND (deptype IN ('a', 'i') OR classid = 'pg_constraint'::regclass)
+            UNION ALL SELECT gmonk.at(refclassid, refobjid) FROM pg_depend  -- an index's constraint, a row type's table
+            WHERE classid = o.classid AND objid = o.objid AND deptype = 'i' AND refobjsubid = 0
+        ) m (member));
+END $$;
+
+-- The journal's columns of a table, as the catalog has them now.
+CREATE OR REPLACE FUNCTION gmonk.live_columns(relation integer)
+RETURNS TABLE (id integer, attnum smallint, name text, type text, generated boolean, is_key boolean)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE x.id = relation);
+    key smallint[] := (SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indexrelid = (SELECT gmonk.key_index(r.relid)));
+BEGIN
+    -- Without its modifier, since an explicit cast to varchar(n) would cut a value short in silence.
+    RETURN QUERY SELECT gmonk.column_id(r, a.attnum), a.attnum, attname::text, format_type(atttypid, -1), attgenerated <> '',
+                        coalesce(a.attnum = ANY (key), false)
+    FROM pg_attribute a WHERE attrelid = r.relid AND a.attnum > 0 AND NOT attisdropped ORDER BY a.attnum;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.table_name(relation integer) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format('%I.%I', schema_name, table_name) FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout
+        WHERE r.id = table_name.relation);

@@ -1,0 +1,133 @@
+-- Finding the text of the DDL statement that is about to run. An event trigger is told only its command tag.
+-- A wrong guess is safe: the hooks learn afterwards what was really touched, and refuse what was not saved.
+
+-- The first statement of `source`, without comments and dollar-quoted bodies, and how many characters it takes up
+-- with its semicolon. The length is null if no semicolon ends it.
+CREATE OR REPLACE FUNCTION gmonk.first_statement(source text, OUT code text, OUT taken integer) LANGUAGE plpgsql IMMUTABLE
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $body$
+DECLARE
+    rest text := source COLLATE "C";
+    piece text;
+    depth integer;
+BEGIN
+    code := '';
+    LOOP
+        piece := substring(rest COLLATE "C" FROM
+            '^(?:[^;''"$/-]|[[:alnum:]_]\$+|\m[eE]''(?:[^''\\]|\\.|'''')*''|(?<!\m[eE])''[^'']*''|"[^"]*"|-(?!-)|/(?!\*)|\$[0-9])*');
+        code := code || piece;
+        rest := substr(rest, length(piece) + 1);
+        IF left(rest, 1) = ';' THEN
+            taken := length(source) - length(rest) + 1;
+            RETURN;
+        ELSIF left(rest, 2) = '--' THEN
+            rest := substr(rest, nullif(strpos(rest, E'\n'), 0));
+            code := code || ' ';
+        ELSIF left(rest, 2) = '/*' THEN
+            depth := 0;
+            LOOP
+                piece := substring(rest FROM '/\*|\*/');
+                depth := depth + CASE piece WHEN '/*' THEN 1 ELSE -1 END;
+                rest := substr(rest, strpos(rest, piece) + 2);
+                EXIT WHEN depth = 0 OR rest IS NULL;
+            END LOOP;
+            code := code || ' ';
+        ELSE
+            piece := substring(rest FROM '^\$[^$\s]*\$');
+            rest := substr(rest, length(piece) + 1);
+            rest := substr(rest, nullif(strpos(rest, piece), 0) + length(piece));
+            code := code || CASE WHEN rest IS NULL THEN '' ELSE ' '''' ' END;
+        END IF;
+        EXIT WHEN rest IS NULL;
+    END LOOP;
+END $body$;
+
+-- A statement as lower-case words with one space between them, which plain patterns can then take apart.
+-- A string is a lone quote, a quoted name is " and its hex, and commas inside parentheses are semicolons.
+CREATE OR REPLACE FUNCTION gmonk.words(code text) RETURNS text LANGUAGE plpgsql STABLE STRICT
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $body$
+BEGIN
+    RETURN replace((
+        SELECT string_agg(CASE
+            WHEN token ~ '^[eE]?''' THEN ''''
+            WHEN token LIKE '"%' THEN '"' || encode(convert_to(replace(substr(token, 2, length(token) - 2), '""', '"'), 'UTF8'), 'hex')
+            WHEN token = ',' AND depth > 0 THEN ';'
+            ELSE lower(token) END, ' ' ORDER BY n)
+        FROM (SELECT m[1] AS token, n,
+                     sum(CASE WHEN m[1] IN ('(', '[') THEN 1 WHEN m[1] IN (')', ']') THEN -1 ELSE 0 END) OVER (ORDER BY n) AS depth
+              FROM regexp_matches(code COLLATE "C",
+                  '"(?:[^"]|"")*"|[eE]''(?:[^''\\]|\\.|'''')*''|''(?:[^'']|'''')*''|(?:[\w$]|[^\x01-\x7f])+|\S', 'g')
+                  WITH ORDINALITY t (m, n)) tokens), ' . ', '.');
+END $body$;
+
+CREATE OR REPLACE FUNCTION gmonk.name_parts(word text) RETURNS name[] LANGUAGE sql STABLE
+RETURN ARRAY(SELECT CASE WHEN part LIKE '"%' THEN convert_from(decode(substr(part, 2), 'hex'), 'UTF8') ELSE part END::name
+             FROM unnest(string_to_array(word, '.')) WITH ORDINALITY u (part, n) ORDER BY n DESC);  -- the object's own first
+
+-- The string that holds the running statement, given the hook's call stack. Null if it cannot be had.
+CREATE OR REPLACE FUNCTION gmonk.statement_source(stack text) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
+    caller text := substring(stack FROM '\n(.*)$');
+    function text := substring(caller FROM '^SQL function "([^\n]*)" statement');
+BEGIN
+    RETURN CASE
+        WHEN caller IS NULL THEN current_query()
+        WHEN function IS NOT NULL THEN (SELECT min(prosrc) FROM pg_proc WHERE proname = function HAVING count(*) = 1)
+        ELSE substring(caller FROM '^[^\n"«»]*?["«»](.*?)["«»][^\n"«»]*\n[^\n"]*PL/pgSQL') END;
+END $$;
+
+-- The next statement with this tag. A string can hold many, so a setting remembers how far its DDL has got.
+CREATE OR REPLACE FUNCTION gmonk.running_statement(tag text, stack text, OUT statement text, OUT words text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
+    source text := gmonk.statement_source(stack);
+    nested boolean := strpos(stack, E'\n') > 0;
+    bookmark text := CASE WHEN nested THEN 'gmonk.nested_ddl_at' ELSE 'gmonk.ddl_at' END;
+    key text := concat(extract(epoch FROM statement_timestamp()), '/', octet_length(source), '/', CASE WHEN nested THEN hashtext(source) END);
+    pattern text := CASE
+        WHEN tag IN ('GRANT', 'REVOKE', 'COMMENT') THEN '^' || lower(tag) || '( .*)? on (?!database |tablespace |parameter |role )'
+        WHEN tag = 'SELECT INTO' THEN '^(select|with) .*\minto '
+        ELSE format('^%s( or| replace| unique| temp| temporary| unlogged| global| local| constraint| recursive| default| trusted| procedural)* %s\M',
+                    lower(split_part(tag, ' ', 1)), lower(split_part(tag, ' ', 2))) END;
+    start integer := 1;
+    at integer;
+    size integer := 4000;
+    ahead text := '';
+    exhausted boolean := false;
+    next record;
+BEGIN
+    IF split_part(current_setting(bookmark, true), ' ', 1) = key THEN
+        start := substring(current_setting(bookmark) FROM ' ([0-9]{1,9})$');
+    END IF;
+    at := start;
+    WHILE source IS NOT NULL AND at IS NOT NULL LOOP
+        next := gmonk.first_statement(ahead);
+        IF next.taken IS NULL AND NOT exhausted THEN  -- reading the whole rest for each statement would be quadratic
+            size := greatest(4000, 4 * length(ahead));
+            ahead := substr(source, at, size);
+            exhausted := length(ahead) < size;
+            CONTINUE;
+        END IF;
+        IF next.code ~* ('^\s*' || CASE tag WHEN 'SELECT INTO' THEN '(select|with)' ELSE split_part(tag, ' ', 1) END) THEN
+            words := gmonk.words(CASE WHEN tag LIKE 'CREATE %' THEN left(next.code, 1000) ELSE next.code END);
+            IF words ~ pattern THEN
+                statement := btrim(left(ahead, coalesce(next.taken - 1, length(ahead))), E' \t\r\n');
+                PERFORM set_config(bookmark, key || ' ' || at + coalesce(next.taken, length(ahead)), false);
+                RETURN;
+            END IF;
+        END IF;
+        IF next.taken IS NOT NULL THEN
+            at := at + next.taken;
+            ahead := substr(ahead, next.taken + 1);
+        ELSE
+            EXIT WHEN start = 1;
+            SELECT 1, 1, '', false INTO start, at, ahead, exhausted;  -- a loop is running the same string again
+        END IF;
+    END LOOP;
+    words := NULL;
+END $$;
+
+-- What a blocked action shows. The daemon keeps the whole statement.
+CREATE OR REPLACE FUNCTION gmonk.shown_statement(statement text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN left(regexp_replace(CASE WHEN statement ~* 'password|secret|token|connection|options|://'
+                                THEN regexp_replace(statement, '[''$].*', '...') ELSE statement END, '\s+', ' ', 'g'), 300);

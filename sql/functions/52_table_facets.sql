@@ -1,0 +1,228 @@
+-- Tables, views, sequences and what hangs on them, as the SQL that makes and unmakes each facet.
+
+-- A facet that one clause of an ALTER sets. With no clause, the object does not have it.
+CREATE OR REPLACE FUNCTION gmonk.clause(facet text, rank integer, prefix text, clause text, opposite text,
+                                        state text DEFAULT NULL, as_owner boolean DEFAULT false)
+RETURNS gmonk.facet LANGUAGE sql IMMUTABLE
+RETURN ROW(CASE WHEN clause IS NOT NULL THEN facet END, rank, coalesce(state, clause), prefix || clause, prefix || opposite,
+           as_owner)::gmonk.facet;
+
+-- A facet that nothing can set back: a statement that changes it cannot be undone.
+CREATE OR REPLACE FUNCTION gmonk.fixed(facet text, state text) RETURNS gmonk.facet LANGUAGE sql IMMUTABLE
+RETURN ROW(facet, 0, state, NULL, NULL, false)::gmonk.facet;
+
+CREATE OR REPLACE FUNCTION gmonk.existence(rank integer, state text, make text, unmake text, as_owner boolean DEFAULT false)
+RETURNS gmonk.facet LANGUAGE sql IMMUTABLE RETURN ROW('', rank, md5(coalesce(state, '')), make, unmake, as_owner)::gmonk.facet;
+
+CREATE OR REPLACE FUNCTION gmonk.option_facets(prefix text, options text[]) RETURNS gmonk.facet[] LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT gmonk.clause('option ' || key, 400, prefix, format('SET (%s = %L)', key, substr(option, length(key) + 2)),
+                                 format('RESET (%s)', key))
+             FROM unnest(options) option, split_part(option, '=', 1) key);
+
+-- Merely parsing an expression runs a user's code if a literal in it holds a domain, whose checks then run.
+-- One that is `simplified` as well has its functions called.
+CREATE OR REPLACE FUNCTION gmonk.runs_user_code(tree text, simplified boolean DEFAULT false) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (
+    SELECT FROM regexp_matches(tree, ':(consttype|funcid|opfuncid|resulttype) ([0-9]{5,})', 'g') m
+    WHERE m[2]::bigint >= 16384 AND (simplified OR m[1] = 'consttype')
+      AND (m[1] LIKE '%funcid' OR NOT EXISTS (
+          SELECT FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
+          WHERE t.oid = m[2]::oid AND coalesce(e.typtype, t.typtype) IN ('e', 'b'))));
+
+CREATE OR REPLACE FUNCTION gmonk.type_clause(type oid, typmod integer, collation_id oid) RETURNS text LANGUAGE sql STABLE
+RETURN format_type(type, typmod)
+    || CASE WHEN collation_id <> (SELECT typcollation FROM pg_type WHERE oid = type) THEN ' COLLATE ' || collation_id::regcollation ELSE '' END;
+
+CREATE OR REPLACE FUNCTION gmonk.column_clause(rel oid, number integer) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format('%I %s', attname, gmonk.type_clause(atttypid, atttypmod, attcollation)) || CASE WHEN attgenerated = '' THEN ''
+            ELSE format(' GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid), CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END
+        FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = rel AND attnum = number);
+
+-- A partition is made by itself and attached once it has its rows and indexes, which keeps their names.
+CREATE OR REPLACE FUNCTION gmonk.table_facets(c pg_class) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel regclass := c.oid;
+    alter_table text := format('ALTER TABLE ONLY %s ', rel);
+    parents regclass[] := ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = rel ORDER BY inhseqno);
+    trees text := concat((SELECT partexprs FROM pg_partitioned_table WHERE partrelid = rel), (
+        SELECT string_agg(adbin::text, '') FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+        WHERE adrelid = rel AND attgenerated <> ''));
+    identity text := coalesce((SELECT own_identity FROM gmonk.relation WHERE relid = rel AND c.relreplident = 'f'),
+                              gmonk.replica_identity(rel));
+BEGIN
+    RETURN ARRAY[
+        gmonk.existence(300 + cardinality(gmonk.ancestors(rel)), '', concat(
+            'CREATE ', CASE c.relpersistence WHEN 'u' THEN 'UNLOGGED ' END, 'TABLE ', rel, ' (',
+            (SELECT string_agg(gmonk.column_clause(rel, attnum), ', ' ORDER BY attnum) FROM pg_attribute
+             WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped AND (attislocal OR c.relispartition)), ')',
+            CASE WHEN parents <> '{}' AND NOT c.relispartition THEN ' INHERITS (' || array_to_string(parents, ', ') || ')' END,
+            ' PARTITION BY ' || pg_get_partkeydef(rel), (SELECT ' USING ' || quote_ident(amname) FROM pg_am WHERE oid = c.relam)),
+            'DROP TABLE ' || rel, gmonk.runs_user_code(trees, simplified => true)),
+        gmonk.fixed('access method', c.relam::text),
+        gmonk.clause('row type', 410, alter_table, 'OF ' || nullif(c.reloftype, 0)::regtype, 'NOT OF'),
+        ROW('persistence', 400, c.relpersistence,
+            format('SELECT gmonk.set_logged(%L, %L)', rel, c.relpersistence = 'p'), NULL, false)::gmonk.facet,
+        gmonk.clause('row security', 720, alter_table, CASE WHEN c.relrowsecurity THEN 'ENABLE ROW LEVEL SECURITY' END,
+                     'DISABLE ROW LEVEL SECURITY'),
+        gmonk.clause('forced row security', 720, alter_table, CASE WHEN c.relforcerowsecurity THEN 'FORCE ROW LEVEL SECURITY' END,
+                     'NO FORCE ROW LEVEL SECURITY'),
+        ROW('replica identity', 750, identity, format('SELECT gmonk.set_replica_identity(%L, %L)', rel, identity), NULL, false)::gmonk.facet,
+        gmonk.clause('foreign key checks', 750, format('SELECT gmonk.switch_key_checks(%L, ', rel),
+                     (SELECT 'false)' FROM pg_trigger WHERE tgrelid = rel AND tgisinternal AND tgenabled = 'D' LIMIT 1), 'true)')]
+        || gmonk.option_facets(alter_table, c.reloptions || ARRAY(
+               SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = c.reltoastrelid))
+        || ARRAY(SELECT CASE WHEN c.relispartition
+                     THEN gmonk.clause(facet, 660, format('ALTER TABLE %s ', parent),
+                                       format('ATTACH PARTITION %s %s', rel, pg_get_expr(c.relpartbound, rel)),
+                                       'DETACH PARTITION ' || rel, pg_get_expr(c.relpartbound, rel), as_owner => true)
+                     ELSE gmonk.clause(facet, 660, alter_table, 'INHERIT ' || parent, 'NO INHERIT ' || parent, '') END
+                 FROM unnest(parents) parent, concat('parent ', gmonk.object_id(gmonk.at('pg_class', parent))) facet);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.column_facets(c pg_class, number integer) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel regclass := c.oid;
+    a pg_attribute := (SELECT x FROM pg_attribute x WHERE attrelid = rel AND attnum = number);
+    tree pg_node_tree := (SELECT adbin FROM pg_attrdef WHERE adrelid = rel AND adnum = number);
+    alter_column text := format('ALTER TABLE ONLY %s ALTER COLUMN %I ', rel, a.attname);
+    alter_all text := format('ALTER TABLE %s ALTER COLUMN %I ', rel, a.attname);
+    depth integer := CASE WHEN a.attinhcount > 0 THEN cardinality(gmonk.ancestors(rel)) ELSE 0 END;
+    not_null record;
+    default_value gmonk.facet := gmonk.clause('default', 380, alter_column,
+        CASE WHEN a.attgenerated = '' THEN 'SET DEFAULT ' || pg_get_expr(tree, rel) END, 'DROP DEFAULT', md5(tree::text), true);
+BEGIN
+    IF c.relkind IN ('v', 'm') THEN  -- only dropping a view takes a column away from it
+        RETURN ARRAY[gmonk.existence(351, '', NULL, CASE c.relkind WHEN 'v' THEN 'DROP VIEW ' || rel END), default_value];
+    END IF;
+    SELECT conname, pg_get_constraintdef(oid) AS definition INTO not_null FROM pg_constraint  -- from version 18
+    WHERE conrelid = rel AND contype = 'n' AND conkey[1] = number;
+    RETURN ARRAY[
+        gmonk.existence(320 + depth + (a.attgenerated <> '')::integer * 10, '',
+                        format('ALTER TABLE %s ADD COLUMN %s', rel, gmonk.column_clause(rel, number)),
+                        format('ALTER TABLE %s DROP COLUMN %I', rel, a.attname), true),
+        gmonk.fixed('generation', CASE WHEN a.attgenerated <> '' THEN regexp_replace(tree::text, ' :location -?[0-9]+', '', 'g') END),
+        gmonk.fixed('inheritance', CASE WHEN NOT a.attislocal AND NOT c.relispartition THEN '' END),
+        gmonk.clause('type', depth, alter_all, 'TYPE ' || gmonk.type_clause(a.atttypid, a.atttypmod, a.attcollation), NULL,
+                     concat_ws(' ', a.atttypid, a.atttypmod, a.attcollation), true),
+        default_value,
+        ROW(CASE WHEN a.attnotnull THEN 'not null' END, 520 + depth, concat(not_null.conname, not_null.definition LIKE '% NOT VALID'),
+            format('SELECT gmonk.set_not_null(%L, %L, %L, %L)', rel, a.attname, not_null.conname, not_null.definition),
+            alter_all || 'DROP NOT NULL', false)::gmonk.facet,
+        gmonk.clause('identity', 550, alter_all, CASE WHEN a.attidentity = 'a' AND NOT c.relispartition THEN 'SET GENERATED ALWAYS' END,
+                     'SET GENERATED BY DEFAULT'),
+        gmonk.clause('statistics', 400, alter_column, 'SET STATISTICS ' || nullif(a.attstattarget, -1), 'SET STATISTICS -1'),
+        gmonk.clause('storage', 400, alter_column, 'SET STORAGE ' || CASE a.attstorage
+                     WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' ELSE 'EXTENDED' END, NULL),
+        gmonk.clause('compression', 400, alter_column, 'SET COMPRESSION ' || CASE a.attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END,
+                     'SET COMPRESSION DEFAULT')]
+        || gmonk.option_facets(alter_column, a.attoptions);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.view_facets(c pg_class) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel regclass := c.oid;
+    tree text := (SELECT ev_action FROM pg_rewrite WHERE ev_class = rel AND rulename = '_RETURN');
+    query text := rtrim(pg_get_viewdef(rel), ';');
+BEGIN
+    RETURN gmonk.option_facets(format('ALTER TABLE %s ', rel), c.reloptions) || CASE c.relkind
+        WHEN 'v' THEN ARRAY[gmonk.existence(350, tree, format('CREATE OR REPLACE VIEW %s AS %s', rel, query), 'DROP VIEW ' || rel,
+                                            gmonk.runs_user_code(tree))]
+        ELSE ARRAY[gmonk.existence(350, '', format('CREATE MATERIALIZED VIEW %s AS %s WITH NO DATA', rel, query),
+                                   'DROP MATERIALIZED VIEW ' || rel, gmonk.runs_user_code(tree)),
+                   gmonk.clause('contents', 950, 'REFRESH MATERIALIZED VIEW ' || rel, CASE WHEN c.relispopulated THEN '' END,
+                                ' WITH NO DATA', as_owner => true)] END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.sequence_facets(c pg_class) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel regclass := c.oid;
+    alter_sequence text := format('ALTER SEQUENCE %s ', rel);
+    s pg_sequence := (SELECT x FROM pg_sequence x WHERE seqrelid = rel);
+    options text := format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s CACHE %s %s', s.seqincrement, s.seqmin, s.seqmax,
+                           s.seqstart, s.seqcache, CASE WHEN s.seqcycle THEN 'CYCLE' ELSE 'NO CYCLE' END);
+    typed text := format('AS %s %s', s.seqtypid::regtype, options);
+    user_of record;
+    stand text;
+BEGIN
+    SELECT deptype, attrelid::regclass AS rel, attname, gmonk.object_id(gmonk.at('pg_class', attrelid, attnum)) AS id INTO user_of
+    FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+    WHERE classid = 'pg_class'::regclass AND objid = rel AND refclassid = classid AND deptype IN ('a', 'i');
+    IF has_sequence_privilege(rel, 'SELECT') THEN
+        EXECUTE format('SELECT format(''%%s, %%L)'', last_value, is_called) FROM %s', rel) INTO stand;
+    END IF;
+    RETURN ARRAY[
+        CASE WHEN user_of.deptype = 'i'
+             THEN gmonk.existence(540, '', format('ALTER TABLE %s ALTER COLUMN %I ADD GENERATED BY DEFAULT AS IDENTITY (SEQUENCE NAME %s %s)',
+                                                  user_of.rel, user_of.attname, rel, options),
+                                  format('ALTER TABLE %s ALTER COLUMN %I DROP IDENTITY', user_of.rel, user_of.attname))
+             ELSE gmonk.existence(240, '', format('CREATE %s SEQUENCE %s %s', CASE c.relpersistence WHEN 'u' THEN 'UNLOGGED' END, rel, typed),
+                                  'DROP SEQUENCE ' || rel) END,
+        gmonk.fixed('persistence', CASE WHEN user_of.deptype IS NULL THEN c.relpersistence END),
+        gmonk.clause('options', 560, alter_sequence, typed, NULL),
+        gmonk.clause('position', 570, format('SELECT gmonk.raise_sequence(%L, ', rel), stand, NULL),
+        gmonk.clause('column', 560, alter_sequence, CASE WHEN user_of.deptype = 'a' THEN format('OWNED BY %s.%I', user_of.rel, user_of.attname) END,
+                     'OWNED BY NONE', user_of.id)];
+END $$;
+
+-- Partitions' indexes are made before their parent's, which then adopts them.
+CREATE OR REPLACE FUNCTION gmonk.index_facets(index regclass, make text, unmake text, state text DEFAULT '')
+RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    i pg_index := (SELECT x FROM pg_index x WHERE indexrelid = index);
+    c pg_class := (SELECT x FROM pg_class x WHERE oid = index);
+BEGIN
+    RETURN ARRAY[
+        gmonk.existence(650 - cardinality(gmonk.ancestors(i.indrelid)), state, make, unmake,
+                        gmonk.runs_user_code(concat(i.indexprs, i.indpred))),
+        gmonk.clause('clustering', 750, format('ALTER TABLE %s ', i.indrelid::regclass),
+                     CASE WHEN i.indisclustered THEN format('CLUSTER ON %I', c.relname) END, 'SET WITHOUT CLUSTER', ''),
+        gmonk.clause('tablespace', 750, format('ALTER INDEX %s SET TABLESPACE ', index),
+                     (SELECT quote_ident(spcname) FROM pg_tablespace WHERE oid = c.reltablespace), 'pg_default')]
+        || ARRAY(SELECT ROW(facet, 750, o.state, o.make, o.unmake, false)::gmonk.facet
+                 FROM unnest(gmonk.option_facets(format('ALTER INDEX %s ', index), c.reloptions)) o);
+END $$;
+
+-- Checking a foreign key runs a user's code only through a cast between two different types, one of them theirs.
+CREATE OR REPLACE FUNCTION gmonk.key_runs_user_code(k pg_constraint) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM unnest((k).conkey, (k).confkey) u (own, other)
+               JOIN pg_attribute a ON (a.attrelid, a.attnum) = ((k).conrelid, own)
+               JOIN pg_attribute b ON (b.attrelid, b.attnum) = ((k).confrelid, other),
+               gmonk.base_type(a.atttypid, -1) x, gmonk.base_type(b.atttypid, -1) y
+               WHERE x.type <> y.type AND greatest(x.type, y.type) >= 16384);
+
+CREATE OR REPLACE FUNCTION gmonk.constraint_facets(k pg_constraint) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    subject text := CASE k.conrelid WHEN 0 THEN 'ALTER DOMAIN ' || k.contypid::regtype ELSE 'ALTER TABLE ' || k.conrelid::regclass END;
+    make text := format('%s ADD CONSTRAINT %I %s', subject, k.conname, pg_get_constraintdef(k.oid));
+    unmake text := format('%s DROP CONSTRAINT %I', subject, k.conname);
+    state text := concat(k.convalidated, k.condeferrable, k.condeferred, to_jsonb(k) ->> 'conenforced');
+BEGIN
+    RETURN CASE
+        WHEN k.contype IN ('n', 't') OR k.contype = 'f' AND k.conparentid <> 0 THEN NULL  -- these come with something else
+        WHEN k.contype IN ('p', 'u', 'x') THEN gmonk.index_facets(k.conindid, make, unmake, state)
+        WHEN k.contype = 'f' THEN ARRAY[gmonk.existence(680, state, make, unmake, gmonk.key_runs_user_code(k))]
+        WHEN k.conrelid = 0 AND k.convalidated THEN ARRAY[gmonk.existence(230, state, make, unmake, true)]
+        ELSE ARRAY[gmonk.existence(600 + cardinality(gmonk.ancestors(k.conrelid)), state, make, unmake, true)] END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.firing(rel regclass, object text, mode "char") RETURNS gmonk.facet LANGUAGE sql STABLE
+RETURN gmonk.clause('firing', 730, format('ALTER TABLE %s ', rel),
+                    CASE mode WHEN 'D' THEN 'DISABLE ' WHEN 'A' THEN 'ENABLE ALWAYS ' WHEN 'R' THEN 'ENABLE REPLICA ' END || object,
+                    'ENABLE ' || object, mode::text);
+
+CREATE OR REPLACE FUNCTION gmonk.role_name(role oid) RETURNS text LANGUAGE sql STABLE
+RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;
+
+CREATE OR REPLACE FUNCTION gmonk.policy_facet(p pg_policy, unmake text) RETURNS gmonk.facet LANGUAGE sql STABLE
+RETURN gmonk.existence(720, concat((p).polroles, (p).polqual, (p).polwithcheck), concat(
+    format('CREATE POLICY %I ON %s AS %s FOR %s TO %s', (p).polname, (p).polrelid::regclass,
+           CASE WHEN (p).polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,
+           CASE (p).polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
+           (SELECT string_agg(gmonk.role_name(role), ', ') FROM unnest((p).polroles) role)),
+    ' USING (' || pg_get_expr((p).polqual, (p).polrelid) || ')', ' WITH CHECK (' || pg_get_expr((p).polwithcheck, (p).polrelid) || ')'),
+    unmake, gmonk.runs_user_code(concat((p).polqual, (p).polwithcheck)));

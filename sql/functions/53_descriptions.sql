@@ -1,0 +1,182 @@
+-- The catalog as parts, and the difference between two such descriptions.
+
+-- What is particular to the object's kind. Null for one that comes and goes with another, as a row type does.
+CREATE OR REPLACE FUNCTION gmonk.own_facets(a gmonk.address, unmake text) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    c pg_class;
+BEGIN
+    CASE a.classid::regclass::text
+    WHEN 'pg_class' THEN
+        SELECT * INTO c FROM pg_class WHERE oid = a.objid;
+        IF a.objsubid > 0 THEN
+            RETURN CASE WHEN c.relkind IN ('r', 'p', 'v', 'm') THEN gmonk.column_facets(c, a.objsubid) END;
+        ELSIF c.relkind IN ('i', 'I') THEN
+            RETURN gmonk.index_facets(c.oid, regexp_replace(pg_get_indexdef(c.oid), ' ON ONLY ', ' ON '), unmake);
+        END IF;
+        RETURN CASE c.relkind
+            WHEN 'S' THEN gmonk.sequence_facets(c)
+            WHEN 'f' THEN ARRAY[gmonk.existence(300, '', NULL, unmake)]
+            ELSE CASE WHEN c.relkind IN ('v', 'm') THEN gmonk.view_facets(c) ELSE gmonk.table_facets(c) END
+                 || gmonk.clause('tablespace', 400, format('ALTER TABLE %s SET TABLESPACE ', c.oid::regclass),
+                                 (SELECT quote_ident(spcname) FROM pg_tablespace WHERE oid = c.reltablespace), 'pg_default') END;
+    WHEN 'pg_constraint' THEN RETURN (SELECT gmonk.constraint_facets(k) FROM pg_constraint k WHERE oid = a.objid);
+    WHEN 'pg_trigger' THEN
+        RETURN (SELECT ARRAY[gmonk.existence(720, concat_ws(' ', tgfoid, tgtype, tgattr, tgargs, tgqual), pg_get_triggerdef(t.oid), unmake,
+                                             gmonk.runs_user_code(tgqual::text)),
+                             gmonk.firing(tgrelid, format('TRIGGER %I', tgname), tgenabled)]
+                FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+                WHERE t.oid = a.objid AND NOT tgisinternal AND tgparentid = 0 AND pronamespace <> 'gmonk'::regnamespace);
+    WHEN 'pg_rewrite' THEN
+        RETURN (SELECT ARRAY[gmonk.existence(720, concat(ev_qual, ev_action), pg_get_ruledef(oid), unmake,
+                                             gmonk.runs_user_code(concat(ev_qual, ev_action))),
+                             gmonk.firing(ev_class, format('RULE %I', rulename), ev_enabled)]
+                FROM pg_rewrite WHERE oid = a.objid AND rulename <> '_RETURN');
+    WHEN 'pg_policy' THEN RETURN ARRAY(SELECT gmonk.policy_facet(p, unmake) FROM pg_policy p WHERE oid = a.objid);
+    WHEN 'pg_type' THEN RETURN (SELECT gmonk.type_facets(t) FROM pg_type t WHERE oid = a.objid);
+    WHEN 'pg_enum' THEN RETURN ARRAY[gmonk.existence(201, '', NULL, NULL)];
+    WHEN 'pg_proc' THEN RETURN ARRAY(SELECT gmonk.routine_facet(p, unmake) FROM pg_proc p WHERE oid = a.objid);
+    WHEN 'pg_namespace' THEN RETURN ARRAY[gmonk.existence(100, '', 'CREATE SCHEMA ' || a.objid::regnamespace, unmake)];
+    WHEN 'pg_extension' THEN
+        RETURN (SELECT ARRAY[gmonk.existence(120, '', format('CREATE EXTENSION %I SCHEMA %s VERSION %L', extname,
+                                                             extnamespace::regnamespace, extversion), unmake, true),
+                             gmonk.fixed('version', extversion)]
+                FROM pg_extension WHERE oid = a.objid);
+    WHEN 'pg_collation' THEN
+        RETURN ARRAY(SELECT gmonk.existence(140, '', gmonk.collation_sql(oid::regcollation::text, to_jsonb(x)), unmake)
+                     FROM pg_collation x WHERE oid = a.objid);
+    WHEN 'pg_statistic_ext' THEN
+        RETURN (SELECT ARRAY[gmonk.existence(720, '', pg_get_statisticsobjdef(oid), unmake, gmonk.runs_user_code(stxexprs::text)),
+                             gmonk.clause('target', 730, format('ALTER STATISTICS %s.%I SET STATISTICS ', stxnamespace::regnamespace, stxname),
+                                          nullif(stxstattarget, -1)::text, '-1')]
+                FROM pg_statistic_ext WHERE oid = a.objid);
+    WHEN 'pg_default_acl' THEN RETURN ARRAY(SELECT gmonk.default_grants_facet(d) FROM pg_default_acl d WHERE oid = a.objid);
+    WHEN 'pg_publication_rel' THEN
+        RETURN (SELECT ARRAY[f] FROM pg_publication_rel m, gmonk.membership_facet(m) f WHERE oid = a.objid AND f.facet = '');
+    WHEN 'pg_attrdef' THEN RETURN NULL;
+    ELSE RETURN ARRAY[gmonk.existence(250, '', NULL, unmake)];
+    END CASE;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.parts_of(a gmonk.address) RETURNS SETOF gmonk.part LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    o record;
+    p gmonk.part;
+    facets gmonk.facet[];
+    grants jsonb;
+    subject text;
+BEGIN
+    IF a.objsubid = 0 AND EXISTS (
+        SELECT FROM pg_depend WHERE classid = a.classid AND objid = a.objid AND objsubid = 0
+          AND (deptype = 'e' OR deptype = 'i' AND NOT (refobjsubid > 0 AND classid = 'pg_class'::regclass))) THEN  -- but an identity's sequence
+        RETURN;
+    END IF;
+    o := gmonk.identify(a);
+    IF o.kind IS NULL OR o.home::regnamespace::text ~ '^(pg_|gmonk$)' OR EXISTS (
+        SELECT FROM pg_depend WHERE classid = (o.parent).classid AND objid = (o.parent).objid AND deptype = 'e') THEN
+        RETURN;
+    END IF;
+    subject := o.keyword || ' ' || o.identity;
+    facets := gmonk.own_facets(a, 'DROP ' || subject);
+    IF facets IS NULL THEN
+        RETURN;
+    END IF;
+    p.id := gmonk.object_id(a);
+    grants := gmonk.grants(a);
+    facets := facets || ARRAY[
+        ROW('name', 0, o.name, NULL, NULL, false)::gmonk.facet,
+        ROW('schema', 0, CASE WHEN o.parent IS NULL AND o.kind <> 'schema' AND o.home IS NOT NULL
+                              THEN gmonk.object_id(gmonk.at('pg_namespace', o.home)) END, NULL, NULL, false)::gmonk.facet,
+        gmonk.clause('owner', CASE o.kind WHEN 'schema' THEN 105 WHEN 'sequence' THEN 341 ELSE 340 END, format('ALTER %s OWNER TO ', subject),
+                     CASE WHEN o.parent IS NULL AND o.kind <> 'extension' THEN o.owner::regrole::text END, NULL, o.owner::text),
+        gmonk.clause('comment', 900, format('COMMENT ON %s IS ', subject), (
+            SELECT quote_literal(description) FROM pg_description
+            WHERE objoid = a.objid AND classoid = a.classid AND objsubid = a.objsubid), 'NULL'),
+        -- A table's owner needs the grants on schemas, types and functions to put its rows back.
+        gmonk.clause('grants', CASE WHEN o.kind = 'schema' THEN 110 WHEN a.classid <> 'pg_class'::regclass THEN 345
+                                    WHEN a.objsubid = 0 THEN 910 ELSE 911 END,
+                     format('SELECT gmonk.set_grants(%L, ', p.id), quote_literal(grants) || ')', NULL)];
+    IF o.kind = 'enum label' THEN
+        p.names := ARRAY[o.name];
+    ELSE
+        SELECT object_names, object_args INTO p.names, p.args FROM pg_identify_object_as_address(a.classid, a.objid, a.objsubid);
+    END IF;
+    IF o.kind IN ('table', 'column') THEN
+        SELECT id, CASE WHEN a.objsubid > 0 THEN gmonk.column_id(r, a.objsubid::smallint) END INTO p.relation, p.column_id
+        FROM gmonk.relation r WHERE relid = a.objid::regclass;
+        p.filler := (SELECT (attmissingval::text::text[])[1] FROM pg_attribute WHERE attrelid = a.objid AND attnum = a.objsubid);
+    END IF;
+    p.parent := gmonk.object_id(o.parent);
+    RETURN QUERY SELECT p.id, o.kind, o.kind || ' ' || o.identity, p.parent, o.owner, f.facet, f.rank, f.state, f.make, f.unmake, f.as_owner,
+                        e.names, e.args, p.relation, p.column_id, e.filler
+    FROM unnest(facets) f LEFT JOIN (SELECT p.names, p.args, p.filler) e ON f.facet = ''
+    WHERE f.facet IS NOT NULL AND f.state IS NOT NULL;
+END $$;
+
+-- The settings decide how literals are written, and so must be those under which an undo reads them.
+-- Not STABLE: the planner would call it for an estimate, with a snapshot that still shows dropped objects.
+CREATE OR REPLACE FUNCTION gmonk.parts(objects gmonk.address[]) RETURNS gmonk.part[] LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC
+SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off
+SET standard_conforming_strings = on SET array_nulls = on SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(SELECT p FROM unnest(gmonk.with_members(objects)) a, gmonk.parts_of(a) p);
+END $$;
+
+-- A rename elsewhere changes only `make`, and being made again may change only `state`.
+CREATE OR REPLACE FUNCTION gmonk.same(a gmonk.part, b gmonk.part) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN coalesce((a).state = (b).state OR (a).make = (b).make, (a).state IS NOT DISTINCT FROM (b).state);
+
+CREATE OR REPLACE FUNCTION gmonk.differences(before gmonk.part[], after gmonk.part[]) RETURNS gmonk.difference[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT ROW(id, facet, b, a)::gmonk.difference FROM unnest(before) b FULL JOIN unnest(after) a USING (id, facet)
+                 WHERE NOT gmonk.same(b, a));
+END $$;
+
+-- Kinds whose definition is changed back by dropping them and making them again.
+CREATE OR REPLACE FUNCTION gmonk.is_remade(kind text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN kind NOT IN ('view', 'function', 'procedure', 'aggregate');
+
+CREATE OR REPLACE FUNCTION gmonk.why_irreversible(differences gmonk.difference[]) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        WITH d AS (SELECT *, (before).id IS NULL AS added, (after).id IS NULL AS removed, coalesce(before, after) AS p
+                   FROM unnest(differences)),
+             whole AS (SELECT id FROM d WHERE facet = '')
+        SELECT CASE WHEN facet <> '' THEN format('gmonk cannot set back the %s of %s', facet, (p).label)
+                    WHEN added THEN format('%s cannot be removed', (p).label)
+                    ELSE format('gmonk cannot make %s again', (p).label) END
+        FROM d
+        WHERE CASE WHEN added THEN (p).unmake ELSE (p).make END IS NULL AND facet NOT IN ('name', 'schema')
+          AND (CASE WHEN facet = '' THEN (p).parent ELSE id END IN (SELECT id FROM whole)) IS NOT TRUE
+        LIMIT 1);
+END $$;
+
+-- The names and schemas of these objects and of all that their definitions mention: {id: [name, schema's id]}.
+CREATE OR REPLACE FUNCTION gmonk.names_around(objects gmonk.address[]) RETURNS jsonb LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    RETURN (
+        WITH mentioned AS (
+            SELECT DISTINCT m.* FROM unnest(objects) o, LATERAL (
+                SELECT o.classid, o.objid
+                UNION ALL SELECT refclassid, coalesce((SELECT nullif(typelem, 0) FROM pg_type WHERE refclassid = tableoid AND oid = refobjid), refobjid)
+                FROM pg_depend WHERE classid = o.classid AND objid = o.objid) m
+            WHERE m.objid >= 16384 AND m.classid::regclass::text IN (
+                'pg_class', 'pg_type', 'pg_proc', 'pg_namespace', 'pg_constraint', 'pg_trigger', 'pg_policy', 'pg_rewrite',
+                'pg_collation', 'pg_statistic_ext')
+        ), named AS (
+            SELECT a, i.name, i.home, i.parent IS NULL AND i.kind <> 'schema' AS movable
+            FROM unnest(gmonk.with_members(ARRAY(SELECT gmonk.at(classid, objid) FROM mentioned))) a, gmonk.identify(a) i
+            WHERE i.home::regnamespace::text !~ '^(pg_|gmonk$)' AND NOT (i.kind = 'trigger' AND i.name ~ '^(gmonk_|RI_)')
+              AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = a.classid AND objid = a.objid AND objsubid = 0 AND refobjsubid = 0
+                              AND deptype IN ('i', 'e'))
+        )
+        SELECT coalesce(jsonb_object_agg(gmonk.object_id(a), entry), '{}') FROM (
+            SELECT a, jsonb_build_array(name, CASE WHEN movable THEN gmonk.object_id(gmonk.at('pg_namespace', home)) END) FROM named
+            UNION ALL SELECT gmonk.at('pg_namespace', oid), jsonb_build_array(nspname, NULL) FROM pg_namespace
+            WHERE oid IN (SELECT home FROM named)) e (a, entry));
+END $$;

@@ -1,0 +1,134 @@
+-- What anyone's DDL means for capture, and for the undo of earlier writes.
+
+-- The hooks run before the server checks ownership, and must not lock or copy for a statement that it will reject.
+CREATE OR REPLACE FUNCTION gmonk.may_change(caller name, d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN d.words IS NOT NULL AND (d.tag !~ '^(DROP|ALTER) ' OR d.tag ~ 'FUNCTION|PROCEDURE|ROUTINE|AGGREGATE' AND d.words !~ ' cascade$'
+        OR NOT EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o LEFT JOIN pg_namespace n ON n.oid = o.home
+                       WHERE NOT pg_has_role(caller, o.owner, 'USAGE') AND pg_has_role(caller, nspowner, 'USAGE') IS NOT TRUE));
+END $$;
+
+-- Before the statement: step aside where gmonk would make it fail, and note what cannot be found out afterwards.
+CREATE OR REPLACE FUNCTION gmonk.make_way(d gmonk.ddl) RETURNS gmonk.ddl LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relations oid[] := gmonk.relations_among(d.targets);
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = relations[1]::regclass);
+    marker text := substring(d.words FROM '^create trigger (gmonk_\S+)');
+BEGIN
+    IF d.tag = 'DROP INDEX' THEN
+        d.tables := gmonk.descendants(ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations)));
+    ELSIF marker IN (SELECT name FROM gmonk.own_triggers(r.relid)) THEN  -- pg_restore, into a table that was just covered
+        EXECUTE format('DROP TRIGGER %I ON %s', marker, r.relid);
+    ELSIF d.tag = 'ALTER TABLE' AND r.id IS NOT NULL THEN
+        IF r.capture IS NOT NULL AND NOT gmonk.is_captured(r) AND d.words !~ ' concurrently$' THEN  -- about to be repaired
+            PERFORM gmonk.post('gap', r.id, body => '{"reason": "its capture had been switched off"}');
+        END IF;
+        IF d.words ~ ' set unlogged( ,|$)' THEN
+            PERFORM gmonk.unpublish(r);
+        ELSIF d.words ~ ' replica identity full( ,|$)' THEN
+            UPDATE gmonk.relation SET own_identity = NULL WHERE id = r.id;
+        END IF;
+        IF d.words ~ ' (drop|type) ' THEN
+            PERFORM gmonk.lock_tables(relations, 'ACCESS EXCLUSIVE');  -- as the statement will: the columns must not change meanwhile
+            d.altered := ARRAY(SELECT gmonk.altered_columns(d.words, r.relid));
+        END IF;
+    END IF;
+    RETURN d;
+END $$;
+
+-- After the statement: the tables whose shape, key or way of capture it may have changed.
+CREATE OR REPLACE FUNCTION gmonk.tables_to_follow(d gmonk.ddl, touched gmonk.address[]) RETURNS oid[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relations oid[] := gmonk.relations_among(
+        CASE WHEN d.words ~ '^alter table \S+( \S+){0,3} (attach|detach) partition ' AND d.targets <> '{}' THEN d.targets ELSE touched END);
+    triggered oid[];
+BEGIN
+    IF d.tag LIKE '% PUBLICATION' THEN
+        RETURN ARRAY(
+            SELECT relid FROM gmonk.relation WHERE capture = 'trigger'
+            UNION SELECT relid FROM gmonk.relation WHERE capture = 'stream' AND (d.words ~ 'gmonk_') IS NOT FALSE
+                AND gmonk.publication_of(relid) IS NULL
+            UNION SELECT attrelid FROM pg_attribute WHERE attgenerated <> ''
+            UNION SELECT unnest(gmonk.descendants(ARRAY(
+                SELECT prrelid FROM pg_publication_rel m WHERE to_jsonb(m) ->> 'prattrs' IS NOT NULL))));
+    ELSIF d.tag = 'REVOKE' AND NOT gmonk.anyone_may_emit() THEN
+        RETURN ARRAY(SELECT tgrelid FROM pg_trigger WHERE tgname LIKE E'gmonk\\_update\\_%');
+    ELSIF d.tag IN ('ALTER SCHEMA', 'ALTER TYPE', 'ALTER DOMAIN') THEN
+        RETURN gmonk.relations_among(gmonk.dependents(touched, detached => true));
+    ELSIF d.tag IN ('CREATE TRIGGER', 'ALTER TRIGGER') THEN
+        triggered := ARRAY(SELECT tgrelid FROM pg_trigger WHERE oid IN (SELECT objid FROM unnest(touched)));
+        RETURN gmonk.descendants(triggered) || gmonk.ancestors(triggered[1]);
+    ELSIF d.tag ~ '^(CREATE|ALTER) (TABLE|INDEX|SCHEMA)|^SELECT INTO' THEN
+        RETURN gmonk.descendants(relations || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations) AND indisunique));
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.follow_ddl(d gmonk.ddl, touched gmonk.address[]) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel oid;
+BEGIN
+    IF d.tag = 'ALTER INDEX' AND d.words ~ ' rename to ' THEN
+        UPDATE gmonk.relation SET own_identity = (SELECT format('USING INDEX %I', relname) FROM pg_class WHERE oid = indexrelid)
+        FROM pg_index WHERE indexrelid = (touched[1]).objid AND relid = indrelid::regclass
+          AND own_identity = format('USING INDEX %I', (gmonk.name_parts(substring(d.words FROM '(\S+) rename to ')))[1]);
+    END IF;
+    -- Parents first, so that a partition's layout can name them.
+    FOR rel IN SELECT t FROM unnest(d.tables || gmonk.tables_to_follow(d, touched)) t WHERE gmonk.is_user_table(t)
+               GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t LOOP
+        PERFORM gmonk.try_to_cover(rel);
+    END LOOP;
+END $$;
+
+-- The columns whose values the statement may have changed. If it could not be read, that is all of a rewritten table's.
+CREATE OR REPLACE FUNCTION gmonk.rewritten_columns(d gmonk.ddl) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT gmonk.at('pg_class', attrelid, a.attnum) FROM unnest(d.altered) c
+        JOIN pg_attribute a ON (attrelid, a.attnum) = (c.relid, c.attnum)
+        WHERE NOT attisdropped AND attgenerated = '' AND NOT c.dropped
+          AND (c.computed OR NOT gmonk.keeps_values(c.type, c.typmod, atttypid, atttypmod))
+        UNION
+        SELECT gmonk.at('pg_class', attrelid, attnum) FROM pg_attribute
+        WHERE attrelid = ANY (d.rewritten) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+          AND attrelid NOT IN (SELECT relid FROM unnest(d.altered) WHERE NOT dropped));
+END $$;
+
+-- A renamed enum label, or a composite type with other attributes, changes how stored values read.
+CREATE OR REPLACE FUNCTION gmonk.reinterpreted_columns(d gmonk.ddl, touched gmonk.address[]) RETURNS gmonk.address[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF d.tag <> 'ALTER TYPE' OR (d.words ~ ' (rename value|(add|drop) attribute) ') IS FALSE THEN
+        RETURN '{}';
+    END IF;
+    RETURN gmonk.columns_holding(touched);
+END $$;
+
+-- The table columns whose values hold one of these types, also inside arrays, domains and composites.
+CREATE OR REPLACE FUNCTION gmonk.columns_holding(types gmonk.address[]) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    holders gmonk.address[] := ARRAY(
+        SELECT a FROM unnest(gmonk.dependents(ARRAY(
+            SELECT coalesce((SELECT gmonk.at('pg_type', reltype) FROM pg_class WHERE tableoid = t.classid AND oid = t.objid), t)
+            FROM unnest(types) t))) a
+        WHERE a.classid = 'pg_class'::regclass AND a.objsubid > 0);
+    composites gmonk.address[] := ARRAY(SELECT h FROM unnest(holders) h JOIN pg_class c ON c.oid = h.objid WHERE relkind = 'c');
+BEGIN
+    RETURN ARRAY(SELECT h FROM unnest(holders) h WHERE gmonk.is_user_table(h.objid))
+        || CASE WHEN composites <> '{}' THEN gmonk.columns_holding(composites) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.post_rewrite(columns gmonk.address[], change bigint) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM gmonk.attribute();
+    PERFORM gmonk.post('unseen', r.id, change, jsonb_build_object(
+        'what', 'rewrite', 'columns', jsonb_agg(gmonk.column_id(r, c.objsubid::smallint))))
+    FROM unnest(columns) c JOIN gmonk.relation r ON r.relid = c.objid::regclass GROUP BY r.id;
+END $$;

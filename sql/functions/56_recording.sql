@@ -1,0 +1,230 @@
+-- Making a run's DDL or TRUNCATE a schema change.
+
+CREATE OR REPLACE FUNCTION gmonk.protect_journal(d gmonk.ddl) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF d.tag LIKE 'DROP %' AND EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o WHERE o.home = 'gmonk'::regnamespace)
+       OR d.words ~ '^drop publication .*\mgmonk_' THEN
+        PERFORM gmonk.refuse_unsaved(d.tag, 'it drops a part of gmonk itself');
+    END IF;
+END $$;
+
+-- The tables and columns that a DROP would take.
+CREATE OR REPLACE FUNCTION gmonk.losses(d gmonk.ddl) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT gmonk.at('pg_class', relid, attnum) FROM unnest(d.altered) WHERE NOT safe
+        UNION
+        SELECT a FROM unnest(CASE WHEN d.tag = 'DROP TABLE' OR d.tag LIKE 'DROP %' AND d.words ~ ' cascade$'
+                                   AND d.tag NOT IN ('DROP TRIGGER', 'DROP POLICY', 'DROP RULE') THEN gmonk.dependents(d.targets) END) a
+        WHERE a.classid = 'pg_class'::regclass AND gmonk.is_user_table(a.objid));
+END $$;
+
+-- What the statement may change. Kept narrow, since others' DDL on a bystander meanwhile would pass for the run's.
+CREATE OR REPLACE FUNCTION gmonk.scope(d gmonk.ddl) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE
+        WHEN d.tag ~ '^(DROP|ALTER) (TRIGGER|POLICY|RULE)' THEN gmonk.belongings(d.targets)
+        WHEN d.tag LIKE 'DROP %' THEN gmonk.dependents(d.targets)
+        WHEN d.tag = 'ALTER TABLE' AND d.words ~ ' (drop|type) ' THEN gmonk.dependents(d.targets) || gmonk.belongings(d.targets)
+        WHEN d.words ~ '^(grant|revoke) .* on all \S+ in schema ' THEN ARRAY(
+            SELECT gmonk.at(p.classid, p.objid) FROM unnest(d.targets) t
+            JOIN pg_depend p ON (refclassid, refobjid) = (t.classid, t.objid))
+        WHEN d.tag = 'CREATE INDEX' THEN ARRAY(  -- it may adopt those of partitions
+            SELECT gmonk.at('pg_class', indexrelid) FROM pg_index
+            WHERE indrelid = ANY (gmonk.descendants(gmonk.relations_among(d.targets))) AND indrelid <> (d.targets[1]).objid)
+        WHEN d.tag LIKE 'CREATE %' AND d.words NOT LIKE 'create or replace %' THEN '{}'
+        ELSE gmonk.belongings(d.targets) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.begin_change(d gmonk.ddl) RETURNS gmonk.ddl LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    losses gmonk.address[] := gmonk.losses(d);
+    tables oid[] := gmonk.relations_among(losses);
+BEGIN
+    IF d.tag = 'ALTER TABLE' AND d.words !~ ' (attach|detach) partition ' THEN
+        PERFORM gmonk.lock_tables(gmonk.relations_among(d.targets), 'SHARE UPDATE EXCLUSIVE');  -- the least that any ALTER TABLE takes
+    END IF;
+    -- Dropping a partition locks its parent first.
+    PERFORM gmonk.lock_tables(tables || ARRAY(SELECT inhparent FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+                                              WHERE inhrelid = ANY (tables) AND relispartition), 'ACCESS EXCLUSIVE');
+    d.scope := gmonk.with_members(gmonk.scope(d));
+    d.before := gmonk.parts(d.scope);
+    d.names := gmonk.names_around(d.scope);
+    IF losses <> '{}' THEN
+        -- Neither a generated column nor what the settings exclude is copied.
+        d.unsaved := (gmonk.why_unsaved(ARRAY(
+            SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation r ON r.relid = l.objid::regclass
+            WHERE r.excluded IS NOT TRUE AND NOT EXISTS (
+                SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), 0)).reason;
+        IF d.unsaved IS NULL THEN
+            d.change := nextval('gmonk.schema_change_id_seq');
+            d.withheld := gmonk.save(d.change, losses);
+            d.saved := losses;
+        END IF;
+    END IF;
+    RETURN d;
+END $$;
+
+-- Why the description taken beforehand cannot be trusted to show all that the statement did.
+CREATE OR REPLACE FUNCTION gmonk.why_unknown(d gmonk.ddl, touched gmonk.address[]) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    replaces boolean := d.tag ~ '^CREATE (VIEW|FUNCTION|PROCEDURE|AGGREGATE|TRIGGER|RULE)';
+    -- The server reports the parent for ATTACH and DETACH, and does not say whether CREATE replaced something.
+    by_name boolean := replaces OR d.words ~ '^alter table .* (attach|detach) partition ' AND d.targets <> '{}';
+BEGIN
+    RETURN CASE
+        WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|SELECT INTO|CREATE TABLE AS|(CREATE|ALTER|DROP) (TABLE|INDEX|SCHEMA|SEQUENCE|TYPE|DOMAIN|VIEW|'
+                       'MATERIALIZED VIEW|FUNCTION|PROCEDURE|ROUTINE|AGGREGATE|TRIGGER|POLICY|RULE|STATISTICS|COLLATION)|(CREATE|DROP) EXTENSION)$')
+          OR d.words ~ '^alter index .* (attach partition|set statistics) |^alter .* depends on extension |^alter type \S+ set \('
+        THEN format('gmonk cannot undo this %s', d.tag)
+        WHEN d.tag ~ '^(CREATE|SELECT)' AND NOT replaces THEN NULL
+        WHEN d.scope IS NULL OR d.tag IN ('GRANT', 'REVOKE') AND d.targets = '{}'
+          OR by_name AND (gmonk.identify(touched[1])).name <> ALL (ARRAY(
+                 SELECT (gmonk.name_parts(word))[1]::text FROM unnest((string_to_array(d.words, ' '))[:8]) word))
+          OR NOT by_name AND EXISTS (
+                 SELECT * FROM unnest(CASE WHEN d.tag LIKE 'DROP %' THEN d.dropped ELSE touched[cardinality(touched):] END)
+                 WHERE classid IS NOT NULL AND (classid, objid) NOT IN (SELECT classid, objid FROM unnest(d.scope || gmonk.belongings(d.targets))))
+        THEN coalesce(d.unsaved, 'gmonk could not tell from its text which objects it names') END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.record_change(c gmonk.schema_change, differences gmonk.difference[], statement text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO gmonk.schema_change VALUES (
+        c.id, c.op, coalesce(c.shown, gmonk.shown_statement(statement), ''), c.blocked,
+        CASE WHEN EXISTS (SELECT FROM unnest(differences) WHERE (before).id IS NOT NULL) THEN coalesce(c.names, '{}') ELSE '{}' END,
+        coalesce(c.root, c.id), c.undoes, c.owner, coalesce(c.negated, false));
+    INSERT INTO gmonk.schema_part SELECT c.id, * FROM unnest(differences);
+    PERFORM gmonk.attribute();
+    PERFORM gmonk.post('schema', NULL, c.id, jsonb_build_object('op', c.op, 'statement', statement));
+END $$;
+
+-- A sequence moves all the time, so only RESTART changes its position. Giving an object back to its former
+-- owner is safe only while it is as it was, and rewritten columns must be, so those parts are kept though equal.
+CREATE OR REPLACE FUNCTION gmonk.changed_parts(before gmonk.part[], after gmonk.part[], restarts boolean, rewritten gmonk.address[])
+RETURNS gmonk.difference[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    found gmonk.difference[] := ARRAY(
+        SELECT x FROM unnest(gmonk.differences(before, after)) x
+        WHERE x.facet <> 'position' OR restarts OR (x.after).id IS NULL);
+BEGIN
+    RETURN found || ARRAY(
+        SELECT ROW(id, facet, b, a)::gmonk.difference FROM unnest(before) b JOIN unnest(after) a USING (id, facet)
+        JOIN (SELECT id, '' AS facet FROM unnest(found) x WHERE x.facet = 'owner' AND NOT gmonk.is_remade((x.after).kind)
+              UNION SELECT gmonk.object_id(c), 'type' FROM unnest(rewritten) c
+              EXCEPT SELECT id, facet FROM unnest(found)) kept USING (id, facet));
+END $$;
+
+-- The change's id, or null if the statement changed nothing. Refuses one that has destroyed what was not saved.
+CREATE OR REPLACE FUNCTION gmonk.finish_change(d gmonk.ddl, touched gmonk.address[]) RETURNS bigint LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rewritten gmonk.address[] := gmonk.rewritten_columns(d);
+    destroyed gmonk.address[] := rewritten || ARRAY(
+        SELECT l FROM unnest(d.lost) l LEFT JOIN pg_class k ON k.oid = l.objid
+        WHERE l.objsubid = 0 OR k.relkind IN ('r', 'p') OR k.relkind = 'c' AND gmonk.columns_holding(ARRAY[l]) <> '{}');
+    missed gmonk.address[] := ARRAY(
+        SELECT x FROM (SELECT unnest(destroyed) EXCEPT SELECT unnest(d.saved)) m (x)
+        WHERE CASE WHEN (x).objsubid > 0 AND gmonk.is_user_table((x).objid) THEN gmonk.has_rows((x).objid) ELSE true END
+          AND gmonk.object_id(x) NOT IN (SELECT id FROM unnest(d.before) WHERE facet = 'generation'));
+    differences gmonk.difference[];
+    c gmonk.schema_change;
+BEGIN
+    touched := ARRAY(SELECT t FROM unnest(touched) t
+                     WHERE t.classid IS NULL OR ((gmonk.identify(t)).home::regnamespace::text ~ '^(pg_temp|gmonk$)') IS NOT TRUE);
+    IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL THEN
+        RETURN NULL;
+    END IF;
+    c.blocked := gmonk.why_unknown(d, touched);
+    IF c.blocked IS NULL THEN
+        differences := gmonk.changed_parts(d.before, gmonk.parts(d.scope || CASE
+            WHEN d.tag LIKE 'ALTER %' THEN gmonk.belongings(d.targets)
+            WHEN d.tag ~ '^(CREATE|SELECT)' THEN gmonk.dependents(
+                ARRAY(SELECT unnest(touched) EXCEPT SELECT unnest(d.scope)), detached => true) END), d.words ~ ' restart\M', rewritten);
+        c.blocked := gmonk.why_irreversible(differences);
+    END IF;
+    IF missed <> '{}' THEN
+        c.blocked := coalesce(d.unsaved, c.blocked, (
+            SELECT format('it removes an attribute from the stored values of %s', k.reltype::regtype)
+            FROM unnest(missed) m JOIN pg_class k ON k.oid = m.objid WHERE k.relkind = 'c' LIMIT 1),
+            'gmonk could not tell from its text what to save');
+    END IF;
+    IF c.blocked IS NOT NULL AND (missed <> '{}' OR EXISTS (SELECT FROM gmonk.saved_copy WHERE change = d.change AND rows > 0)) THEN
+        PERFORM gmonk.refuse_unsaved(d.tag, c.blocked);
+    END IF;
+    PERFORM gmonk.drop_needless_copies(d.change, destroyed);
+    c.blocked := coalesce(c.blocked, CASE WHEN destroyed <> '{}' THEN d.withheld END);
+    IF differences = '{}' AND c.blocked IS NULL THEN
+        RETURN NULL;
+    END IF;
+    c.id := coalesce(d.change, nextval('gmonk.schema_change_id_seq'));
+    c.op := replace(lower(d.tag), ' ', '-');
+    c.names := d.names;
+    PERFORM gmonk.record_change(c, differences, coalesce(d.statement, current_query()));
+    RETURN c.id;
+END $$;
+
+-- Of a table that turned out to lose nothing, as when a type change kept every value.
+CREATE OR REPLACE FUNCTION gmonk.drop_needless_copies(change bigint, destroyed gmonk.address[]) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    needless bigint[] := ARRAY(
+        SELECT c.id FROM gmonk.saved_copy c JOIN gmonk.relation r ON r.id = c.relation
+        WHERE c.change = drop_needless_copies.change AND r.relid IS NOT NULL AND r.relid <> ALL (gmonk.relations_among(destroyed)));
+BEGIN
+    IF needless <> '{}' THEN
+        DELETE FROM gmonk.saved_row WHERE copy = ANY (needless);
+        DELETE FROM gmonk.saved_copy WHERE id = ANY (needless);
+    END IF;
+END $$;
+
+-- One TRUNCATE fires this for all its tables before it empties any, and gmonk.after_truncate then ends the change.
+CREATE OR REPLACE FUNCTION gmonk.before_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = TG_RELID::regclass);
+    open jsonb;
+    stack text;
+    c gmonk.schema_change;
+    copying record;
+BEGIN
+    IF r.id IS DISTINCT FROM TG_ARGV[0]::integer THEN  -- a trigger out of a dump of another table
+        RETURN NULL;
+    ELSIF gmonk.is_recorded() THEN
+        open := gmonk.kept('gmonk.truncating');
+        c.id := open ->> 'change';
+        IF c.id IS NULL THEN
+            GET DIAGNOSTICS stack = PG_CONTEXT;
+            c.id := nextval('gmonk.schema_change_id_seq');
+            c.op := 'truncate';
+            PERFORM gmonk.record_change(c, NULL, coalesce((gmonk.running_statement('TRUNCATE', stack)).statement, current_query()));
+        END IF;
+        copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[TG_RELID] END, coalesce((open ->> 'bytes')::bigint, 0));
+        IF copying.reason IS NOT NULL THEN
+            PERFORM gmonk.refuse_unsaved('TRUNCATE', copying.reason);
+        END IF;
+        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', TG_RELID)], 'rows'));
+        UPDATE gmonk.schema_change SET blocked = c.blocked WHERE id = c.id AND blocked IS NULL AND c.blocked IS NOT NULL;
+        INSERT INTO gmonk.schema_part  -- for RESTART IDENTITY
+        SELECT c.id, p.id, p.facet, p, p FROM unnest(gmonk.parts(ARRAY(
+            SELECT gmonk.at(classid, objid) FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+            WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = ANY (TG_RELID || gmonk.ancestors(TG_RELID))))) p
+        WHERE p.facet = 'position' ON CONFLICT DO NOTHING;
+        PERFORM gmonk.keep('gmonk.truncating', jsonb_build_object('change', c.id, 'bytes', copying.bytes));
+    END IF;
+    PERFORM gmonk.attribute();
+    PERFORM gmonk.post('unseen', r.id, c.id, '{"what": "truncate"}');
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.after_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM gmonk.keep('gmonk.truncating', NULL);
+    RETURN NULL;
+END $$;

@@ -1,0 +1,157 @@
+-- What others have written to a table since a schema change, and whether its undo would discard that.
+
+-- A change and its undo cancel out. Of a longer chain, only the newest can still stand.
+CREATE OR REPLACE FUNCTION gmonk.standing_changes(relation integer, since bigint, undone int8multirange)
+RETURNS SETOF gmonk.change LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT (c).* FROM (
+        SELECT c, count(*) OVER chain AS links, max(pos) OVER chain AS newest FROM gmonk.change c
+        WHERE c.relation = standing_changes.relation AND pos > since AND (root IS NOT NULL OR NOT undone @> pos)
+          AND (undone @> root) IS NOT TRUE
+        WINDOW chain AS (PARTITION BY coalesce(root, pos))) x
+    WHERE links % 2 = 1 AND (c).pos = newest AND (c).kind <> 'n' AND NOT undone @> (c).pos;
+END;
+
+-- Those that wrote to a row which is still there. Equal rows of a table with no key cannot be told apart.
+CREATE OR REPLACE FUNCTION gmonk.standing_rows(relation integer, since bigint, undone int8multirange)
+RETURNS SETOF gmonk.change LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT (c).* FROM (
+        SELECT c, max(pos) FILTER (WHERE kind = 'd') OVER (PARTITION BY coalesce(moved, key)) AS deleted
+        FROM gmonk.standing_changes(relation, since, undone) c) x
+    WHERE (c).kind <> 'd' AND (deleted IS NULL OR deleted < (c).pos OR (SELECT l.key = '{}' FROM gmonk.layout l WHERE id = (c).layout));
+END;
+
+CREATE OR REPLACE FUNCTION gmonk.write_in_words(c gmonk.change) RETURNS text LANGUAGE plpgsql STABLE STRICT
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT format('%s (%s) was %s at %s by %s', gmonk.table_name(c.relation),
+            (SELECT left(string_agg(k.key || '=' || coalesce(value, 'NULL'), ', '), 200)
+             FROM jsonb_each_text(gmonk.image_json(l.names, coalesce(c.before, c.after), NULL, nullif(l.key, '{}'))) k),
+            CASE c.kind WHEN 'i' THEN 'inserted' WHEN 'u' THEN 'updated' ELSE 'deleted' END, date_trunc('second', c.committed_at),
+            coalesce((SELECT format('action %s of run %s', seq, run_id)
+                      FROM (SELECT * FROM gmonk.action WHERE id <= c.pos ORDER BY id DESC LIMIT 1) a JOIN gmonk.run r ON r.id = a.run
+                      WHERE last_pos >= c.pos), 'an untagged writer'))
+        FROM gmonk.layout l WHERE l.id = c.layout);
+END $$;
+
+-- Why the journal cannot say what was written.
+CREATE OR REPLACE FUNCTION gmonk.why_unwatched(relation integer, since bigint) RETURNS text LANGUAGE sql STABLE
+RETURN format('writes to %s since then may be missing from the journal: ', gmonk.table_name(relation)) || coalesce(
+    (SELECT detail ->> 'reason' FROM gmonk.event e
+     WHERE kind = 'gap' AND (e.relation = why_unwatched.relation OR e.relation IS NULL) AND pos > since LIMIT 1),
+    (SELECT reason FROM gmonk.relation WHERE id = why_unwatched.relation AND capture IS NULL AND relid IS NOT NULL));
+
+-- A later rewrite of one of these columns (of any, if null), or a later TRUNCATE if that `counts`.
+CREATE OR REPLACE FUNCTION gmonk.unseen_write(relation integer, since bigint, undone int8multirange, assumed bigint[],
+                                              columns integer[], counts boolean)
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT format('%s was %s at %s', gmonk.table_name(e.relation),
+                      CASE detail ->> 'what' WHEN 'truncate' THEN 'truncated' ELSE 'rewritten by a change of type' END, date_trunc('second', at))
+        FROM gmonk.event e
+        WHERE kind = 'unseen' AND e.relation = unseen_write.relation AND pos > since AND NOT undone @> pos
+          AND CASE detail ->> 'what' WHEN 'truncate' THEN counts
+                   ELSE columns IS NULL OR columns && ARRAY(SELECT jsonb_array_elements(detail -> 'columns')::integer) END
+          AND (ref IS NULL OR ref <> ALL (assumed) AND NOT gmonk.schema_change_cancelled(ref, since))
+        LIMIT 1);
+END $$;
+
+-- A write that stored something in one of these columns. An insert that left a new column at its `filler` did not.
+-- With `assigning`, an update counts if its statement sets the column, even to the value that it had.
+CREATE OR REPLACE FUNCTION gmonk.write_to_columns(relation integer, since bigint, undone int8multirange, columns integer[],
+                                                  filler text, assigning boolean)
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+BEGIN
+    RETURN (
+        SELECT format('%s, which wrote %I', gmonk.write_in_words(c), l.names[at])
+        FROM gmonk.standing_rows(relation, since, undone) c JOIN gmonk.layout l ON l.id = c.layout,
+             unnest(columns) wanted, array_position(l.column_ids, wanted) at, LATERAL (SELECT (gmonk.cells(c.after))[at]) v (cell)
+        WHERE at IS NOT NULL AND CASE
+            WHEN c.kind = 'i' THEN cell IS NOT NULL AND cell IS DISTINCT FROM gmonk.cell(filler) OR assigning
+            ELSE cell IS DISTINCT FROM E'\x03' OR assigning AND EXISTS (
+                SELECT FROM gmonk.statement s JOIN gmonk.statement source ON source.id = s.source
+                WHERE s.id = c.statement AND source.text ~* format('(\mset|,)\s*"?%s"?\s*=', regexp_replace(l.names[at], '\W', '\\\&', 'g'))) END
+        LIMIT 1);
+END $$;
+
+-- A write to a row that has the key of one in the copy.
+CREATE OR REPLACE FUNCTION gmonk.write_at_saved_key(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM gmonk.standing_rows(saved.relation, since, undone)) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        WITH keys AS MATERIALIZED (
+            SELECT gmonk.short_key((SELECT string_agg(gmonk.cell(v), E'\x01') FROM unnest(cells[:saved.matched]) v)) AS key
+            FROM gmonk.saved_row WHERE copy = saved.id
+        ), hits AS MATERIALIZED (
+            SELECT c FROM gmonk.standing_rows(saved.relation, since, undone) c, LATERAL (VALUES (c.key), (c.moved)) v (key)
+            WHERE v.key IN (SELECT key FROM keys))
+        SELECT gmonk.write_in_words(c) FROM hits LIMIT 1);
+END $$;
+
+-- A write after which saved cells might be given to the wrong row, or to none.
+CREATE OR REPLACE FUNCTION gmonk.write_that_moved_rows(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT gmonk.write_in_words(c) FROM (
+            SELECT c, min(pos) FILTER (WHERE kind = 'd') OVER (PARTITION BY key) AS deleted
+            FROM gmonk.standing_changes(saved.relation, since, undone) c) x
+        WHERE CASE WHEN saved.keyed THEN (c).kind = 'i' AND deleted < (c).pos OR (c).kind = 'u' AND EXISTS (
+                       SELECT FROM gmonk.layout l, unnest(l.column_ids, gmonk.cells((c).after)) u (id, cell)
+                       WHERE l.id = (c).layout AND u.id = ANY (saved.columns[:saved.matched]) AND cell IS DISTINCT FROM E'\x03')
+                   ELSE (c).kind <> 'i' END
+        LIMIT 1);
+END $$;
+
+-- Each way in which undoing the change would discard or misplace data, as (status, reason).
+CREATE OR REPLACE FUNCTION gmonk.data_in_the_way(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
+RETURNS TABLE (status text, reason text) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    p gmonk.part;
+    saved gmonk.saved_copy;
+    rel regclass;
+    retyped integer[];
+BEGIN
+    FOR p IN WITH added AS (SELECT (after).* FROM gmonk.schema_part WHERE change = c.id AND facet = '' AND (before).id IS NULL)
+             SELECT * FROM added WHERE relation IS NOT NULL AND (parent IS NULL OR parent NOT IN (SELECT id FROM added)) LOOP
+        rel := (SELECT relid FROM gmonk.relation WHERE id = p.relation);
+        CONTINUE WHEN assumed = '{}' AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel));
+        RETURN QUERY VALUES
+            ('blocked', CASE WHEN gmonk.has_rows(rel) THEN gmonk.why_unwatched(p.relation, since) END),
+            ('drift', format('dropping %s would discard a later write: ', p.label) || coalesce(
+                CASE p.kind WHEN 'table' THEN (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(p.relation, since, undone) x LIMIT 1)
+                            ELSE gmonk.write_to_columns(p.relation, since, undone, ARRAY[p.column_id], p.filler, false) END,
+                gmonk.unseen_write(p.relation, since, undone, assumed, CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false)));
+    END LOOP;
+    FOR saved IN SELECT * FROM gmonk.saved_copy WHERE change = c.id AND kind <> 'table' OR change = c.undoes AND kind = 'rows' LOOP
+        IF assumed = '{}' AND NOT EXISTS (SELECT FROM gmonk.relation WHERE id = saved.relation AND relid IS NOT NULL) THEN
+            RETURN QUERY VALUES ('blocked', format('table %s has since been dropped', gmonk.table_name(saved.relation)));
+        ELSIF saved.kind = 'rows' THEN
+            RETURN QUERY VALUES
+                ('blocked', CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
+                ('drift', CASE WHEN saved.change <> c.id THEN 'a row that it brought back has changed: '
+                               WHEN saved.keyed THEN 'another row has the key of one that it removed: ' END
+                          || gmonk.write_at_saved_key(saved, since, undone)),
+                ('drift', CASE WHEN saved.rows > 0 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true) END);
+        ELSE
+            retyped := ARRAY(SELECT (after).column_id FROM gmonk.schema_part WHERE change = c.id AND facet = 'type'
+                             AND (after).relation = saved.relation AND (before).id IS NOT NULL AND (after).column_id = ANY (saved.columns));
+            RETURN QUERY VALUES
+                ('blocked', CASE WHEN saved.rows > 0 OR retyped <> '{}' THEN gmonk.why_unwatched(saved.relation, since) END),
+                ('blocked', CASE WHEN assumed = '{}' AND saved.rows > 0
+                                  AND NOT saved.columns[:saved.matched] <@ ARRAY(SELECT id FROM gmonk.live_columns(saved.relation))
+                            THEN format('a column that told the rows of %s apart has since been dropped', gmonk.table_name(saved.relation)) END),
+                ('drift', 'changing the type back would overwrite a later write: '
+                          || gmonk.write_to_columns(saved.relation, since, undone, retyped, NULL, true)),
+                ('drift', 'the saved values no longer match their rows for certain: ' || CASE WHEN saved.rows > 0 THEN coalesce(
+                    gmonk.write_that_moved_rows(saved, since, undone),
+                    gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true)) END);
+        END IF;
+    END LOOP;
+END $$;
