@@ -1,18 +1,13 @@
 -- Deciding how each table is captured, and making it so. Nothing here may make the application's own
 -- statements fail: a table that cannot safely be published is captured by a row trigger instead.
 
--- Two open transactions that add tables to one publication would queue, so there is a small pool.
-CREATE OR REPLACE FUNCTION gmonk.publications() RETURNS name[] LANGUAGE sql IMMUTABLE
-RETURN '{gmonk_0,gmonk_1,gmonk_2,gmonk_3,gmonk_4,gmonk_5,gmonk_6,gmonk_7}'::name[];
-
-CREATE OR REPLACE FUNCTION gmonk.is_user_table(rel oid) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-               WHERE c.oid = rel AND relkind IN ('r', 'p') AND relpersistence <> 't'
-                 AND nspname !~ '^(pg_|information_schema$|gmonk$)');
-
-CREATE OR REPLACE FUNCTION gmonk.publication_of(rel oid) RETURNS name LANGUAGE sql STABLE
-RETURN (SELECT pubname FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
-        WHERE prrelid = rel AND pubname = ANY (gmonk.publications()) LIMIT 1);
+CREATE OR REPLACE FUNCTION gmonk.is_user_table(rel oid) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                   WHERE c.oid = rel AND relkind IN ('r', 'p') AND relpersistence <> 't'
+                     AND nspname !~ '^(pg_|information_schema$|gmonk$)');
+END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.why_uncovered(r gmonk.relation) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
@@ -23,131 +18,11 @@ BEGIN
     RETURN CASE
         WHEN r.excluded THEN 'excluded by the settings'
         WHEN c.relpersistence = 'u' AND c.relkind = 'r' THEN 'unlogged tables are not captured'
-        WHEN NOT pg_has_role(c.relowner, 'USAGE') THEN format('%I is not a member of its owner, %s', current_user, c.relowner::regrole)
+        WHEN NOT pg_has_role(c.relowner, 'USAGE')
+            THEN format('%I is not a member of its owner, %s', current_user, c.relowner::regrole)
         WHEN EXISTS (SELECT FROM unnest(l.key) k WHERE l.declared[k] = 'hidden') OR l.key = '{}' AND 'hidden' = ANY (l.declared)
         THEN 'an excluded column is needed to tell its rows apart'
     END;
-END $$;
-
--- Why REPLICA IDENTITY FULL or publishing would make the application's UPDATE and DELETE fail.
-CREATE OR REPLACE FUNCTION gmonk.why_unpublishable(rel oid) RETURNS text LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    family oid[] := rel || gmonk.ancestors(rel);
-    generated text[] := ARRAY(SELECT attgenerated::text FROM pg_attribute WHERE attrelid = rel AND NOT attisdropped);
-BEGIN
-    RETURN CASE
-        WHEN 'v' = ANY (generated) THEN 'it has a virtual generated column'
-        WHEN EXISTS (SELECT FROM pg_publication_rel m WHERE prrelid = ANY (family) AND to_jsonb(m) ->> 'prattrs' IS NOT NULL)
-        THEN 'a publication lists its columns'
-        WHEN 's' = ANY (generated) AND current_setting('server_version_num')::integer >= 180000 AND EXISTS (
-            SELECT FROM pg_publication p, pg_get_publication_tables(pubname::text) t
-            WHERE to_jsonb(p) ->> 'pubgencols' <> 's' AND t.relid = ANY (family))
-        THEN 'it has a stored generated column that a publication leaves out'
-    END;
-END $$;
-
-CREATE OR REPLACE FUNCTION gmonk.replica_identity(rel oid) RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT CASE relreplident WHEN 'd' THEN 'DEFAULT' WHEN 'n' THEN 'NOTHING' WHEN 'f' THEN 'FULL' ELSE coalesce(
-            (SELECT 'USING INDEX ' || quote_ident(i.relname) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
-             WHERE indrelid = rel AND indisreplident), 'NOTHING') END
-        FROM pg_class WHERE oid = rel);
-
--- False if every publication of the pool is held by another open transaction.
-CREATE OR REPLACE FUNCTION gmonk.publish(r gmonk.relation) RETURNS boolean LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    publication name := gmonk.publication_of(r.relid);
-    identity text := gmonk.replica_identity(r.relid);
-    published boolean := publication IS NOT NULL;
-BEGIN
-    IF NOT published THEN
-        FOREACH publication IN ARRAY gmonk.publications() LOOP
-            published := pg_try_advisory_xact_lock(hashtext('gmonk publication'), hashtext(publication));
-            EXIT WHEN published;
-        END LOOP;
-    END IF;
-    IF published AND identity <> 'FULL' THEN
-        UPDATE gmonk.relation SET own_identity = identity WHERE id = r.id;
-        EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', r.relid);
-    END IF;
-    IF published AND gmonk.publication_of(r.relid) IS NULL THEN
-        EXECUTE format('ALTER PUBLICATION %I ADD TABLE ONLY %s', publication, r.relid);
-    END IF;
-    RETURN published;
-END $$;
-
-CREATE OR REPLACE FUNCTION gmonk.unpublish(r gmonk.relation) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF gmonk.publication_of(r.relid) IS NOT NULL THEN
-        EXECUTE format('ALTER PUBLICATION %I DROP TABLE ONLY %s', gmonk.publication_of(r.relid), r.relid);
-    END IF;
-    IF r.own_identity IS NOT NULL THEN
-        UPDATE gmonk.relation SET own_identity = NULL WHERE id = r.id;
-        IF (SELECT relreplident FROM pg_class WHERE oid = r.relid) = 'f' THEN
-            BEGIN
-                EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', r.relid, r.own_identity);
-            EXCEPTION WHEN undefined_object OR wrong_object_type THEN  -- its index has gone, or may now hold nulls
-                EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY DEFAULT', r.relid);
-            END;
-        END IF;
-    END IF;
-END $$;
-
-CREATE OR REPLACE FUNCTION gmonk.anyone_may_emit() RETURNS boolean LANGUAGE sql STABLE
-RETURN (SELECT bool_and(has_function_privilege('public', oid, 'EXECUTE')) FROM pg_proc WHERE proname = 'pg_logical_emit_message');
-
--- Names carry the relation's id, so that those which pg_restore brings back never collide with them.
-CREATE OR REPLACE FUNCTION gmonk.wanted_triggers(r gmonk.relation) RETURNS TABLE (name text, event text, action text)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    partitioned boolean := (SELECT relkind = 'p' FROM pg_class WHERE oid = r.relid);
-    mark text := format('EXECUTE FUNCTION gmonk.mark(%L)', r.id);
-    -- A BEFORE ROW trigger may update the same table in the middle of a statement's rows.
-    nests boolean := r.capture = 'trigger' OR EXISTS (
-        SELECT FROM pg_trigger WHERE tgtype & 3 = 3 AND tgrelid IN (
-            SELECT r.relid UNION ALL SELECT inhrelid FROM pg_inherits WHERE inhparent = r.relid));
-    may_emit boolean := gmonk.anyone_may_emit();
-BEGIN
-    RETURN QUERY SELECT format('gmonk_%s_%s', w.name, r.id), w.event, w.action FROM (VALUES
-        (r.capture IS NULL, 'uncaptured', 'BEFORE INSERT OR UPDATE OR DELETE',
-         format('STATEMENT WHEN (gmonk.may_be_tagged()) EXECUTE FUNCTION gmonk.mark(%L, %L)', r.id, 'uncaptured')),
-        (r.capture IS NOT NULL, 'write', 'BEFORE INSERT OR DELETE', 'STATEMENT WHEN (gmonk.may_be_tagged()) ' || mark),
-        (r.capture IS NOT NULL AND may_emit, 'update', 'BEFORE UPDATE',
-         format('STATEMENT WHEN (gmonk.needs_signed_marker(%L)) %s', 'gmonk:' || r.id, mark)),
-        (r.capture IS NOT NULL AND NOT may_emit, 'signed_update', 'BEFORE UPDATE', 'STATEMENT ' || mark),
-        (r.capture IS NOT NULL AND nests, 'end', 'AFTER UPDATE', 'STATEMENT WHEN (pg_trigger_depth() > 0) ' || mark),
-        (r.capture = 'trigger' AND NOT partitioned, 'copy', 'AFTER INSERT OR UPDATE OR DELETE',
-         format('ROW EXECUTE FUNCTION gmonk.copy_row(%L)', r.id)),
-        (NOT partitioned, 'truncate', 'BEFORE TRUNCATE', format('STATEMENT EXECUTE FUNCTION gmonk.before_truncate(%L)', r.id)),
-        (NOT partitioned, 'truncated', 'AFTER TRUNCATE', 'STATEMENT EXECUTE FUNCTION gmonk.after_truncate()')
-    ) AS w (wanted, name, event, action) WHERE wanted;
-END $$;
-
-CREATE OR REPLACE FUNCTION gmonk.own_triggers(rel oid) RETURNS TABLE (name text, enabled "char") LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT tgname::text, tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-    WHERE tgrelid = rel AND pronamespace = 'gmonk'::regnamespace;
-END;
-
--- A marker that was disabled or dropped comes straight back.
-CREATE OR REPLACE FUNCTION gmonk.fit_triggers(r gmonk.relation) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    t record;
-BEGIN
-    FOR t IN SELECT name, event, action, enabled FROM gmonk.wanted_triggers(r) FULL JOIN gmonk.own_triggers(r.relid) USING (name) LOOP
-        IF t.event IS NULL THEN
-            CONTINUE WHEN t.enabled <> 'A';  -- pg_restore has made it and is about to enable it
-            EXECUTE format('DROP TRIGGER %I ON %s', t.name, r.relid);
-        ELSIF t.enabled IS DISTINCT FROM 'A' THEN
-            IF t.enabled IS NULL THEN
-                EXECUTE format('CREATE TRIGGER %I %s ON %s FOR EACH %s', t.name, t.event, r.relid, t.action);
-            END IF;
-            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', r.relid, t.name);
-        END IF;
-    END LOOP;
 END $$;
 
 -- Whether the table's writes reach the journal right now, whatever gmonk.relation remembers.
@@ -157,7 +32,8 @@ BEGIN
     RETURN coalesce((
         SELECT r.capture IS NOT NULL
            AND (relkind = 'p' OR r.capture = 'trigger' OR relreplident = 'f' AND gmonk.publication_of(oid) IS NOT NULL)
-           AND (SELECT count(*) FROM gmonk.own_triggers(oid) WHERE enabled = 'A' AND name ~ '^gmonk_(write|update|signed_update|copy)_')
+           AND (SELECT count(*) FROM gmonk.own_triggers(oid)
+                WHERE enabled = 'A' AND name ~ '^gmonk_(write|update|signed_update|copy)_')
                >= CASE WHEN r.capture = 'trigger' AND relkind = 'r' THEN 3 ELSE 2 END
         FROM pg_class WHERE oid = r.relid), false);
 END $$;
@@ -165,7 +41,7 @@ END $$;
 -- Bring one table's capture up to date. Safe to repeat, and takes no lock when there is nothing to do.
 -- A table that an undo has `restored` had no writes to miss while it was away.
 CREATE OR REPLACE FUNCTION gmonk.cover(rel oid, restored boolean DEFAULT false) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     r gmonk.relation;
     was gmonk.relation;

@@ -2,9 +2,12 @@
 
 -- State that outlives one hook is kept in a setting, since DROP INDEX CONCURRENTLY allows no write before it.
 -- It is signed: the statement's own functions run in between, and an undo will execute what it says.
-CREATE OR REPLACE FUNCTION gmonk.seal(name text, value text) RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT gmonk.signature(key, concat_ws(' ', name, pg_backend_pid(), extract(epoch FROM statement_timestamp()), value))
-        FROM gmonk.secret);
+CREATE OR REPLACE FUNCTION gmonk.seal(name text, value text) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT gmonk.signature(key, concat_ws(' ', name, pg_backend_pid(), extract(epoch FROM statement_timestamp()), value))
+            FROM gmonk.secret);
+END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.keep(name text, value jsonb) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
@@ -38,7 +41,8 @@ RETURN gmonk.keep('gmonk.ddl', coalesce(gmonk.kept('gmonk.ddl'), '{}') || fields
 -- Fires first, with the caller's own role and search path, which the other hooks cannot see.
 CREATE OR REPLACE FUNCTION gmonk.note_caller() RETURNS event_trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_catalog.set_config('gmonk.caller', pg_catalog.array_prepend(current_user, pg_catalog.current_schemas(true))::pg_catalog.text, true);
+    PERFORM pg_catalog.set_config('gmonk.caller',
+        pg_catalog.array_prepend(current_user, pg_catalog.current_schemas(true))::pg_catalog.text, true);
 END $$;
 
 -- A statement's text can imitate a stack frame, so the caller must also be one who needs no such trick.
@@ -56,7 +60,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_ddl_start() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET jit = off AS $$
 DECLARE
     stack text;
     caller name[] := nullif(current_setting('gmonk.caller', true), '');
@@ -91,11 +95,13 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.on_sql_drop() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    gone regclass[] := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table' AND NOT is_temporary);
+    gone regclass[] := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
+                             WHERE object_type = 'table' AND NOT is_temporary);
 BEGIN
     PERFORM gmonk.amend_ddl(jsonb_build_object(
         'dropped', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE original),
-        'lost', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE object_type IN ('table', 'table column', 'composite type column')),
+        'lost', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE object_type IN ('table', 'table column',
+                                                                                            'composite type column')),
         'tables', (gmonk.open_ddl()).tables || array_agg(DISTINCT CASE object_type
             WHEN 'table column' THEN objid
             WHEN 'trigger' THEN to_regclass(format('%I.%I', address_names[1], address_names[2])) END)))
@@ -109,13 +115,15 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.on_table_rewrite() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF pg_event_trigger_table_rewrite_reason() & 4 > 0 AND gmonk.is_user_table(pg_event_trigger_table_rewrite_oid()) THEN  -- a column's type
-        PERFORM gmonk.amend_ddl(jsonb_build_object('rewritten', (gmonk.open_ddl()).rewritten || pg_event_trigger_table_rewrite_oid()));
+    -- a column's type
+    IF pg_event_trigger_table_rewrite_reason() & 4 > 0 AND gmonk.is_user_table(pg_event_trigger_table_rewrite_oid()) THEN
+        PERFORM gmonk.amend_ddl(jsonb_build_object('rewritten', (gmonk.open_ddl()).rewritten
+                                                   || pg_event_trigger_table_rewrite_oid()));
     END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_ddl_end() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET jit = off AS $$
 DECLARE
     kept jsonb := gmonk.kept('gmonk.ddl');
     d gmonk.ddl := jsonb_populate_record(NULL::gmonk.ddl, kept);

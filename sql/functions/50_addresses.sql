@@ -68,7 +68,8 @@ BEGIN
         SELECT o.type, o.identity INTO kind, identity FROM pg_identify_object(a.classid, a.objid, a.objsubid) o;
     END IF;
     kind := regexp_replace(kind, '^(table|view|materialized view|foreign table) (column|constraint)$', '\2');
-    keyword := CASE kind WHEN 'statistics object' THEN 'STATISTICS' WHEN 'domain constraint' THEN 'CONSTRAINT' ELSE upper(kind) END;
+    keyword := CASE kind WHEN 'statistics object' THEN 'STATISTICS' WHEN 'domain constraint'
+        THEN 'CONSTRAINT' ELSE upper(kind) END;
     IF kind = 'domain constraint' THEN
         identity := format('%I on domain %s', name, type::regtype);
     ELSIF kind = 'aggregate' THEN
@@ -141,8 +142,11 @@ BEGIN
         ) m (member));
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.relations_among(objects gmonk.address[]) RETURNS oid[] LANGUAGE sql STABLE
-RETURN ARRAY(SELECT DISTINCT objid FROM unnest(objects) WHERE classid = 'pg_class'::regclass);
+CREATE OR REPLACE FUNCTION gmonk.relations_among(objects gmonk.address[]) RETURNS oid[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT DISTINCT objid FROM unnest(objects) WHERE classid = 'pg_class'::regclass);
+END $$;
 
 -- These tables with their partitions and children.
 CREATE OR REPLACE FUNCTION gmonk.descendants(tables oid[]) RETURNS oid[] LANGUAGE plpgsql STABLE
@@ -158,7 +162,8 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.belongings(objects gmonk.address[]) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-    family gmonk.address[] := objects || ARRAY(SELECT gmonk.at('pg_class', unnest(gmonk.descendants(gmonk.relations_among(objects)))));
+    family gmonk.address[] := objects
+        || ARRAY(SELECT gmonk.at('pg_class', unnest(gmonk.descendants(gmonk.relations_among(objects)))));
 BEGIN
     RETURN ARRAY(
         SELECT DISTINCT member FROM unnest(family) o, LATERAL (

@@ -49,19 +49,24 @@ BEGIN
     RETURN replace((
         SELECT string_agg(CASE
             WHEN token ~ '^[eE]?''' THEN ''''
-            WHEN token LIKE '"%' THEN '"' || encode(convert_to(replace(substr(token, 2, length(token) - 2), '""', '"'), 'UTF8'), 'hex')
+            WHEN token LIKE '"%' THEN '"'
+                || encode(convert_to(replace(substr(token, 2, length(token) - 2), '""', '"'), 'UTF8'), 'hex')
             WHEN token = ',' AND depth > 0 THEN ';'
             ELSE lower(token) END, ' ' ORDER BY n)
         FROM (SELECT m[1] AS token, n,
-                     sum(CASE WHEN m[1] IN ('(', '[') THEN 1 WHEN m[1] IN (')', ']') THEN -1 ELSE 0 END) OVER (ORDER BY n) AS depth
+                     sum(CASE WHEN m[1] IN ('(', '[') THEN 1 WHEN m[1] IN (')', ']')
+                         THEN -1 ELSE 0 END) OVER (ORDER BY n) AS depth
               FROM regexp_matches(code COLLATE "C",
                   '"(?:[^"]|"")*"|[eE]''(?:[^''\\]|\\.|'''')*''|''(?:[^'']|'''')*''|(?:[\w$]|[^\x01-\x7f])+|\S', 'g')
                   WITH ORDINALITY t (m, n)) tokens), ' . ', '.');
 END $body$;
 
-CREATE OR REPLACE FUNCTION gmonk.name_parts(word text) RETURNS name[] LANGUAGE sql STABLE
-RETURN ARRAY(SELECT CASE WHEN part LIKE '"%' THEN convert_from(decode(substr(part, 2), 'hex'), 'UTF8') ELSE part END::name
-             FROM unnest(string_to_array(word, '.')) WITH ORDINALITY u (part, n) ORDER BY n DESC);  -- the object's own first
+CREATE OR REPLACE FUNCTION gmonk.name_parts(word text) RETURNS name[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT CASE WHEN part LIKE '"%' THEN convert_from(decode(substr(part, 2), 'hex'), 'UTF8') ELSE part END::name
+                 FROM unnest(string_to_array(word, '.')) WITH ORDINALITY u (part, n) ORDER BY n DESC);  -- the object's own first
+END $$;
 
 -- The string that holds the running statement, given the hook's call stack. Null if it cannot be had.
 CREATE OR REPLACE FUNCTION gmonk.statement_source(stack text) RETURNS text LANGUAGE plpgsql STABLE
@@ -69,11 +74,15 @@ SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 DECLARE
     caller text := substring(stack FROM '\n(.*)$');
     function text := substring(caller FROM '^SQL function "([^\n]*)" statement');
+    quotes text := '"';
 BEGIN
+    IF getdatabaseencoding() IN ('UTF8', 'LATIN1', 'LATIN9') THEN  -- lc_messages may put guillemets around the statement
+        quotes := quotes || chr(171) || chr(187);
+    END IF;
     RETURN CASE
         WHEN caller IS NULL THEN current_query()
         WHEN function IS NOT NULL THEN (SELECT min(prosrc) FROM pg_proc WHERE proname = function HAVING count(*) = 1)
-        ELSE substring(caller FROM '^[^\n"«»]*?["«»](.*?)["«»][^\n"«»]*\n[^\n"]*PL/pgSQL') END;
+        ELSE substring(caller FROM format('^[^\n%1$s]*?[%1$s](.*?)[%1$s][^\n%1$s]*\n[^\n"]*PL/pgSQL', quotes)) END;
 END $$;
 
 -- The next statement with this tag. A string can hold many, so a setting remembers how far its DDL has got.
@@ -83,11 +92,14 @@ DECLARE
     source text := gmonk.statement_source(stack);
     nested boolean := strpos(stack, E'\n') > 0;
     bookmark text := CASE WHEN nested THEN 'gmonk.nested_ddl_at' ELSE 'gmonk.ddl_at' END;
-    key text := concat(extract(epoch FROM statement_timestamp()), '/', octet_length(source), '/', CASE WHEN nested THEN hashtext(source) END);
+    key text := concat(extract(epoch FROM statement_timestamp()), '/', octet_length(source), '/',
+                       CASE WHEN nested THEN hashtext(source) END);
     pattern text := CASE
-        WHEN tag IN ('GRANT', 'REVOKE', 'COMMENT') THEN '^' || lower(tag) || '( .*)? on (?!database |tablespace |parameter |role )'
+        WHEN tag IN ('GRANT', 'REVOKE', 'COMMENT')
+            THEN '^' || lower(tag) || '( .*)? on (?!database |tablespace |parameter |role )'
         WHEN tag = 'SELECT INTO' THEN '^(select|with) .*\minto '
-        ELSE format('^%s( or| replace| unique| temp| temporary| unlogged| global| local| constraint| recursive| default| trusted| procedural)* %s\M',
+        ELSE format('^%s( or| replace| unique| temp| temporary| unlogged| global| local|'
+                    ' constraint| recursive| default| trusted| procedural)* %s\M',
                     lower(split_part(tag, ' ', 1)), lower(split_part(tag, ' ', 2))) END;
     start integer := 1;
     at integer;

@@ -70,10 +70,12 @@ RETURN coalesce(
 -- The same question before the statement runs, so that widening a large table copies nothing.
 CREATE OR REPLACE FUNCTION gmonk.will_keep_values(old regtype, old_typmod integer, type_words text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN (SELECT gmonk.keeps_values(old, old_typmod, new, CASE WHEN m[2] IS NULL THEN -1 WHEN new = 'varchar'::regtype THEN m[2]::integer + 4
+RETURN (SELECT gmonk.keeps_values(old, old_typmod, new, CASE WHEN m[2] IS NULL THEN -1 WHEN new = 'varchar'::regtype
+                                  THEN m[2]::integer + 4
                                                              ELSE (m[2]::integer << 16) + coalesce(m[3]::integer, 0) + 4 END)
         FROM regexp_match(type_words, '^([a-z0-9 ]*[a-z0-9])(?: \( ([0-9]{1,8})(?: ; ([0-9]{1,4}))? \))?$') m,
-             LATERAL (SELECT CASE WHEN m[1] IN ('smallint', 'int2', 'integer', 'int', 'int4', 'bigint', 'int8') THEN 'int8'::regtype
+             LATERAL (SELECT CASE WHEN m[1] IN ('smallint', 'int2', 'integer', 'int', 'int4', 'bigint', 'int8')
+                      THEN 'int8'::regtype
                                   WHEN m[1] IN ('varchar', 'character varying', 'text') THEN 'varchar'::regtype
                                   WHEN m[1] IN ('numeric', 'decimal') THEN 'numeric'::regtype END) t (new));
 
@@ -83,8 +85,10 @@ RETURNS SETOF gmonk.altered_column LANGUAGE plpgsql STABLE SET search_path = pg_
 BEGIN
     RETURN QUERY
     SELECT attrelid, a.attnum, d IS NOT NULL, c.computed,
-           d IS NULL AND NOT c.computed AND coalesce(gmonk.will_keep_values(atttypid, atttypmod, c.type), false), atttypid, atttypmod
-    FROM unnest(string_to_array(regexp_replace(words, '^alter table (if exists )?(only )?(\( \S+ \)|\S+) (\* )?', ''), ' , ')) command,
+           d IS NULL AND NOT c.computed AND coalesce(gmonk.will_keep_values(atttypid, atttypmod, c.type), false), atttypid,
+               atttypmod
+    FROM unnest(string_to_array(regexp_replace(words, '^alter table (if exists )?(only )?(\( \S+ \)|\S+) (\* )?', ''),
+                                ' , ')) command,
          regexp_match(command, '^drop (?:column )?(?:if exists )?(?!constraint |column |if exists )(\S+)') d,
          regexp_match(split_part(command, ' using ', 1), '^alter (?:column )?(\S+) (?:set data )?type (.*)') t,
          LATERAL (SELECT regexp_replace(t[2], ' collate \S+$', ''), substring(command FROM ' using (.*)')) u (type, expression),
@@ -92,6 +96,7 @@ BEGIN
                       gmonk.name_parts(split_part(u.expression, ' ', 1)) = gmonk.name_parts(t[1])
                       AND regexp_replace(u.expression, '^\S+', '') IN ('', ' : : ' || u.type))) c (type, computed),
          pg_attribute a
-    WHERE attrelid = ANY (CASE WHEN words ~ '^alter table (if exists )?only ' THEN ARRAY[rel] ELSE gmonk.descendants(ARRAY[rel]) END)
+    WHERE attrelid = ANY (CASE WHEN words ~ '^alter table (if exists )?only '
+                          THEN ARRAY[rel] ELSE gmonk.descendants(ARRAY[rel]) END)
       AND attname = (gmonk.name_parts(coalesce(d[1], t[1])))[1] AND a.attnum > 0;
 END $$;

@@ -1,41 +1,10 @@
 -- Tables, views, sequences and what hangs on them, as the SQL that makes and unmakes each facet.
 
--- A facet that one clause of an ALTER sets. With no clause, the object does not have it.
-CREATE OR REPLACE FUNCTION gmonk.clause(facet text, rank integer, prefix text, clause text, opposite text,
-                                        state text DEFAULT NULL, as_owner boolean DEFAULT false)
-RETURNS gmonk.facet LANGUAGE sql IMMUTABLE
-RETURN ROW(CASE WHEN clause IS NOT NULL THEN facet END, rank, coalesce(state, clause), prefix || clause, prefix || opposite,
-           as_owner)::gmonk.facet;
-
--- A facet that nothing can set back: a statement that changes it cannot be undone.
-CREATE OR REPLACE FUNCTION gmonk.fixed(facet text, state text) RETURNS gmonk.facet LANGUAGE sql IMMUTABLE
-RETURN ROW(facet, 0, state, NULL, NULL, false)::gmonk.facet;
-
-CREATE OR REPLACE FUNCTION gmonk.existence(rank integer, state text, make text, unmake text, as_owner boolean DEFAULT false)
-RETURNS gmonk.facet LANGUAGE sql IMMUTABLE RETURN ROW('', rank, md5(coalesce(state, '')), make, unmake, as_owner)::gmonk.facet;
-
-CREATE OR REPLACE FUNCTION gmonk.option_facets(prefix text, options text[]) RETURNS gmonk.facet[] LANGUAGE sql IMMUTABLE
-RETURN ARRAY(SELECT gmonk.clause('option ' || key, 400, prefix, format('SET (%s = %L)', key, substr(option, length(key) + 2)),
-                                 format('RESET (%s)', key))
-             FROM unnest(options) option, split_part(option, '=', 1) key);
-
--- Merely parsing an expression runs a user's code if a literal in it holds a domain, whose checks then run.
--- One that is `simplified` as well has its functions called.
-CREATE OR REPLACE FUNCTION gmonk.runs_user_code(tree text, simplified boolean DEFAULT false) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (
-    SELECT FROM regexp_matches(tree, ':(consttype|funcid|opfuncid|resulttype) ([0-9]{5,})', 'g') m
-    WHERE m[2]::bigint >= 16384 AND (simplified OR m[1] = 'consttype')
-      AND (m[1] LIKE '%funcid' OR NOT EXISTS (
-          SELECT FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
-          WHERE t.oid = m[2]::oid AND coalesce(e.typtype, t.typtype) IN ('e', 'b'))));
-
-CREATE OR REPLACE FUNCTION gmonk.type_clause(type oid, typmod integer, collation_id oid) RETURNS text LANGUAGE sql STABLE
-RETURN format_type(type, typmod)
-    || CASE WHEN collation_id <> (SELECT typcollation FROM pg_type WHERE oid = type) THEN ' COLLATE ' || collation_id::regcollation ELSE '' END;
-
 CREATE OR REPLACE FUNCTION gmonk.column_clause(rel oid, number integer) RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT format('%I %s', attname, gmonk.type_clause(atttypid, atttypmod, attcollation)) || CASE WHEN attgenerated = '' THEN ''
-            ELSE format(' GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid), CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END
+RETURN (SELECT format('%I %s', attname, gmonk.type_clause(atttypid, atttypmod, attcollation)) || CASE WHEN attgenerated = ''
+        THEN ''
+            ELSE format(' GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),
+                        CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END
         FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = rel AND attnum = number);
 
 -- A partition is made by itself and attached once it has its rows and indexes, which keeps their names.
@@ -67,7 +36,8 @@ BEGIN
                      'DISABLE ROW LEVEL SECURITY'),
         gmonk.clause('forced row security', 720, alter_table, CASE WHEN c.relforcerowsecurity THEN 'FORCE ROW LEVEL SECURITY' END,
                      'NO FORCE ROW LEVEL SECURITY'),
-        ROW('replica identity', 750, identity, format('SELECT gmonk.set_replica_identity(%L, %L)', rel, identity), NULL, false)::gmonk.facet,
+        ROW('replica identity', 750, identity, format('SELECT gmonk.set_replica_identity(%L, %L)', rel, identity), NULL,
+            false)::gmonk.facet,
         gmonk.clause('foreign key checks', 750, format('SELECT gmonk.switch_key_checks(%L, ', rel),
                      (SELECT 'false)' FROM pg_trigger WHERE tgrelid = rel AND tgisinternal AND tgenabled = 'D' LIMIT 1), 'true)')]
         || gmonk.option_facets(alter_table, c.reloptions || ARRAY(
@@ -102,20 +72,24 @@ BEGIN
         gmonk.existence(320 + depth + (a.attgenerated <> '')::integer * 10, '',
                         format('ALTER TABLE %s ADD COLUMN %s', rel, gmonk.column_clause(rel, number)),
                         format('ALTER TABLE %s DROP COLUMN %I', rel, a.attname), true),
-        gmonk.fixed('generation', CASE WHEN a.attgenerated <> '' THEN regexp_replace(tree::text, ' :location -?[0-9]+', '', 'g') END),
+        gmonk.fixed('generation',
+                    CASE WHEN a.attgenerated <> '' THEN regexp_replace(tree::text, ' :location -?[0-9]+', '', 'g') END),
         gmonk.fixed('inheritance', CASE WHEN NOT a.attislocal AND NOT c.relispartition THEN '' END),
         gmonk.clause('type', depth, alter_all, 'TYPE ' || gmonk.type_clause(a.atttypid, a.atttypmod, a.attcollation), NULL,
                      concat_ws(' ', a.atttypid, a.atttypmod, a.attcollation), true),
         default_value,
-        ROW(CASE WHEN a.attnotnull THEN 'not null' END, 520 + depth, concat(not_null.conname, not_null.definition LIKE '% NOT VALID'),
+        ROW(CASE WHEN a.attnotnull
+            THEN 'not null' END, 520 + depth, concat(not_null.conname, not_null.definition LIKE '% NOT VALID'),
             format('SELECT gmonk.set_not_null(%L, %L, %L, %L)', rel, a.attname, not_null.conname, not_null.definition),
             alter_all || 'DROP NOT NULL', false)::gmonk.facet,
-        gmonk.clause('identity', 550, alter_all, CASE WHEN a.attidentity = 'a' AND NOT c.relispartition THEN 'SET GENERATED ALWAYS' END,
+        gmonk.clause('identity', 550, alter_all,
+                     CASE WHEN a.attidentity = 'a' AND NOT c.relispartition THEN 'SET GENERATED ALWAYS' END,
                      'SET GENERATED BY DEFAULT'),
         gmonk.clause('statistics', 400, alter_column, 'SET STATISTICS ' || nullif(a.attstattarget, -1), 'SET STATISTICS -1'),
         gmonk.clause('storage', 400, alter_column, 'SET STORAGE ' || CASE a.attstorage
                      WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' ELSE 'EXTENDED' END, NULL),
-        gmonk.clause('compression', 400, alter_column, 'SET COMPRESSION ' || CASE a.attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END,
+        gmonk.clause('compression', 400, alter_column, 'SET COMPRESSION ' || CASE a.attcompression WHEN 'p'
+                     THEN 'pglz' WHEN 'l' THEN 'lz4' END,
                      'SET COMPRESSION DEFAULT')]
         || gmonk.option_facets(alter_column, a.attoptions);
 END $$;
@@ -156,15 +130,18 @@ BEGIN
     END IF;
     RETURN ARRAY[
         CASE WHEN user_of.deptype = 'i'
-             THEN gmonk.existence(540, '', format('ALTER TABLE %s ALTER COLUMN %I ADD GENERATED BY DEFAULT AS IDENTITY (SEQUENCE NAME %s %s)',
+             THEN gmonk.existence(540, '',
+                 format('ALTER TABLE %s ALTER COLUMN %I ADD GENERATED BY DEFAULT AS IDENTITY (SEQUENCE NAME %s %s)',
                                                   user_of.rel, user_of.attname, rel, options),
                                   format('ALTER TABLE %s ALTER COLUMN %I DROP IDENTITY', user_of.rel, user_of.attname))
-             ELSE gmonk.existence(240, '', format('CREATE %s SEQUENCE %s %s', CASE c.relpersistence WHEN 'u' THEN 'UNLOGGED' END, rel, typed),
+             ELSE gmonk.existence(240, '',
+                 format('CREATE %s SEQUENCE %s %s', CASE c.relpersistence WHEN 'u' THEN 'UNLOGGED' END, rel, typed),
                                   'DROP SEQUENCE ' || rel) END,
         gmonk.fixed('persistence', CASE WHEN user_of.deptype IS NULL THEN c.relpersistence END),
         gmonk.clause('options', 560, alter_sequence, typed, NULL),
         gmonk.clause('position', 570, format('SELECT gmonk.raise_sequence(%L, ', rel), stand, NULL),
-        gmonk.clause('column', 560, alter_sequence, CASE WHEN user_of.deptype = 'a' THEN format('OWNED BY %s.%I', user_of.rel, user_of.attname) END,
+        gmonk.clause('column', 560, alter_sequence,
+                     CASE WHEN user_of.deptype = 'a' THEN format('OWNED BY %s.%I', user_of.rel, user_of.attname) END,
                      'OWNED BY NONE', user_of.id)];
 END $$;
 
@@ -186,18 +163,11 @@ BEGIN
                  FROM unnest(gmonk.option_facets(format('ALTER INDEX %s ', index), c.reloptions)) o);
 END $$;
 
--- Checking a foreign key runs a user's code only through a cast between two different types, one of them theirs.
-CREATE OR REPLACE FUNCTION gmonk.key_runs_user_code(k pg_constraint) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM unnest((k).conkey, (k).confkey) u (own, other)
-               JOIN pg_attribute a ON (a.attrelid, a.attnum) = ((k).conrelid, own)
-               JOIN pg_attribute b ON (b.attrelid, b.attnum) = ((k).confrelid, other),
-               gmonk.base_type(a.atttypid, -1) x, gmonk.base_type(b.atttypid, -1) y
-               WHERE x.type <> y.type AND greatest(x.type, y.type) >= 16384);
-
 CREATE OR REPLACE FUNCTION gmonk.constraint_facets(k pg_constraint) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    subject text := CASE k.conrelid WHEN 0 THEN 'ALTER DOMAIN ' || k.contypid::regtype ELSE 'ALTER TABLE ' || k.conrelid::regclass END;
+    subject text := CASE k.conrelid WHEN 0
+        THEN 'ALTER DOMAIN ' || k.contypid::regtype ELSE 'ALTER TABLE ' || k.conrelid::regclass END;
     make text := format('%s ADD CONSTRAINT %I %s', subject, k.conname, pg_get_constraintdef(k.oid));
     unmake text := format('%s DROP CONSTRAINT %I', subject, k.conname);
     state text := concat(k.convalidated, k.condeferrable, k.condeferred, to_jsonb(k) ->> 'conenforced');
@@ -205,14 +175,15 @@ BEGIN
     RETURN CASE
         WHEN k.contype IN ('n', 't') OR k.contype = 'f' AND k.conparentid <> 0 THEN NULL  -- these come with something else
         WHEN k.contype IN ('p', 'u', 'x') THEN gmonk.index_facets(k.conindid, make, unmake, state)
-        WHEN k.contype = 'f' THEN ARRAY[gmonk.existence(680, state, make, unmake, gmonk.key_runs_user_code(k))]
+        WHEN k.contype = 'f' THEN ARRAY[gmonk.existence(680, state, make, unmake)]
         WHEN k.conrelid = 0 AND k.convalidated THEN ARRAY[gmonk.existence(230, state, make, unmake, true)]
         ELSE ARRAY[gmonk.existence(600 + cardinality(gmonk.ancestors(k.conrelid)), state, make, unmake, true)] END;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.firing(rel regclass, object text, mode "char") RETURNS gmonk.facet LANGUAGE sql STABLE
 RETURN gmonk.clause('firing', 730, format('ALTER TABLE %s ', rel),
-                    CASE mode WHEN 'D' THEN 'DISABLE ' WHEN 'A' THEN 'ENABLE ALWAYS ' WHEN 'R' THEN 'ENABLE REPLICA ' END || object,
+                    CASE mode WHEN 'D' THEN 'DISABLE ' WHEN 'A' THEN 'ENABLE ALWAYS ' WHEN 'R'
+                        THEN 'ENABLE REPLICA ' END || object,
                     'ENABLE ' || object, mode::text);
 
 CREATE OR REPLACE FUNCTION gmonk.role_name(role oid) RETURNS text LANGUAGE sql STABLE
@@ -222,7 +193,9 @@ CREATE OR REPLACE FUNCTION gmonk.policy_facet(p pg_policy, unmake text) RETURNS 
 RETURN gmonk.existence(720, concat((p).polroles, (p).polqual, (p).polwithcheck), concat(
     format('CREATE POLICY %I ON %s AS %s FOR %s TO %s', (p).polname, (p).polrelid::regclass,
            CASE WHEN (p).polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,
-           CASE (p).polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
+           CASE (p).polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd'
+               THEN 'DELETE' ELSE 'ALL' END,
            (SELECT string_agg(gmonk.role_name(role), ', ') FROM unnest((p).polroles) role)),
-    ' USING (' || pg_get_expr((p).polqual, (p).polrelid) || ')', ' WITH CHECK (' || pg_get_expr((p).polwithcheck, (p).polrelid) || ')'),
+    ' USING (' || pg_get_expr((p).polqual, (p).polrelid) || ')', ' WITH CHECK ('
+        || pg_get_expr((p).polwithcheck, (p).polrelid) || ')'),
     unmake, gmonk.runs_user_code(concat((p).polqual, (p).polwithcheck)));

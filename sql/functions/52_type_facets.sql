@@ -9,22 +9,27 @@ DECLARE
 BEGIN
     RETURN CASE t.typtype
         WHEN 'e' THEN ARRAY[gmonk.existence(200, '', format('CREATE TYPE %s AS ENUM (%s)', type, (
-            SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = type)), unmake)]
+            SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = type)),
+                unmake)]
         WHEN 'd' THEN ARRAY[
-            gmonk.existence(205, '', format('CREATE DOMAIN %s AS %s', type, gmonk.type_clause(t.typbasetype, t.typtypmod, t.typcollation)), unmake),
+            gmonk.existence(205, '', format('CREATE DOMAIN %s AS %s', type,
+                                            gmonk.type_clause(t.typbasetype, t.typtypmod, t.typcollation)), unmake),
             gmonk.clause('default', 370, alter_domain, 'SET DEFAULT ' || pg_get_expr(t.typdefaultbin, 0), 'DROP DEFAULT',
                          md5(t.typdefaultbin::text), true),
             gmonk.clause('not null', 580, alter_domain, CASE WHEN t.typnotnull THEN 'SET NOT NULL' END, 'DROP NOT NULL')]
         WHEN 'c' THEN (
             SELECT ARRAY[gmonk.existence(210, '', format('CREATE TYPE %s AS (%s)', type,
-                                                         string_agg(gmonk.column_clause(attrelid, attnum), ', ' ORDER BY attnum)), unmake),
-                         gmonk.fixed('attributes', string_agg(concat_ws(' ', attname, atttypid, atttypmod), ', ' ORDER BY attnum))]
+                                                         string_agg(gmonk.column_clause(attrelid, attnum), ', '
+                                                                    ORDER BY attnum)), unmake),
+                         gmonk.fixed('attributes', string_agg(concat_ws(' ', attname, atttypid, atttypmod), ', '
+                                                              ORDER BY attnum))]
             FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped)
         WHEN 'r' THEN (
             SELECT ARRAY[gmonk.existence(210, '', CASE WHEN rngcanonical = 0 THEN concat(
                 format('CREATE TYPE %s AS RANGE (subtype = %s, multirange_type_name = %s, subtype_opclass = %s.%I', type,
                        rngsubtype::regtype, rngmultitypid::regtype, opcnamespace::regnamespace, opcname),
-                ', collation = ' || nullif(rngcollation, 0)::regcollation, ', subtype_diff = ' || nullif(rngsubdiff, 0)::regproc, ')') END,
+                ', collation = ' || nullif(rngcollation, 0)::regcollation, ', subtype_diff = '
+                    || nullif(rngsubdiff, 0)::regproc, ')') END,
                 unmake)]
             FROM pg_range JOIN pg_opclass o ON o.oid = rngsubopc WHERE rngtypid = type)
         ELSE ARRAY[gmonk.existence(200, '', NULL, unmake)] END;
@@ -39,7 +44,8 @@ BEGIN
         WHEN p.prokind <> 'a' THEN pg_get_functiondef(p.oid)
         WHEN g.aggkind = 'n' AND g.aggmtransfn = 0 AND g.aggserialfn = 0 AND g.aggsortop = 0 AND g.aggtransspace = 0
          AND g.aggfinalmodify = 'r' THEN concat(
-            format('CREATE OR REPLACE AGGREGATE %s.%I (%s) (sfunc = %s, stype = %s, parallel = %s', p.pronamespace::regnamespace, p.proname,
+            format('CREATE OR REPLACE AGGREGATE %s.%I (%s) (sfunc = %s, stype = %s, parallel = %s',
+                   p.pronamespace::regnamespace, p.proname,
                    coalesce(nullif(pg_get_function_arguments(p.oid), ''), '*'), g.aggtransfn, g.aggtranstype::regtype,
                    CASE p.proparallel WHEN 's' THEN 'safe' WHEN 'r' THEN 'restricted' ELSE 'unsafe' END),
             ', finalfunc = ' || nullif(g.aggfinalfn, 0)::regproc, CASE WHEN g.aggfinalextra THEN ', finalfunc_extra' END,
@@ -64,8 +70,10 @@ RETURN (SELECT gmonk.existence(990, (d).defaclacl::text,  -- last, so that they 
                               CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END), '; '),
             string_agg(format('%s REVOKE ALL ON %s FROM %s', prefix, objects, gmonk.role_name(grantee)), '; '))
         FROM aclexplode((d).defaclacl),
-             format('ALTER DEFAULT PRIVILEGES FOR ROLE %s IN SCHEMA %s', (d).defaclrole::regrole, (d).defaclnamespace::regnamespace) prefix,
-             upper(CASE (d).defaclobjtype WHEN 'r' THEN 'tables' WHEN 'S' THEN 'sequences' WHEN 'f' THEN 'functions' ELSE 'types' END) objects);
+             format('ALTER DEFAULT PRIVILEGES FOR ROLE %s IN SCHEMA %s', (d).defaclrole::regrole,
+                    (d).defaclnamespace::regnamespace) prefix,
+             upper(CASE (d).defaclobjtype WHEN 'r' THEN 'tables' WHEN 'S' THEN 'sequences' WHEN 'f'
+                   THEN 'functions' ELSE 'types' END) objects);
 
 CREATE OR REPLACE FUNCTION gmonk.membership_facet(m pg_publication_rel) RETURNS gmonk.facet LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$

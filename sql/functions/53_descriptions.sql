@@ -12,7 +12,8 @@ BEGIN
         IF a.objsubid > 0 THEN
             RETURN CASE WHEN c.relkind IN ('r', 'p', 'v', 'm') THEN gmonk.column_facets(c, a.objsubid) END;
         ELSIF c.relkind IN ('i', 'I') THEN
-            RETURN gmonk.index_facets(c.oid, regexp_replace(pg_get_indexdef(c.oid), ' ON ONLY ', ' ON '), unmake);
+            RETURN gmonk.index_facets(c.oid, regexp_replace(  -- without ONLY, it takes in the partitions' indexes
+                pg_get_indexdef(c.oid), '^(CREATE (?:UNIQUE )?INDEX (?:[^ "]+|(?:"[^"]*")+) ON) ONLY ', E'\\1 '), unmake);
         END IF;
         RETURN CASE c.relkind
             WHEN 'S' THEN gmonk.sequence_facets(c)
@@ -22,7 +23,8 @@ BEGIN
                                  (SELECT quote_ident(spcname) FROM pg_tablespace WHERE oid = c.reltablespace), 'pg_default') END;
     WHEN 'pg_constraint' THEN RETURN (SELECT gmonk.constraint_facets(k) FROM pg_constraint k WHERE oid = a.objid);
     WHEN 'pg_trigger' THEN
-        RETURN (SELECT ARRAY[gmonk.existence(720, concat_ws(' ', tgfoid, tgtype, tgattr, tgargs, tgqual), pg_get_triggerdef(t.oid), unmake,
+        RETURN (SELECT ARRAY[gmonk.existence(720, concat_ws(' ', tgfoid, tgtype, tgattr, tgargs, tgqual),
+                                             pg_get_triggerdef(t.oid), unmake,
                                              gmonk.runs_user_code(tgqual::text)),
                              gmonk.firing(tgrelid, format('TRIGGER %I', tgname), tgenabled)]
                 FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
@@ -47,7 +49,8 @@ BEGIN
                      FROM pg_collation x WHERE oid = a.objid);
     WHEN 'pg_statistic_ext' THEN
         RETURN (SELECT ARRAY[gmonk.existence(720, '', pg_get_statisticsobjdef(oid), unmake, gmonk.runs_user_code(stxexprs::text)),
-                             gmonk.clause('target', 730, format('ALTER STATISTICS %s.%I SET STATISTICS ', stxnamespace::regnamespace, stxname),
+                             gmonk.clause('target', 730,
+                                          format('ALTER STATISTICS %s.%I SET STATISTICS ', stxnamespace::regnamespace, stxname),
                                           nullif(stxstattarget, -1)::text, '-1')]
                 FROM pg_statistic_ext WHERE oid = a.objid);
     WHEN 'pg_default_acl' THEN RETURN ARRAY(SELECT gmonk.default_grants_facet(d) FROM pg_default_acl d WHERE oid = a.objid);
@@ -69,7 +72,8 @@ DECLARE
 BEGIN
     IF a.objsubid = 0 AND EXISTS (
         SELECT FROM pg_depend WHERE classid = a.classid AND objid = a.objid AND objsubid = 0
-          AND (deptype = 'e' OR deptype = 'i' AND NOT (refobjsubid > 0 AND classid = 'pg_class'::regclass))) THEN  -- but an identity's sequence
+          -- but an identity's sequence
+          AND (deptype = 'e' OR deptype = 'i' AND NOT (refobjsubid > 0 AND classid = 'pg_class'::regclass))) THEN
         RETURN;
     END IF;
     o := gmonk.identify(a);
@@ -88,7 +92,8 @@ BEGIN
         ROW('name', 0, o.name, NULL, NULL, false)::gmonk.facet,
         ROW('schema', 0, CASE WHEN o.parent IS NULL AND o.kind <> 'schema' AND o.home IS NOT NULL
                               THEN gmonk.object_id(gmonk.at('pg_namespace', o.home)) END, NULL, NULL, false)::gmonk.facet,
-        gmonk.clause('owner', CASE o.kind WHEN 'schema' THEN 105 WHEN 'sequence' THEN 341 ELSE 340 END, format('ALTER %s OWNER TO ', subject),
+        gmonk.clause('owner', CASE o.kind WHEN 'schema' THEN 105 WHEN 'sequence'
+                     THEN 341 ELSE 340 END, format('ALTER %s OWNER TO ', subject),
                      CASE WHEN o.parent IS NULL AND o.kind <> 'extension' THEN o.owner::regrole::text END, NULL, o.owner::text),
         gmonk.clause('comment', 900, format('COMMENT ON %s IS ', subject), (
             SELECT quote_literal(description) FROM pg_description
@@ -108,7 +113,8 @@ BEGIN
         p.filler := (SELECT (attmissingval::text::text[])[1] FROM pg_attribute WHERE attrelid = a.objid AND attnum = a.objsubid);
     END IF;
     p.parent := gmonk.object_id(o.parent);
-    RETURN QUERY SELECT p.id, o.kind, o.kind || ' ' || o.identity, p.parent, o.owner, f.facet, f.rank, f.state, f.make, f.unmake, f.as_owner,
+    RETURN QUERY SELECT p.id, o.kind, o.kind || ' ' || o.identity, p.parent, o.owner, f.facet, f.rank, f.state, f.make,
+        f.unmake, f.as_owner,
                         e.names, e.args, p.relation, p.column_id, e.filler
     FROM unnest(facets) f LEFT JOIN (SELECT p.names, p.args, p.filler) e ON f.facet = ''
     WHERE f.facet IS NOT NULL AND f.state IS NOT NULL;
@@ -163,7 +169,8 @@ BEGIN
         WITH mentioned AS (
             SELECT DISTINCT m.* FROM unnest(objects) o, LATERAL (
                 SELECT o.classid, o.objid
-                UNION ALL SELECT refclassid, coalesce((SELECT nullif(typelem, 0) FROM pg_type WHERE refclassid = tableoid AND oid = refobjid), refobjid)
+                UNION ALL SELECT refclassid,
+                    coalesce((SELECT nullif(typelem, 0) FROM pg_type WHERE refclassid = tableoid AND oid = refobjid), refobjid)
                 FROM pg_depend WHERE classid = o.classid AND objid = o.objid) m
             WHERE m.objid >= 16384 AND m.classid::regclass::text IN (
                 'pg_class', 'pg_type', 'pg_proc', 'pg_namespace', 'pg_constraint', 'pg_trigger', 'pg_policy', 'pg_rewrite',
@@ -172,11 +179,13 @@ BEGIN
             SELECT a, i.name, i.home, i.parent IS NULL AND i.kind <> 'schema' AS movable
             FROM unnest(gmonk.with_members(ARRAY(SELECT gmonk.at(classid, objid) FROM mentioned))) a, gmonk.identify(a) i
             WHERE i.home::regnamespace::text !~ '^(pg_|gmonk$)' AND NOT (i.kind = 'trigger' AND i.name ~ '^(gmonk_|RI_)')
-              AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = a.classid AND objid = a.objid AND objsubid = 0 AND refobjsubid = 0
+              AND NOT EXISTS (SELECT FROM pg_depend
+                              WHERE classid = a.classid AND objid = a.objid AND objsubid = 0 AND refobjsubid = 0
                               AND deptype IN ('i', 'e'))
         )
         SELECT coalesce(jsonb_object_agg(gmonk.object_id(a), entry), '{}') FROM (
-            SELECT a, jsonb_build_array(name, CASE WHEN movable THEN gmonk.object_id(gmonk.at('pg_namespace', home)) END) FROM named
+            SELECT a, jsonb_build_array(name, CASE WHEN movable THEN gmonk.object_id(gmonk.at('pg_namespace', home)) END)
+            FROM named
             UNION ALL SELECT gmonk.at('pg_namespace', oid), jsonb_build_array(nspname, NULL) FROM pg_namespace
             WHERE oid IN (SELECT home FROM named)) e (a, entry));
 END $$;

@@ -54,7 +54,8 @@ CREATE OR REPLACE FUNCTION gmonk.raise_sequence(sequence regclass, value bigint,
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE format('SELECT setval($1, $2, $3) FROM %s, pg_sequence
-                    WHERE seqrelid = $1 AND (sign(seqincrement) * $2::numeric, $3) > (sign(seqincrement) * last_value::numeric, is_called)',
+                    WHERE seqrelid = $1 AND (sign(seqincrement) * $2::numeric,
+                                             $3) > (sign(seqincrement) * last_value::numeric, is_called)',
                    sequence) USING sequence, value, called;
 END $$;
 
@@ -102,8 +103,10 @@ END $$;
 -- An inherited column or constraint, and a partition's copy of a trigger, are renamed through their parent's.
 CREATE OR REPLACE FUNCTION gmonk.follows_parent(a gmonk.address) RETURNS boolean LANGUAGE sql STABLE
 RETURN CASE (a).classid
-    WHEN 'pg_class'::regclass THEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = (a).objid AND attnum = (a).objsubid AND attinhcount > 0)
-    WHEN 'pg_constraint'::regclass THEN EXISTS (SELECT FROM pg_constraint WHERE oid = (a).objid AND coninhcount > 0 AND contype IN ('c', 'n'))
+    WHEN 'pg_class'::regclass THEN EXISTS (SELECT FROM pg_attribute
+                                           WHERE attrelid = (a).objid AND attnum = (a).objsubid AND attinhcount > 0)
+    WHEN 'pg_constraint'::regclass
+        THEN EXISTS (SELECT FROM pg_constraint WHERE oid = (a).objid AND coninhcount > 0 AND contype IN ('c', 'n'))
     WHEN 'pg_trigger'::regclass THEN EXISTS (SELECT FROM pg_trigger WHERE oid = (a).objid AND tgparentid <> 0)
     ELSE false END;
 
@@ -121,11 +124,13 @@ BEGIN
     FROM jsonb_each(wanted), gmonk.address_of(key) a, gmonk.identify(a) i,
          LATERAL (SELECT CASE WHEN value ->> 1 IS NOT NULL THEN gmonk.object_id(gmonk.at('pg_namespace', i.home)) END) home (id)
     WHERE i.kind IS NOT NULL AND (i.name <> value ->> 0 OR home.id <> value ->> 1) AND NOT gmonk.follows_parent(a);
-    PERFORM gmonk.rename(gmonk.address_of(id), 'gmonk_' || md5(id)) FROM jsonb_object_keys(previous) id;  -- names may have been swapped
+    -- names may have been swapped
+    PERFORM gmonk.rename(gmonk.address_of(id), 'gmonk_' || md5(id)) FROM jsonb_object_keys(previous) id;
     FOR o IN SELECT a AS address, wanted -> id ->> 0 AS name, (gmonk.address_of(wanted -> id ->> 1)).objid AS home
              FROM jsonb_object_keys(previous) id, gmonk.address_of(id) a, gmonk.identify(a) i ORDER BY i.kind = 'sequence' LOOP
         IF o.home <> (gmonk.identify(o.address)).home THEN
-            EXECUTE (SELECT format('ALTER %s %s SET SCHEMA %s', keyword, identity, o.home::regnamespace) FROM gmonk.identify(o.address));
+            EXECUTE (SELECT format('ALTER %s %s SET SCHEMA %s', keyword, identity, o.home::regnamespace)
+                     FROM gmonk.identify(o.address));
         END IF;
         holder := (
             SELECT h FROM gmonk.identify(o.address) i, LATERAL (
@@ -133,7 +138,8 @@ BEGIN
                 WHERE i.kind = 'column' AND attrelid = (o.address).objid AND attname = o.name
                 UNION ALL SELECT gmonk.at('pg_class', oid) FROM pg_class
                 WHERE i.kind <> 'column' AND (o.address).classid = tableoid AND relnamespace = i.home AND relname = o.name
-                UNION ALL SELECT gmonk.at('pg_namespace', oid) FROM pg_namespace WHERE i.kind = 'schema' AND nspname = o.name) x (h));
+                UNION ALL SELECT gmonk.at('pg_namespace', oid) FROM pg_namespace
+                WHERE i.kind = 'schema' AND nspname = o.name) x (h));
         IF make_room AND holder IS NOT NULL THEN
             previous := previous || jsonb_build_object(gmonk.object_id(holder), jsonb_build_array(o.name, NULL));
             PERFORM gmonk.rename(holder, 'gmonk_' || md5(holder::text));

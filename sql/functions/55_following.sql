@@ -4,7 +4,8 @@
 CREATE OR REPLACE FUNCTION gmonk.may_change(caller name, d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN d.words IS NOT NULL AND (d.tag !~ '^(DROP|ALTER) ' OR d.tag ~ 'FUNCTION|PROCEDURE|ROUTINE|AGGREGATE' AND d.words !~ ' cascade$'
+    RETURN d.words IS NOT NULL
+        AND (d.tag !~ '^(DROP|ALTER) ' OR d.tag ~ 'FUNCTION|PROCEDURE|ROUTINE|AGGREGATE' AND d.words !~ ' cascade$'
         OR NOT EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o LEFT JOIN pg_namespace n ON n.oid = o.home
                        WHERE NOT pg_has_role(caller, o.owner, 'USAGE') AND pg_has_role(caller, nspowner, 'USAGE') IS NOT TRUE));
 END $$;
@@ -30,8 +31,9 @@ BEGIN
         ELSIF d.words ~ ' replica identity full( ,|$)' THEN
             UPDATE gmonk.relation SET own_identity = NULL WHERE id = r.id;
         END IF;
-        IF d.words ~ ' (drop|type) ' THEN
-            PERFORM gmonk.lock_tables(relations, 'ACCESS EXCLUSIVE');  -- as the statement will: the columns must not change meanwhile
+        IF EXISTS (SELECT FROM gmonk.altered_columns(d.words, r.relid)) THEN
+            -- as the statement will: the columns must not change meanwhile
+            PERFORM gmonk.lock_tables(relations, 'ACCESS EXCLUSIVE');
             d.altered := ARRAY(SELECT gmonk.altered_columns(d.words, r.relid));
         END IF;
     END IF;
@@ -43,7 +45,8 @@ CREATE OR REPLACE FUNCTION gmonk.tables_to_follow(d gmonk.ddl, touched gmonk.add
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     relations oid[] := gmonk.relations_among(
-        CASE WHEN d.words ~ '^alter table \S+( \S+){0,3} (attach|detach) partition ' AND d.targets <> '{}' THEN d.targets ELSE touched END);
+        CASE WHEN d.words ~ '^alter table \S+( \S+){0,3} (attach|detach) partition ' AND d.targets <> '{}'
+            THEN d.targets ELSE touched END);
     triggered oid[];
 BEGIN
     IF d.tag LIKE '% PUBLICATION' THEN
@@ -62,7 +65,8 @@ BEGIN
         triggered := ARRAY(SELECT tgrelid FROM pg_trigger WHERE oid IN (SELECT objid FROM unnest(touched)));
         RETURN gmonk.descendants(triggered) || gmonk.ancestors(triggered[1]);
     ELSIF d.tag ~ '^(CREATE|ALTER) (TABLE|INDEX|SCHEMA)|^SELECT INTO' THEN
-        RETURN gmonk.descendants(relations || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations) AND indisunique));
+        RETURN gmonk.descendants(relations
+                                 || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations) AND indisunique));
     END IF;
     RETURN NULL;
 END $$;
@@ -82,6 +86,10 @@ BEGIN
                GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t LOOP
         PERFORM gmonk.try_to_cover(rel);
     END LOOP;
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'gmonk could not follow this % (%): run gmonk install', d.tag, SQLERRM;
+    PERFORM gmonk.post('gap', NULL,
+                       body => jsonb_build_object('reason', format('a schema change could not be followed: %s', SQLERRM)));
 END $$;
 
 -- The columns whose values the statement may have changed. If it could not be read, that is all of a rewritten table's.

@@ -5,7 +5,8 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rel regclass;
 BEGIN
-    FOR rel IN SELECT t FROM unnest(tables) t WHERE gmonk.is_user_table(t) GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t LOOP
+    FOR rel IN SELECT t FROM unnest(tables) t
+    WHERE gmonk.is_user_table(t) GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t LOOP
         EXECUTE format('LOCK ONLY %s IN %s MODE', rel, mode);
     END LOOP;
 END $$;
@@ -16,7 +17,8 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT format('ARRAY[%s]::text[] COLLATE "C"', string_agg(
                 CASE WHEN c.name IS NULL THEN 'NULL'
-                     ELSE format('CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) COLLATE "C" END', c.name) END, ', ' ORDER BY n))
+                     ELSE format('CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) COLLATE "C" END', c.name) END, ', '
+                     ORDER BY n))
             FROM unnest(columns) WITH ORDINALITY u (id, n) LEFT JOIN gmonk.live_columns(relation) c USING (id));
 END $$;
 
@@ -44,12 +46,14 @@ DECLARE
     keyed boolean := coalesce(like_copy.keyed, key <> '{}' AND NOT key && (cells || hidden));
     matched integer[] := coalesce(like_copy.columns[:like_copy.matched], CASE WHEN keyed THEN key
                                   ELSE ARRAY(SELECT c FROM unnest(every) c WHERE c <> ALL (cells || hidden)) END);
-    columns integer[] := matched || ARRAY(SELECT c FROM unnest(every) c WHERE c <> ALL (matched) AND (kind <> 'cells' OR c = ANY (cells)));
+    columns integer[] := matched
+        || ARRAY(SELECT c FROM unnest(every) c WHERE c <> ALL (matched) AND (kind <> 'cells' OR c = ANY (cells)));
     copy gmonk.saved_copy;
 BEGIN
     INSERT INTO gmonk.saved_copy (change, relation, kind, columns, names, matched, keyed, rows)
     VALUES (change, relation, kind, columns,
-            ARRAY(SELECT name FROM unnest(columns) WITH ORDINALITY u (id, n) LEFT JOIN gmonk.live_columns(relation) c USING (id) ORDER BY n),
+            ARRAY(SELECT name FROM unnest(columns) WITH ORDINALITY u (id, n) LEFT JOIN gmonk.live_columns(relation) c
+                  USING (id) ORDER BY n),
             cardinality(matched), keyed, 0)
     RETURNING * INTO copy;
     RETURN copy;
@@ -65,8 +69,10 @@ DECLARE
     copied bigint;
 BEGIN
     EXECUTE CASE WHEN deletion IS NULL
-        THEN format('INSERT INTO gmonk.saved_row SELECT $1, %s FROM ONLY %s t', cells, (SELECT relid FROM gmonk.relation WHERE id = copy.relation))
-        ELSE format('WITH gone AS (%s RETURNING %s AS cells) INSERT INTO gmonk.saved_row SELECT $1, cells FROM gone', deletion, cells) END
+        THEN format('INSERT INTO gmonk.saved_row SELECT $1, %s FROM ONLY %s t', cells,
+                    (SELECT relid FROM gmonk.relation WHERE id = copy.relation))
+        ELSE format('WITH gone AS (%s RETURNING %s AS cells) INSERT INTO gmonk.saved_row SELECT $1, cells FROM gone',
+                    deletion, cells) END
     USING copy.id;
     GET DIAGNOSTICS copied = ROW_COUNT;
     UPDATE gmonk.saved_copy SET rows = copied WHERE id = copy.id;
@@ -100,7 +106,8 @@ BEGIN
 END $$;
 
 -- Copy these tables and columns, which the caller has locked. The result says what the settings did not let it copy.
-CREATE OR REPLACE FUNCTION gmonk.save(change bigint, losses gmonk.address[], whole_kind text DEFAULT 'table', like_change bigint DEFAULT NULL)
+CREATE OR REPLACE FUNCTION gmonk.save(change bigint, losses gmonk.address[], whole_kind text DEFAULT 'table',
+                                      like_change bigint DEFAULT NULL)
 RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     loss record;
@@ -109,7 +116,8 @@ DECLARE
     reason text;
     withheld text;
 BEGIN
-    FOR loss IN SELECT objid::regclass AS rel, array_agg(objsubid) AS attnums FROM unnest(losses) GROUP BY objid ORDER BY objid LOOP
+    FOR loss IN SELECT objid::regclass AS rel, array_agg(objsubid) AS attnums
+    FROM unnest(losses) GROUP BY objid ORDER BY objid LOOP
         SELECT * INTO r FROM gmonk.relation WHERE relid = loss.rel;
         IF NOT FOUND THEN
             RAISE '% is not known to gmonk; run gmonk install', loss.rel;
@@ -120,7 +128,8 @@ BEGIN
         withheld := coalesce(withheld, reason);
         CONTINUE WHEN reason IS NOT NULL OR cells = '{}';
         PERFORM gmonk.fill_copy(CASE WHEN cells IS NULL THEN gmonk.new_copy(change, r.id, whole_kind) ELSE gmonk.new_copy(
-            change, r.id, 'cells', cells, (SELECT c FROM gmonk.saved_copy c WHERE c.change = like_change AND relation = r.id AND kind = 'cells')) END);
+            change, r.id, 'cells', cells,
+                (SELECT c FROM gmonk.saved_copy c WHERE c.change = like_change AND relation = r.id AND kind = 'cells')) END);
     END LOOP;
     RETURN withheld;
 END $$;
@@ -144,8 +153,10 @@ BEGIN
     DELETE FROM gmonk.saved_copy WHERE change = ANY (ids);
     DELETE FROM gmonk.schema_part WHERE change = ANY (ids);
     -- What is undone is told by a whole chain, so a bare row stays for as long as another of its chain does.
-    UPDATE gmonk.schema_change SET forgotten = true, blocked = 'what it saved has been pruned', shown = '', names = '{}' WHERE id = ANY (ids);
-    DELETE FROM gmonk.schema_change c WHERE forgotten AND NOT EXISTS (SELECT FROM gmonk.schema_change WHERE root = c.root AND NOT forgotten);
+    UPDATE gmonk.schema_change SET forgotten = true, blocked = 'what it saved has been pruned', shown = '', names = '{}'
+    WHERE id = ANY (ids);
+    DELETE FROM gmonk.schema_change c
+    WHERE forgotten AND NOT EXISTS (SELECT FROM gmonk.schema_change WHERE root = c.root AND NOT forgotten);
 END $$;
 
 -- `key` maps column names to text. A copy that lacks those columns may still hold the row, and so goes whole.
@@ -169,7 +180,8 @@ BEGIN
         CONTINUE WHEN erased = 0;
         total := total + erased;
         UPDATE gmonk.saved_copy SET rows = rows - erased WHERE id = c.id;
-        UPDATE gmonk.schema_change SET blocked = format('a row of %s was erased from its saved copy', gmonk.table_name(c.relation))
+        UPDATE gmonk.schema_change
+            SET blocked = format('a row of %s was erased from its saved copy', gmonk.table_name(c.relation))
         WHERE id = c.change;
     END LOOP;
     RETURN total;

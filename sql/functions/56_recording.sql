@@ -17,7 +17,8 @@ BEGIN
         SELECT gmonk.at('pg_class', relid, attnum) FROM unnest(d.altered) WHERE NOT safe
         UNION
         SELECT a FROM unnest(CASE WHEN d.tag = 'DROP TABLE' OR d.tag LIKE 'DROP %' AND d.words ~ ' cascade$'
-                                   AND d.tag NOT IN ('DROP TRIGGER', 'DROP POLICY', 'DROP RULE') THEN gmonk.dependents(d.targets) END) a
+                                   AND d.tag NOT IN ('DROP TRIGGER', 'DROP POLICY', 'DROP RULE')
+                                       THEN gmonk.dependents(d.targets) END) a
         WHERE a.classid = 'pg_class'::regclass AND gmonk.is_user_table(a.objid));
 END $$;
 
@@ -28,7 +29,8 @@ BEGIN
     RETURN CASE
         WHEN d.tag ~ '^(DROP|ALTER) (TRIGGER|POLICY|RULE)' THEN gmonk.belongings(d.targets)
         WHEN d.tag LIKE 'DROP %' THEN gmonk.dependents(d.targets)
-        WHEN d.tag = 'ALTER TABLE' AND d.words ~ ' (drop|type) ' THEN gmonk.dependents(d.targets) || gmonk.belongings(d.targets)
+        WHEN d.tag = 'ALTER TABLE' AND (d.altered <> '{}' OR d.words ~ ' drop ')
+        THEN gmonk.dependents(d.targets) || gmonk.belongings(d.targets)
         WHEN d.words ~ '^(grant|revoke) .* on all \S+ in schema ' THEN ARRAY(
             SELECT gmonk.at(p.classid, p.objid) FROM unnest(d.targets) t
             JOIN pg_depend p ON (refclassid, refobjid) = (t.classid, t.objid))
@@ -46,7 +48,8 @@ DECLARE
     tables oid[] := gmonk.relations_among(losses);
 BEGIN
     IF d.tag = 'ALTER TABLE' AND d.words !~ ' (attach|detach) partition ' THEN
-        PERFORM gmonk.lock_tables(gmonk.relations_among(d.targets), 'SHARE UPDATE EXCLUSIVE');  -- the least that any ALTER TABLE takes
+        -- the least that any ALTER TABLE takes
+        PERFORM gmonk.lock_tables(gmonk.relations_among(d.targets), 'SHARE UPDATE EXCLUSIVE');
     END IF;
     -- Dropping a partition locks its parent first.
     PERFORM gmonk.lock_tables(tables || ARRAY(SELECT inhparent FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
@@ -78,8 +81,9 @@ DECLARE
     by_name boolean := replaces OR d.words ~ '^alter table .* (attach|detach) partition ' AND d.targets <> '{}';
 BEGIN
     RETURN CASE
-        WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|SELECT INTO|CREATE TABLE AS|(CREATE|ALTER|DROP) (TABLE|INDEX|SCHEMA|SEQUENCE|TYPE|DOMAIN|VIEW|'
-                       'MATERIALIZED VIEW|FUNCTION|PROCEDURE|ROUTINE|AGGREGATE|TRIGGER|POLICY|RULE|STATISTICS|COLLATION)|(CREATE|DROP) EXTENSION)$')
+        WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|SELECT INTO|CREATE TABLE AS|(CREATE|ALTER|DROP) '
+                       '(TABLE|INDEX|SCHEMA|SEQUENCE|TYPE|DOMAIN|VIEW|MATERIALIZED VIEW|FUNCTION|PROCEDURE|ROUTINE|AGGREGATE|'
+                       'TRIGGER|POLICY|RULE|STATISTICS|COLLATION)|(CREATE|DROP) EXTENSION)$')
           OR d.words ~ '^alter index .* (attach partition|set statistics) |^alter .* depends on extension |^alter type \S+ set \('
         THEN format('gmonk cannot undo this %s', d.tag)
         WHEN d.tag ~ '^(CREATE|SELECT)' AND NOT replaces THEN NULL
@@ -88,7 +92,8 @@ BEGIN
                  SELECT (gmonk.name_parts(word))[1]::text FROM unnest((string_to_array(d.words, ' '))[:8]) word))
           OR NOT by_name AND EXISTS (
                  SELECT * FROM unnest(CASE WHEN d.tag LIKE 'DROP %' THEN d.dropped ELSE touched[cardinality(touched):] END)
-                 WHERE classid IS NOT NULL AND (classid, objid) NOT IN (SELECT classid, objid FROM unnest(d.scope || gmonk.belongings(d.targets))))
+                 WHERE classid IS NOT NULL AND (classid, objid) NOT IN (SELECT classid, objid
+                                                                        FROM unnest(d.scope || gmonk.belongings(d.targets))))
         THEN coalesce(d.unsaved, 'gmonk could not tell from its text which objects it names') END;
 END $$;
 
@@ -97,7 +102,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO gmonk.schema_change VALUES (
         c.id, c.op, coalesce(c.shown, gmonk.shown_statement(statement), ''), c.blocked,
-        CASE WHEN EXISTS (SELECT FROM unnest(differences) WHERE (before).id IS NOT NULL) THEN coalesce(c.names, '{}') ELSE '{}' END,
+        CASE WHEN EXISTS (SELECT FROM unnest(differences) WHERE (before).id IS NOT NULL)
+            THEN coalesce(c.names, '{}') ELSE '{}' END,
         coalesce(c.root, c.id), c.undoes, c.owner, coalesce(c.negated, false));
     INSERT INTO gmonk.schema_part SELECT c.id, * FROM unnest(differences);
     PERFORM gmonk.attribute();
@@ -106,7 +112,8 @@ END $$;
 
 -- A sequence moves all the time, so only RESTART changes its position. Giving an object back to its former
 -- owner is safe only while it is as it was, and rewritten columns must be, so those parts are kept though equal.
-CREATE OR REPLACE FUNCTION gmonk.changed_parts(before gmonk.part[], after gmonk.part[], restarts boolean, rewritten gmonk.address[])
+CREATE OR REPLACE FUNCTION gmonk.changed_parts(before gmonk.part[], after gmonk.part[], restarts boolean,
+                                               rewritten gmonk.address[])
 RETURNS gmonk.difference[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     found gmonk.difference[] := ARRAY(
@@ -145,7 +152,8 @@ BEGIN
         differences := gmonk.changed_parts(d.before, gmonk.parts(d.scope || CASE
             WHEN d.tag LIKE 'ALTER %' THEN gmonk.belongings(d.targets)
             WHEN d.tag ~ '^(CREATE|SELECT)' THEN gmonk.dependents(
-                ARRAY(SELECT unnest(touched) EXCEPT SELECT unnest(d.scope)), detached => true) END), d.words ~ ' restart\M', rewritten);
+                ARRAY(SELECT unnest(touched) EXCEPT SELECT unnest(d.scope)), detached => true) END), d.words ~ ' restart\M',
+                    rewritten);
         c.blocked := gmonk.why_irreversible(differences);
     END IF;
     IF missed <> '{}' THEN
@@ -154,7 +162,8 @@ BEGIN
             FROM unnest(missed) m JOIN pg_class k ON k.oid = m.objid WHERE k.relkind = 'c' LIMIT 1),
             'gmonk could not tell from its text what to save');
     END IF;
-    IF c.blocked IS NOT NULL AND (missed <> '{}' OR EXISTS (SELECT FROM gmonk.saved_copy WHERE change = d.change AND rows > 0)) THEN
+    IF c.blocked IS NOT NULL AND (missed <> '{}'
+                                  OR EXISTS (SELECT FROM gmonk.saved_copy WHERE change = d.change AND rows > 0)) THEN
         PERFORM gmonk.refuse_unsaved(d.tag, c.blocked);
     END IF;
     PERFORM gmonk.drop_needless_copies(d.change, destroyed);
@@ -175,56 +184,11 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     needless bigint[] := ARRAY(
         SELECT c.id FROM gmonk.saved_copy c JOIN gmonk.relation r ON r.id = c.relation
-        WHERE c.change = drop_needless_copies.change AND r.relid IS NOT NULL AND r.relid <> ALL (gmonk.relations_among(destroyed)));
+        WHERE c.change = drop_needless_copies.change AND r.relid IS NOT NULL
+            AND r.relid <> ALL (gmonk.relations_among(destroyed)));
 BEGIN
     IF needless <> '{}' THEN
         DELETE FROM gmonk.saved_row WHERE copy = ANY (needless);
         DELETE FROM gmonk.saved_copy WHERE id = ANY (needless);
     END IF;
-END $$;
-
--- One TRUNCATE fires this for all its tables before it empties any, and gmonk.after_truncate then ends the change.
-CREATE OR REPLACE FUNCTION gmonk.before_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = TG_RELID::regclass);
-    open jsonb;
-    stack text;
-    c gmonk.schema_change;
-    copying record;
-BEGIN
-    IF r.id IS DISTINCT FROM TG_ARGV[0]::integer THEN  -- a trigger out of a dump of another table
-        RETURN NULL;
-    ELSIF gmonk.is_recorded() THEN
-        open := gmonk.kept('gmonk.truncating');
-        c.id := open ->> 'change';
-        IF c.id IS NULL THEN
-            GET DIAGNOSTICS stack = PG_CONTEXT;
-            c.id := nextval('gmonk.schema_change_id_seq');
-            c.op := 'truncate';
-            PERFORM gmonk.record_change(c, NULL, coalesce((gmonk.running_statement('TRUNCATE', stack)).statement, current_query()));
-        END IF;
-        copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[TG_RELID] END, coalesce((open ->> 'bytes')::bigint, 0));
-        IF copying.reason IS NOT NULL THEN
-            PERFORM gmonk.refuse_unsaved('TRUNCATE', copying.reason);
-        END IF;
-        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', TG_RELID)], 'rows'));
-        UPDATE gmonk.schema_change SET blocked = c.blocked WHERE id = c.id AND blocked IS NULL AND c.blocked IS NOT NULL;
-        INSERT INTO gmonk.schema_part  -- for RESTART IDENTITY
-        SELECT c.id, p.id, p.facet, p, p FROM unnest(gmonk.parts(ARRAY(
-            SELECT gmonk.at(classid, objid) FROM pg_depend JOIN pg_sequence ON seqrelid = objid
-            WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = ANY (TG_RELID || gmonk.ancestors(TG_RELID))))) p
-        WHERE p.facet = 'position' ON CONFLICT DO NOTHING;
-        PERFORM gmonk.keep('gmonk.truncating', jsonb_build_object('change', c.id, 'bytes', copying.bytes));
-    END IF;
-    PERFORM gmonk.attribute();
-    PERFORM gmonk.post('unseen', r.id, c.id, '{"what": "truncate"}');
-    RETURN NULL;
-END $$;
-
-CREATE OR REPLACE FUNCTION gmonk.after_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM gmonk.keep('gmonk.truncating', NULL);
-    RETURN NULL;
 END $$;

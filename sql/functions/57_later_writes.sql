@@ -19,7 +19,8 @@ BEGIN ATOMIC
     SELECT (c).* FROM (
         SELECT c, max(pos) FILTER (WHERE kind = 'd') OVER (PARTITION BY coalesce(moved, key)) AS deleted
         FROM gmonk.standing_changes(relation, since, undone) c) x
-    WHERE (c).kind <> 'd' AND (deleted IS NULL OR deleted < (c).pos OR (SELECT l.key = '{}' FROM gmonk.layout l WHERE id = (c).layout));
+    WHERE (c).kind <> 'd' AND (deleted IS NULL OR deleted < (c).pos
+                               OR (SELECT l.key = '{}' FROM gmonk.layout l WHERE id = (c).layout));
 END;
 
 CREATE OR REPLACE FUNCTION gmonk.write_in_words(c gmonk.change) RETURNS text LANGUAGE plpgsql STABLE STRICT
@@ -31,7 +32,8 @@ BEGIN
              FROM jsonb_each_text(gmonk.image_json(l.names, coalesce(c.before, c.after), NULL, nullif(l.key, '{}'))) k),
             CASE c.kind WHEN 'i' THEN 'inserted' WHEN 'u' THEN 'updated' ELSE 'deleted' END, date_trunc('second', c.committed_at),
             coalesce((SELECT format('action %s of run %s', seq, run_id)
-                      FROM (SELECT * FROM gmonk.action WHERE id <= c.pos ORDER BY id DESC LIMIT 1) a JOIN gmonk.run r ON r.id = a.run
+                      FROM (SELECT * FROM gmonk.action WHERE id <= c.pos ORDER BY id DESC LIMIT 1) a
+                      JOIN gmonk.run r ON r.id = a.run
                       WHERE last_pos >= c.pos), 'an untagged writer'))
         FROM gmonk.layout l WHERE l.id = c.layout);
 END $$;
@@ -50,7 +52,8 @@ RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
         SELECT format('%s was %s at %s', gmonk.table_name(e.relation),
-                      CASE detail ->> 'what' WHEN 'truncate' THEN 'truncated' ELSE 'rewritten by a change of type' END, date_trunc('second', at))
+                      CASE detail ->> 'what' WHEN 'truncate'
+                          THEN 'truncated' ELSE 'rewritten by a change of type' END, date_trunc('second', at))
         FROM gmonk.event e
         WHERE kind = 'unseen' AND e.relation = unseen_write.relation AND pos > since AND NOT undone @> pos
           AND CASE detail ->> 'what' WHEN 'truncate' THEN counts
@@ -73,7 +76,8 @@ BEGIN
             WHEN c.kind = 'i' THEN cell IS NOT NULL AND cell IS DISTINCT FROM gmonk.cell(filler) OR assigning
             ELSE cell IS DISTINCT FROM E'\x03' OR assigning AND EXISTS (
                 SELECT FROM gmonk.statement s JOIN gmonk.statement source ON source.id = s.source
-                WHERE s.id = c.statement AND source.text ~* format('(\mset|,)\s*"?%s"?\s*=', regexp_replace(l.names[at], '\W', '\\\&', 'g'))) END
+                WHERE s.id = c.statement AND source.text ~* format('(\mset|,)\s*"?%s"?\s*=',
+                                                                   regexp_replace(l.names[at], '\W', '\\\&', 'g'))) END
         LIMIT 1);
 END $$;
 
@@ -125,28 +129,47 @@ BEGIN
         RETURN QUERY VALUES
             ('blocked', CASE WHEN gmonk.has_rows(rel) THEN gmonk.why_unwatched(p.relation, since) END),
             ('drift', format('dropping %s would discard a later write: ', p.label) || coalesce(
-                CASE p.kind WHEN 'table' THEN (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(p.relation, since, undone) x LIMIT 1)
+                CASE p.kind WHEN 'table' THEN (SELECT gmonk.write_in_words(x)
+                                               FROM gmonk.standing_rows(p.relation, since, undone) x LIMIT 1)
                             ELSE gmonk.write_to_columns(p.relation, since, undone, ARRAY[p.column_id], p.filler, false) END,
-                gmonk.unseen_write(p.relation, since, undone, assumed, CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false)));
+                gmonk.unseen_write(p.relation, since, undone, assumed,
+                                   CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false)));
     END LOOP;
-    FOR saved IN SELECT * FROM gmonk.saved_copy WHERE change = c.id AND kind <> 'table' OR change = c.undoes AND kind = 'rows' LOOP
+    -- Rows in tables that would leave their parent, or go with their extension.
+    RETURN QUERY
+    SELECT CASE (after).kind WHEN 'table' THEN 'drift' ELSE 'blocked' END,
+           format('removing %s would take a later write with it: ', (after).label)
+           || (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(r.id, since, undone) x LIMIT 1)
+    FROM gmonk.schema_part, unnest(gmonk.relations_among(gmonk.dependents(ARRAY[gmonk.address_of(schema_part.id)],
+                                                                          detached => true))) t
+    JOIN gmonk.relation r ON r.relid = t::regclass
+    WHERE change = c.id AND (before).id IS NULL AND (facet LIKE 'parent %' OR facet = '' AND (after).kind = 'extension')
+      AND NOT EXISTS (SELECT FROM gmonk.schema_part
+                      WHERE change = c.id AND id = gmonk.object_id(gmonk.at('pg_class', t)) AND facet = '');
+    FOR saved IN SELECT * FROM gmonk.saved_copy
+    WHERE change = c.id AND kind <> 'table' OR change = c.undoes AND kind = 'rows' LOOP
         IF assumed = '{}' AND NOT EXISTS (SELECT FROM gmonk.relation WHERE id = saved.relation AND relid IS NOT NULL) THEN
             RETURN QUERY VALUES ('blocked', format('table %s has since been dropped', gmonk.table_name(saved.relation)));
         ELSIF saved.kind = 'rows' THEN
             RETURN QUERY VALUES
-                ('blocked', CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
+                ('blocked',
+                 CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
                 ('drift', CASE WHEN saved.change <> c.id THEN 'a row that it brought back has changed: '
                                WHEN saved.keyed THEN 'another row has the key of one that it removed: ' END
                           || gmonk.write_at_saved_key(saved, since, undone)),
-                ('drift', CASE WHEN saved.rows > 0 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true) END);
+                ('drift', CASE WHEN saved.rows > 0
+                 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true) END);
         ELSE
             retyped := ARRAY(SELECT (after).column_id FROM gmonk.schema_part WHERE change = c.id AND facet = 'type'
-                             AND (after).relation = saved.relation AND (before).id IS NOT NULL AND (after).column_id = ANY (saved.columns));
+                             AND (after).relation = saved.relation AND (before).id IS NOT NULL
+                                 AND (after).column_id = ANY (saved.columns));
             RETURN QUERY VALUES
                 ('blocked', CASE WHEN saved.rows > 0 OR retyped <> '{}' THEN gmonk.why_unwatched(saved.relation, since) END),
                 ('blocked', CASE WHEN assumed = '{}' AND saved.rows > 0
-                                  AND NOT saved.columns[:saved.matched] <@ ARRAY(SELECT id FROM gmonk.live_columns(saved.relation))
-                            THEN format('a column that told the rows of %s apart has since been dropped', gmonk.table_name(saved.relation)) END),
+                                  AND NOT saved.columns[:saved.matched] <@ ARRAY(SELECT id
+                                                                                 FROM gmonk.live_columns(saved.relation))
+                            THEN format('a column that told the rows of %s apart has since been dropped',
+                                        gmonk.table_name(saved.relation)) END),
                 ('drift', 'changing the type back would overwrite a later write: '
                           || gmonk.write_to_columns(saved.relation, since, undone, retyped, NULL, true)),
                 ('drift', 'the saved values no longer match their rows for certain: ' || CASE WHEN saved.rows > 0 THEN coalesce(

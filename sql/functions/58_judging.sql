@@ -16,14 +16,16 @@ BEGIN
         SELECT count(*) > 0 AND (count(*) % 2 = 0 OR max(link.id) <> id)
         FROM gmonk.schema_change c JOIN gmonk.schema_change link ON link.root = c.root
         WHERE c.id = id AND NOT link.forgotten
-          AND NOT EXISTS (SELECT FROM gmonk.event e WHERE e.kind = 'schema' AND e.relation IS NULL AND e.ref = link.id AND e.pos <= since));
+          AND NOT EXISTS (SELECT FROM gmonk.event e
+                          WHERE e.kind = 'schema' AND e.relation IS NULL AND e.ref = link.id AND e.pos <= since));
 END $$;
 
 -- The objects of a change that exist now, with the tables that they belong to.
 CREATE OR REPLACE FUNCTION gmonk.objects_of(change bigint) RETURNS gmonk.address[] LANGUAGE sql STABLE
 RETURN ARRAY(
     SELECT gmonk.address_of(object) FROM (
-        SELECT DISTINCT unnest(ARRAY[id, (coalesce(before, after)).parent]) FROM gmonk.schema_part p WHERE p.change = objects_of.change) o (object)
+        SELECT DISTINCT unnest(ARRAY[id, (coalesce(before, after)).parent]) FROM gmonk.schema_part p
+        WHERE p.change = objects_of.change) o (object)
     WHERE gmonk.is_live(object));
 
 CREATE OR REPLACE FUNCTION gmonk.copied_tables(c gmonk.schema_change) RETURNS SETOF gmonk.relation LANGUAGE sql STABLE
@@ -38,7 +40,8 @@ DECLARE
     c gmonk.schema_change := gmonk.standing_schema_change(id);
 BEGIN
     IF c.blocked IS NULL THEN
-        PERFORM gmonk.lock_tables(gmonk.relations_among(gmonk.objects_of(c.id)) || ARRAY(SELECT relid::oid FROM gmonk.copied_tables(c)),
+        PERFORM gmonk.lock_tables(gmonk.relations_among(gmonk.objects_of(c.id))
+                                  || ARRAY(SELECT relid::oid FROM gmonk.copied_tables(c)),
                                   'ACCESS EXCLUSIVE');
     END IF;
 END $$;
@@ -52,14 +55,17 @@ BEGIN
     WITH own AS MATERIALIZED (SELECT * FROM gmonk.schema_part x WHERE x.change = usurpers.change AND facet = ''),
          taken AS MATERIALIZED (SELECT own.before AS p, gmonk.namesake(before) AS holder FROM own WHERE (after).id IS NULL)
     SELECT (p).id, (p).label, (p).kind IN ('index', 'constraint', 'trigger', 'policy')
-                              AND EXISTS (SELECT FROM unnest(gmonk.parts(ARRAY[holder])) h WHERE h.facet = '' AND h.make = (p).make)
-    FROM taken WHERE holder IS NOT NULL AND gmonk.object_id(holder) <> ALL (ignored) AND gmonk.object_id(holder) NOT IN (SELECT own.id FROM own)
+                              AND EXISTS (SELECT FROM unnest(gmonk.parts(ARRAY[holder])) h
+                                          WHERE h.facet = '' AND h.make = (p).make)
+    FROM taken WHERE holder IS NOT NULL AND gmonk.object_id(holder) <> ALL (ignored)
+        AND gmonk.object_id(holder) NOT IN (SELECT own.id FROM own)
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = (holder).objid AND contype = 'f' AND conparentid <> 0)
       AND ((p).parent IS NULL OR (p).kind = 'index' OR (p).parent = gmonk.object_id((gmonk.identify(holder)).parent));
 END $$;
 
 -- Each way in which the catalog is no longer as the change left it, as (status, reason); and 'ready' if there is work.
-CREATE OR REPLACE FUNCTION gmonk.schema_in_the_way(c gmonk.schema_change, assumed bigint[]) RETURNS TABLE (status text, reason text)
+CREATE OR REPLACE FUNCTION gmonk.schema_in_the_way(c gmonk.schema_change, assumed bigint[])
+RETURNS TABLE (status text, reason text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     added gmonk.address[] := ARRAY(SELECT gmonk.address_of(id) FROM gmonk.schema_part
@@ -69,8 +75,10 @@ DECLARE
     passing text[] := ARRAY(SELECT id FROM gmonk.schema_part WHERE change = ANY (assumed) AND facet IN ('', 'name', 'schema'));
 BEGIN
     RETURN QUERY
-    WITH d AS MATERIALIZED (SELECT *, (coalesce(before, after)).label FROM gmonk.schema_part WHERE change = c.id AND facet <> 'position'),
-    earlier AS (SELECT DISTINCT ON (id, facet) id, facet, before FROM gmonk.schema_part WHERE change = ANY (assumed) ORDER BY id, facet, change),
+    WITH d AS MATERIALIZED (SELECT *, (coalesce(before, after)).label FROM gmonk.schema_part
+                            WHERE change = c.id AND facet <> 'position'),
+    earlier AS (SELECT DISTINCT ON (id, facet) id, facet, before FROM gmonk.schema_part
+                WHERE change = ANY (assumed) ORDER BY id, facet, change),
     present AS MATERIALIZED (  -- as it will be once the assumed changes are undone
         SELECT id, facet, CASE WHEN e.id IS NULL THEN l ELSE e.before END AS p
         FROM unnest(gmonk.parts(gmonk.objects_of(c.id) || hanging)) l FULL JOIN earlier e USING (id, facet)
@@ -88,19 +96,24 @@ BEGIN
       AND NOT gmonk.is_live((before).parent)
     UNION ALL
     SELECT 'blocked', format('%s has since been made anew by another statement', (after).label) FROM new
-    WHERE (after).kind IN ('index', 'constraint') AND id NOT IN (SELECT id FROM present) AND gmonk.object_id(gmonk.namesake(after)) <> ALL (passing)
+    WHERE (after).kind IN ('index', 'constraint') AND id NOT IN (SELECT id FROM present)
+        AND gmonk.object_id(gmonk.namesake(after)) <> ALL (passing)
     UNION ALL
     SELECT 'blocked', format('%s depends on what would be dropped, and this action did not make it', (p).label) FROM present
     WHERE facet = '' AND id IN (SELECT gmonk.object_id(h) FROM unnest(hanging) h EXCEPT SELECT id FROM d WHERE facet = '')
+      AND id NOT IN (SELECT id FROM earlier)
     UNION ALL
-    SELECT CASE WHEN gmonk.same(p, d.after) OR facet IN ('name', 'schema') AND id IN (SELECT id FROM new) THEN 'ready' ELSE 'drift' END,
-           format('the %s of %s has changed since', coalesce(nullif(split_part(facet, ' (', 1), ''), 'definition'), coalesce((p).label, label))
+    SELECT CASE WHEN gmonk.same(p, d.after) OR facet IN ('name', 'schema') AND id IN (SELECT id FROM new)
+        THEN 'ready' ELSE 'drift' END,
+           format('the %s of %s has changed since', coalesce(nullif(split_part(facet, ' (', 1), ''), 'definition'),
+                  coalesce((p).label, label))
     FROM d FULL JOIN (SELECT * FROM present WHERE id IN (SELECT id FROM d)) n USING (id, facet)
     WHERE (d.id IS NOT NULL OR id IN (SELECT id FROM new)) AND id NOT IN (SELECT id FROM usurper WHERE twin)
       AND (NOT gmonk.same(p, d.before) OR gmonk.same(p, d.after));
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.judge_schema_change(id bigint, pos bigint, assumed bigint[], undone int8multirange, force boolean,
+CREATE OR REPLACE FUNCTION gmonk.judge_schema_change(id bigint, pos bigint, assumed bigint[], undone int8multirange,
+                                                     force boolean,
                                                      OUT status text, OUT reason text, OUT relations integer[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -118,7 +131,8 @@ BEGIN
     END IF;
     reason := coalesce(c.blocked,
         (SELECT x.blocked FROM gmonk.schema_change x WHERE x.id = c.undoes AND c.op LIKE '%truncate'),
-        (SELECT 'the journal has a gap since then: ' || (e.detail ->> 'reason') FROM gmonk.event e  -- perhaps a restore, with other oids
+        -- perhaps a restore, with other oids
+        (SELECT 'the journal has a gap since then: ' || (e.detail ->> 'reason') FROM gmonk.event e
          WHERE e.kind = 'gap' AND e.relation IS NULL AND e.pos > pos LIMIT 1));
     IF reason IS NOT NULL THEN
         SELECT 'blocked', concat(reason, '. The statement: ' || nullif(c.shown, '')) INTO status, reason;
@@ -132,7 +146,8 @@ BEGIN
         SELECT w.* FROM gmonk.schema_in_the_way(c, assumed) w
         UNION ALL SELECT w.* FROM gmonk.data_in_the_way(c, pos, coalesce(undone, '{}'), assumed) w WHERE w.reason IS NOT NULL
         UNION ALL SELECT 'ready', NULL WHERE c.op LIKE '%truncate'
-            OR EXISTS (SELECT FROM gmonk.schema_part p WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL)
+            OR EXISTS (SELECT FROM gmonk.schema_part p
+                       WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL)
         UNION ALL VALUES ('noop', NULL)) f
     ORDER BY array_position('{blocked,drift,ready,noop}', f.status) LIMIT 1;
 END $$;

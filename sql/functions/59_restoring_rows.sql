@@ -1,19 +1,21 @@
 -- Putting saved rows and cells back. gmonk.undo_schema_change has pinned the settings that decide how text is read.
 
--- Run a write on the copy's table as its owner, with the copies on loan, and with nothing in between that
--- would fire, rewrite or hide rows even under session_replication_role = replica.
+-- Switch off what would fire, rewrite or hide rows even under session_replication_role = replica.
+-- The result switches it back on.
 CREATE OR REPLACE FUNCTION gmonk.unguard(rel regclass) RETURNS text[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     guard record;
     back text[] := '{}';
 BEGIN
     FOR guard IN
-        SELECT 'DISABLE ' || object AS off, CASE mode WHEN 'A' THEN 'ENABLE ALWAYS ' ELSE 'ENABLE REPLICA ' END || object AS on FROM (
+        SELECT 'DISABLE ' || object AS off,
+            CASE mode WHEN 'A' THEN 'ENABLE ALWAYS ' ELSE 'ENABLE REPLICA ' END || object AS on FROM (
             SELECT format('TRIGGER %I', tgname), tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
             WHERE tgrelid = rel AND (pronamespace <> 'gmonk'::regnamespace OR proname = 'copy_row')
             UNION ALL SELECT format('RULE %I', rulename), ev_enabled FROM pg_rewrite WHERE ev_class = rel) g (object, mode)
         WHERE mode IN ('A', 'R')
-        UNION ALL SELECT 'NO FORCE ROW LEVEL SECURITY', 'FORCE ROW LEVEL SECURITY' FROM pg_class WHERE oid = rel AND relforcerowsecurity
+        UNION ALL SELECT 'NO FORCE ROW LEVEL SECURITY', 'FORCE ROW LEVEL SECURITY' FROM pg_class
+        WHERE oid = rel AND relforcerowsecurity
     LOOP
         EXECUTE format('ALTER TABLE ONLY %s %s', rel, guard.off);
         back := back || format('ALTER TABLE ONLY %s %s', rel, guard.on);
@@ -41,10 +43,12 @@ DECLARE
     index regclass;
 BEGIN
     PERFORM gmonk.write_as_owner(rel, format('INSERT INTO %s %s SELECT %s FROM gmonk.lent_rows', rel,
-        '(' || string_agg(quote_ident(name), ', ') || ') OVERRIDING SYSTEM VALUE', string_agg(format('cells[%s]::%s', at, type), ', ')),
+        '(' || string_agg(quote_ident(name), ', ') || ') OVERRIDING SYSTEM VALUE',
+            string_agg(format('cells[%s]::%s', at, type), ', ')),
         ARRAY[saved.id])
     FROM gmonk.live_columns(saved.relation), array_position(saved.columns, id) at WHERE at IS NOT NULL AND NOT generated;
-    FOR index IN SELECT indexrelid FROM pg_index WHERE indrelid = rel AND NOT indimmediate AND (had_rows OR saved.kind = 'rows') LOOP
+    FOR index IN SELECT indexrelid FROM pg_index
+    WHERE indrelid = rel AND NOT indimmediate AND (had_rows OR saved.kind = 'rows') LOOP
         EXECUTE format('REINDEX INDEX %s', index);  -- nothing else rechecks a deferrable constraint here
     END LOOP;
 END $$;
@@ -55,7 +59,8 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN format('(SELECT *, %s AS n FROM (%s) x)', CASE WHEN saved.keyed THEN '1' ELSE 'row_number() OVER (PARTITION BY k)' END,
         CASE WHEN source IS NULL
-             THEN format('SELECT %s AS k, t.ctid AS tid FROM ONLY %s t', gmonk.cells_sql(saved.relation, saved.columns[:saved.matched]),
+             THEN format('SELECT %s AS k, t.ctid AS tid FROM ONLY %s t',
+                         gmonk.cells_sql(saved.relation, saved.columns[:saved.matched]),
                          (SELECT relid FROM gmonk.relation WHERE id = saved.relation))
              ELSE format('SELECT cells[:%s] AS k, cells FROM %s WHERE copy = %s', saved.matched, source, saved.id) END);
 END $$;
@@ -70,9 +75,12 @@ BEGIN
         WITH pair AS MATERIALIZED (SELECT l.tid, s.cells, %s AS kept FROM %s l LEFT JOIN %s s USING (k, n) %s),
              newer AS (UPDATE ONLY %5$s t SET %6$s FROM pair WHERE t.ctid = pair.tid AND pair.cells IS NULL)
         UPDATE ONLY %5$s t SET %7$s FROM pair WHERE t.ctid = pair.tid AND pair.cells IS NOT NULL$sql$,
-        CASE WHEN present.id IS NULL THEN 'NULL' ELSE 'p.cells' END, gmonk.paired_sql(saved, NULL), gmonk.paired_sql(saved, 'gmonk.lent_rows'),
-        CASE WHEN present.id IS NOT NULL THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END, rel,
-        string_agg(format('%I = %s', name, coalesce('pair.kept[' || array_position(present.columns, id) || ']::' || type, 'DEFAULT')), ', '),
+        CASE WHEN present.id IS NULL
+            THEN 'NULL' ELSE 'p.cells' END, gmonk.paired_sql(saved, NULL), gmonk.paired_sql(saved, 'gmonk.lent_rows'),
+        CASE WHEN present.id IS NOT NULL
+            THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END, rel,
+        string_agg(format('%I = %s', name,
+                          coalesce('pair.kept[' || array_position(present.columns, id) || ']::' || type, 'DEFAULT')), ', '),
         string_agg(format('%I = pair.cells[%s]::%s', name, at, type), ', ')), ARRAY[saved.id, present.id])
     FROM gmonk.live_columns(saved.relation), array_position(saved.columns, id) at WHERE at > saved.matched HAVING count(*) > 0;
 END $$;
@@ -90,12 +98,18 @@ BEGIN
         RAISE 'rows would have to be removed, and %', withheld;
     END IF;
     guards := gmonk.unguard(r.relid);
-    removed := gmonk.fill_copy(gmonk.new_copy(change, r.id, 'rows'), format('DELETE FROM ONLY %s t WHERE t.ctid IN (%s)', r.relid, (
+    removed := gmonk.fill_copy(gmonk.new_copy(change, r.id, 'rows'),
+                               format('DELETE FROM ONLY %s t WHERE t.ctid IN (%s)', r.relid, (
         SELECT string_agg(format('SELECT tid FROM %s l JOIN %s s USING (k, n)', gmonk.paired_sql(c, NULL),
                                  gmonk.paired_sql(c, 'gmonk.saved_row')), ' UNION ALL ') FROM unnest(copies) c)));
     EXECUTE array_to_string(guards, '; ');
     RETURN removed;
 END $$;
+
+-- Checking a foreign key can only do so through an implicit cast.
+CREATE OR REPLACE FUNCTION gmonk.keys_may_run_user_code() RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_cast JOIN pg_proc p ON p.oid = castfunc JOIN pg_roles r ON r.oid = proowner
+               WHERE castcontext = 'i' AND castfunc >= 16384 AND NOT rolsuper);
 
 -- Foreign keys were not checked while rows went into `filled` and out of `emptied`.
 CREATE OR REPLACE FUNCTION gmonk.check_foreign_keys(filled oid[], emptied oid[]) RETURNS void LANGUAGE plpgsql
@@ -112,20 +126,26 @@ BEGIN
         SELECT format('SELECT to_jsonb(%1$L || concat_ws('', '', %2$s) || '')'') FROM %3$s c WHERE num_nulls(%2$s) = 0 '
                       'AND NOT EXISTS (SELECT FROM %4$s p WHERE %5$s) LIMIT 1',
                       format('(%s)=(', string_agg(quote_ident(a.attname), ', ')), string_agg(format('c.%I', a.attname), ', '),
-                      (SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || oid::regclass FROM pg_class WHERE oid = k.conrelid),
-                      (SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || oid::regclass FROM pg_class WHERE oid = k.confrelid),
-                      string_agg(format('p.%I::%s OPERATOR(%s.%s) c.%I::%s %s', b.attname, format_type((gmonk.base_type(b.atttypid, -1)).type, -1),
-                                        oprnamespace::regnamespace, oprname, a.attname, format_type((gmonk.base_type(a.atttypid, -1)).type, -1),
+                      (SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || oid::regclass FROM pg_class
+                       WHERE oid = k.conrelid),
+                      (SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || oid::regclass FROM pg_class
+                       WHERE oid = k.confrelid),
+                      string_agg(format('p.%I::%s OPERATOR(%s.%s) c.%I::%s %s', b.attname,
+                                        format_type((gmonk.base_type(b.atttypid, -1)).type, -1),
+                                        oprnamespace::regnamespace, oprname, a.attname,
+                                            format_type((gmonk.base_type(a.atttypid, -1)).type, -1),
                                         'COLLATE ' || nullif(b.attcollation, 0)::regcollation), ' AND '))
         INTO query FROM unnest(k.conkey, k.confkey, k.conpfeqop) u (own, other, operator) JOIN pg_operator o ON o.oid = operator
-        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, own) JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, other);
-        IF gmonk.key_runs_user_code(k) THEN
+        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, own)
+        JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, other);
+        IF gmonk.keys_may_run_user_code() THEN
             orphan := gmonk.run_as((SELECT relowner FROM pg_class WHERE oid = k.conrelid), query);
         ELSE
             EXECUTE query INTO orphan;
         END IF;
         IF orphan IS NOT NULL THEN
-            RAISE '% % would refer to a row that % does not have, against the foreign key %', k.conrelid::regclass, orphan #>> '{}',
+            RAISE '% % would refer to a row that % does not have, against the foreign key %', k.conrelid::regclass,
+                orphan #>> '{}',
                 k.confrelid::regclass, k.conname USING ERRCODE = 'foreign_key_violation';
         END IF;
     END LOOP;
@@ -133,7 +153,8 @@ END $$;
 
 -- Take out the rows that `c` brought back and put back what it destroyed. `undo` saves what that destroys in turn.
 -- The result is the tables that lost rows.
-CREATE OR REPLACE FUNCTION gmonk.restore_data(c gmonk.schema_change, undo bigint, force boolean) RETURNS integer[] LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION gmonk.restore_data(c gmonk.schema_change, undo bigint, force boolean) RETURNS integer[]
+LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     saved gmonk.saved_copy;
@@ -141,7 +162,8 @@ DECLARE
     emptied integer[] := '{}';
 BEGIN
     FOR copies IN SELECT array_agg(x) FROM gmonk.saved_copy x
-                  WHERE kind = 'rows' AND rows > 0 AND (change = c.undoes OR change = c.id AND force AND keyed) GROUP BY relation LOOP
+                  WHERE kind = 'rows' AND rows > 0 AND (change = c.undoes OR change = c.id AND force AND keyed)
+                  GROUP BY relation LOOP
         CONTINUE WHEN NOT gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = (copies[1]).relation));
         IF gmonk.remove_rows(undo, copies) > 0 THEN
             emptied := emptied || (copies[1]).relation;
@@ -151,11 +173,13 @@ BEGIN
         IF saved.kind <> 'cells' THEN
             PERFORM gmonk.restore_rows(saved);
         ELSIF gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = saved.relation)) THEN
-            PERFORM gmonk.restore_cells(saved, (SELECT x FROM gmonk.saved_copy x WHERE change = undo AND relation = saved.relation));
+            PERFORM gmonk.restore_cells(saved,
+                                        (SELECT x FROM gmonk.saved_copy x WHERE change = undo AND relation = saved.relation));
         END IF;
     END LOOP;
     PERFORM gmonk.check_foreign_keys(
-        ARRAY(SELECT relid FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation WHERE change = c.id AND kind = 'rows' AND rows > 0),
+        ARRAY(SELECT relid FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation
+              WHERE change = c.id AND kind = 'rows' AND rows > 0),
         ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (emptied)));
     RETURN emptied;
 END $$;
