@@ -60,3 +60,9 @@ GRANT SELECT ON gmonk.lent_rows TO PUBLIC;
 GRANT SELECT ON gmonk.schema_change, gmonk.saved_copy, gmonk.saved_row TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION gmonk.judge_schema_change, gmonk.schema_change_cancelled TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION gmonk.lock_for_schema_change, gmonk.undo_schema_change TO gmonk_operator;
+
+-- Reversals.
+GRANT EXECUTE ON FUNCTION
+    gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.open_stage, gmonk.look_up,
+    gmonk.staged_writes, gmonk.stage_quiet, gmonk.record_quiet, gmonk.violations, gmonk.write_staged, gmonk.run_override
+TO gmonk_operator;

@@ -14,10 +14,10 @@ RETURN string_to_array(image || E'\x01', E'\x01', E'\x02');
 CREATE OR REPLACE FUNCTION gmonk.coded_value(cell text) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN CASE ascii(cell)
-        WHEN 4 THEN (SELECT value FROM gmonk.large_value WHERE digest = substr(cell, 2))
-        WHEN 5 THEN convert_from(decode(substr(cell, 2), 'hex'), getdatabaseencoding())
-    END;
+    IF ascii(cell) = 4 THEN
+        RETURN (SELECT value FROM gmonk.large_value WHERE digest = substr(cell, 2));
+    END IF;
+    RETURN CASE WHEN ascii(cell) = 5 THEN convert_from(decode(substr(cell, 2), 'hex'), getdatabaseencoding()) END;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.value(cell text) RETURNS text LANGUAGE sql STABLE

@@ -10,7 +10,7 @@ BEGIN
     WITH taken AS (
         DELETE FROM gmonk.pending p WHERE p.reversal = settle.reversal AND n BETWEEN first_n AND last_n RETURNING *)
     INSERT INTO gmonk.change
-    SELECT first_pos + n - first_n, committed_at, statement, xid, relation, layout, kind, gmonk.short_key(key), before, after,
-           ops, gmonk.short_key(moved), negated, undoes, root, owner
+    SELECT first_pos + n - first_n, committed_at, statement, xid, relation, layout, kind, key, before, after,
+           ops, moved, negated, undoes, root, owner
     FROM taken WHERE CASE WHEN n % 20000 = 0 THEN nextval('gmonk.progress') > 0 ELSE true END;
 END $$;

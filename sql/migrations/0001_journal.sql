@@ -156,7 +156,8 @@ CREATE TABLE gmonk.reversal (
     run_id text NOT NULL UNIQUE,
     command text NOT NULL,
     target text NOT NULL,
-    xact xid8 NOT NULL DEFAULT pg_current_xact_id()
+    xact xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    started_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX ON gmonk.reversal (xact);
 

@@ -58,7 +58,7 @@ class Rows:
         if table.hidden:
             after = after.replace(HIDDEN + HIDDEN, HIDDEN)
         if len(before) > LARGE:
-            before = self._share_large(batch, pos, old, new)
+            before = self._share_large(batch, pos, table, old, new)
         batch.changes += (
             _head(12, 8, pos, 8, statement.id), self.transaction, table.copy_fields, _KIND["u"],
             _length(len(key)), key, _length(len(before)), before, _length(len(after)), after,
@@ -66,9 +66,9 @@ class Rows:
         )  # fmt: skip
         return codes
 
-    def _share_large(self, batch: Batch, pos: int, old: list[bytes], new: list[bytes]) -> bytes:
+    def _share_large(self, batch: Batch, pos: int, table: Table, old: list[bytes], new: list[bytes]) -> bytes:
         for index, cell in enumerate(old):
-            if len(cell) > LARGE and new[index] == ABSENT and cell[0] > 6:
+            if len(cell) > LARGE and new[index] == ABSENT and cell[0] > 6 and index not in table.layout.key:
                 old[index] = reference = digest(cell)
                 if reference not in self.known_large:
                     self.known_large.add(reference)

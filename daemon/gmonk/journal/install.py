@@ -21,8 +21,8 @@ Track = Callable[[Tables], Iterable[tuple[int, str]]]
 
 # Parents first, so that a partition's layout can name them.
 USER_TABLES = """
-SELECT oid, oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p') AND gmonk.is_user_table(oid)
-ORDER BY cardinality(gmonk.ancestors(oid)), oid"""
+SELECT oid, oid::regclass::text AS name FROM pg_class WHERE relkind IN ('r', 'p') AND gmonk.is_user_table(oid)
+ORDER BY cardinality(gmonk.ancestors(oid)), 1"""
 UNMATCHED_SETTINGS = """
 SELECT name FROM unnest(%s::text[]) name
 EXCEPT SELECT nspname || '.' || relname || '.' || attname

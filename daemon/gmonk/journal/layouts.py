@@ -49,7 +49,9 @@ class Layout:
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         ops = {op.value: op for op in Op}
-        return tuple(
+        # Images lack generated columns, but a statement that reads or tests one reads what it is made of.
+        generated = tuple(Column(name, "", -1, generated=True) for name in self.generated)
+        stored = tuple(
             Column(
                 name,
                 "hidden" if declared == "hidden" else type_,
@@ -62,3 +64,4 @@ class Layout:
                 zip(self.names, self.types, self.typmods, self.declared, strict=True)
             )
         )
+        return stored + generated

@@ -1,0 +1,152 @@
+"""Reading a table's changes, all in terms of one layout's columns."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from psycopg import sql
+
+from gmonk.database import Connection
+from gmonk.journal.images import ABSENT, HIDDEN, LARGE, Codec, Row, merged
+from gmonk.journal.layouts import Layout
+from gmonk.journal.statements import Statement, no_statement
+from gmonk.ops import Inference, Write
+
+PENDING = 1 << 62  # the open reversal's own changes follow all that the journal holds
+HIDDEN_CHANGED = HIDDEN + HIDDEN  # an excluded value, other than it was
+
+FIELDS = "layout, statement, kind, key, moved, before, after, ops, negated, undoes, root, owner"
+STATEMENTS = """
+SELECT s.id, s.source, s.layout, s.kind, s.ordinal, CASE WHEN s.id = min(s.id) OVER (PARTITION BY s.source) THEN t.text END
+FROM gmonk.statement s JOIN gmonk.statement t ON t.id = s.source WHERE s.id = ANY (%b::bigint[]) ORDER BY s.id"""
+
+_large_cells = re.compile(LARGE + "[0-9a-f]{24}").findall
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Change:
+    """`before` and `after` are whole rows. The fields from `negated` on are those of gmonk.change."""
+
+    pos: int
+    kind: str
+    key: str
+    moved: str | None
+    before: Row | None
+    after: Row | None
+    statement: Statement
+    layout: Layout  # the history's, with the columns named as the statement knew them
+    codes: str | None
+    negated: bool | None
+    undoes: int | None
+    root: int | None
+    owner: int | None
+    action: int | None = None  # set by the planner on those that it is to undo
+
+    @property
+    def inference(self) -> Inference:
+        return self.statement.inference(self.layout)
+
+    def writes(self) -> list[Write]:
+        """An update's cells."""
+        if self.before is None or self.after is None:
+            return []
+        return self.statement.inference(self.layout).writes(self.before, self.after, self.codes, bool(self.negated))
+
+
+class Journal:
+    """A reader that remembers the layouts, statements and large values that it has fetched."""
+
+    def __init__(self, conn: Connection, encoding: str) -> None:
+        self.conn = conn
+        self.large_values: dict[str, str] = {}
+        self.codec = Codec(encoding, self.large_values)
+        self._layouts: dict[int, Layout] = {}
+        self._statements: dict[int, Statement] = {0: no_statement()}
+        self._texts: dict[int, str] = {}
+        self._views: dict[tuple[Layout, int, int], tuple[Layout, list[int | None] | None, bool]] = {}
+
+    def layouts(self, ids: Iterable[int]) -> dict[int, Layout]:
+        wanted = set(ids) - {0}
+        if missing := wanted - self._layouts.keys():
+            rows = self.conn.execute("SELECT to_jsonb(l) FROM gmonk.layout l WHERE id = ANY (%s)", [list(missing)])
+            self._layouts |= {row["id"]: Layout.from_json(row) for (row,) in rows}
+        return {id: self._layouts[id] for id in wanted}
+
+    def changes(self, frame: Layout, source: sql.Composable, params: Any) -> list[Change]:
+        """The changes that a query gives as `pos` and FIELDS, oldest first, fitted to the columns of `frame`."""
+        rows = self.conn.execute(source, params, binary=True).fetchall()
+        rows.sort()
+        self._fetch_statements({row[2] for row in rows})
+        self.layouts({row[1] for row in rows})
+        self._fetch_large_values({cell for row in rows if row[6] and LARGE in row[6] for cell in _large_cells(row[6])})
+        decode, statements, changes = self.codec.decode, self._statements, []
+        seen: dict[tuple[int, int], tuple[Statement, Layout, list[int | None] | None, bool]] = {}
+        for pos, layout_id, statement_id, kind, key, moved, old, new, codes, negated, undoes, root, owner in rows:
+            known = seen.get((layout_id, statement_id))
+            if known is None:
+                statement = statements.get(statement_id, statements[0])
+                known = seen[layout_id, statement_id] = (statement, *self._view(frame, layout_id, statement))
+            statement, layout, picks, reinfer = known
+            before = None if old is None else decode(old)
+            after = None if new is None else decode(new)
+            if before is not None and after is not None:
+                after = merged(before, [HIDDEN_CHANGED if v == HIDDEN else v for v in after] if HIDDEN in new else after)
+                if reinfer and root is None:
+                    codes = None
+                elif picks and codes:
+                    codes = "".join("." if i is None else codes[i] for i in picks)
+            if picks:
+                before, after = _project(frame, picks, before, None), _project(frame, picks, after, before)
+            changes.append(Change(pos, kind, key, moved, before, after, statement, layout, codes, negated, undoes, root, owner))
+        return changes
+
+    def _view(self, frame: Layout, layout_id: int, statement: Statement) -> tuple[Layout, list[int | None] | None, bool]:
+        """The frame under the statement's names, where its columns are in the image, and whether stored ops are stale."""
+        own, target = self._layouts[layout_id], statement.target
+        naming = target if target and target.relation == frame.relation else own
+        view = self._views.get((frame, own.id, naming.id))
+        if view is None:
+            at = {column: index for index, column in enumerate(own.column_ids)}
+            names = dict(zip(naming.column_ids, naming.names, strict=True))
+            layout = dataclasses.replace(
+                frame,
+                names=tuple(names.get(column, "") for column in frame.column_ids),
+                # A column that came later is no part of an ORM's save, and a write to it no part of this change.
+                declared=tuple(d if c in at else "bookkeeping" for c, d in zip(frame.column_ids, frame.declared, strict=True)),
+            )
+            same = (own.column_ids, own.declared) == (frame.column_ids, frame.declared)
+            picks = None if same else [at.get(column) for column in frame.column_ids]
+            stale = any(i is not None and own.declared[i] != d for i, d in zip(picks or [], frame.declared, strict=False))
+            view = self._views[frame, own.id, naming.id] = (layout, picks, stale)
+        return view
+
+    def _fetch_statements(self, ids: set[int]) -> None:
+        if missing := ids - self._statements.keys():
+            rows = self.conn.execute(STATEMENTS, [list(missing)]).fetchall()
+            layouts = self.layouts({row[2] for row in rows})
+            for id, source, layout, kind, ordinal, text in rows:
+                text = self._texts.setdefault(source, text or "")
+                self._statements[id] = Statement(id, source, layouts.get(layout), kind, ordinal, text)
+
+    def _fetch_large_values(self, cells: Collection[str]) -> None:
+        if missing := [cell[1:] for cell in cells if cell not in self.large_values]:
+            rows = self.conn.execute("SELECT digest, value FROM gmonk.large_value WHERE digest = ANY (%s)", [missing])
+            self.large_values |= {LARGE + digest: value for digest, value in rows}
+
+
+def _project(frame: Layout, picks: Sequence[int | None], row: Row | None, before: Row | None) -> Row | None:
+    if row is None:
+        return None
+    return [
+        ABSENT if i is None else row[i] if declared != "hidden" else HIDDEN_CHANGED if before and before[i] != row[i] else HIDDEN
+        for i, declared in zip(picks, frame.declared, strict=True)
+    ]
+
+
+def open_journal(conn: Connection) -> Journal:
+    """Keys and hex cells are made of bytes in the database's own encoding."""
+    from psycopg._encodings import pg2pyenc
+
+    name = conn.info.parameter_status("server_encoding") or "UTF8"
+    return Journal(conn, pg2pyenc(name.replace("SQL_ASCII", "UTF8").encode()))

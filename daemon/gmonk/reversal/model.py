@@ -1,0 +1,128 @@
+"""What a reversal is asked, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from gmonk.ops import op_of
+
+Values = dict[str, str | None]
+Report = Callable[[str, int, int], None]  # what is being done, how much of it is, and out of how much
+
+
+class Status(StrEnum):
+    READY = "ready"
+    DRIFT = "drift"
+    NOOP = "noop"
+    BLOCKED = "blocked"
+
+
+class Mode(StrEnum):
+    PREVIEW = "preview"  # reads only, and locks no rows
+    DRY_RUN = "dry-run"  # also lists the writes; rehearses and rolls back where it must
+    APPLY = "apply"
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A row of gmonk.action. It owns the positions from `id` to `last_pos`."""
+
+    id: int
+    last_pos: int
+    run: str
+    seq: int
+    kind: str
+    committed_at: datetime
+    role: str
+    label: str | None
+    changes: int
+    undone: bool
+    relations: list[int]
+    codes: str
+
+    @property
+    def name(self) -> str:
+        return f"action {self.seq} of run {self.run}"
+
+    @property
+    def ops(self) -> set[str]:
+        if self.kind == "effect":
+            return {"effect"}
+        return {{"i": "insert", "d": "delete"}.get(code) or op_of(code).value for code in self.codes}
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str
+    run: str
+    mode: Mode
+    force: bool = False
+    partial: bool = False
+    approve: bool = False  # compensations may be called
+    whole: bool = False  # all of the actions or none
+    flags: dict[str, Any] = field(default_factory=dict)  # anything else for the audit log
+    most_writes: int = 1000  # how many a dry run lists
+    report: Report = lambda *_: None  # noqa: E731
+
+
+@dataclass(slots=True)
+class Verdict:
+    action: Action
+    status: Status
+    ops: list[str]
+    reason: str | None = None
+    applied: bool = False
+    left: bool = False  # some of it remains for a person, or would
+    compensation: dict[str, Any] | None = None
+    treatment: str | None = None  # in rrr: excluded, overridden or replayed
+
+    def document(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            "run": self.action.run,
+            "seq": self.action.seq,
+            "status": self.status.value,
+            "ops": self.ops,
+            "reason": self.reason,
+            "applied": self.applied,
+        }
+        if "effect" in self.ops:
+            fields["compensation"] = self.compensation
+        if self.treatment:
+            fields["treatment"] = self.treatment
+        return fields
+
+
+@dataclass(frozen=True)
+class RowWrite:
+    """One row as it is and as it would be; None where it is absent. An update has only the cells that change."""
+
+    table: str
+    key: Values
+    present: Values | None
+    resulting: Values | None
+
+
+@dataclass
+class Plan:
+    request: Request
+    verdicts: list[Verdict]  # oldest first
+    reversal: str | None = None
+    refused: bool = False  # all or nothing, and it was nothing
+    writes: list[RowWrite] = field(default_factory=list)  # of a dry run
+    write_count: int = 0
+
+    @property
+    def left(self) -> bool:
+        return self.refused or any(verdict.left for verdict in self.verdicts)
+
+    def document(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            "run": self.request.run,
+            "reversal": self.reversal,
+            "actions": [verdict.document() for verdict in self.verdicts],
+        }
+        if self.request.mode is Mode.DRY_RUN:
+            fields |= {"writes": self.writes, "write_count": self.write_count}
+        return fields

@@ -1,0 +1,171 @@
+-- A reversal's transaction: opening it, and the rights that its statements run with.
+
+CREATE OR REPLACE FUNCTION gmonk.reversing() RETURNS bigint LANGUAGE sql STABLE
+RETURN (SELECT id FROM gmonk.reversal WHERE xact = pg_current_xact_id_if_assigned() AND started_at = now());
+
+CREATE OR REPLACE FUNCTION gmonk.require_reversal() RETURNS bigint LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF gmonk.reversing() IS NULL THEN
+        RAISE 'no reversal is open in this transaction';
+    END IF;
+    RETURN gmonk.reversing();
+END $$;
+
+-- From here on the daemon takes this transaction's changes from gmonk.pending, not from the stream.
+CREATE OR REPLACE FUNCTION gmonk.open_reversal(run_id text, command text, target text) RETURNS bigint LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO gmonk.reversal (run_id, command, target) VALUES (run_id, command, target);
+    PERFORM gmonk.post('reversal', NULL, body => jsonb_build_object(
+        'run', run_id, 'role', session_user, 'label', command || ' ' || target));
+    BEGIN
+        -- Whoever looks first is the victim of a deadlock, and that should never be the application.
+        PERFORM set_config('deadlock_timeout', '5ms', true);
+    EXCEPTION WHEN insufficient_privilege THEN
+        NULL;
+    END;
+    RETURN gmonk.reversing();
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.post_pending(first_n bigint, last_n bigint) RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    open bigint := gmonk.require_reversal();
+    summary jsonb;
+BEGIN
+    WITH counted AS MATERIALIZED (
+        SELECT owner, action, negated, relation, kind, ops, count(*) AS n FROM gmonk.pending
+        WHERE reversal = open AND n BETWEEN first_n AND last_n GROUP BY 1, 2, 3, 4, 5, 6)
+    SELECT jsonb_build_object(
+               'first', first_n, 'last', last_n, 'changes', coalesce(sum(n) FILTER (WHERE kind <> 'n'), 0),
+               'relations', array_agg(DISTINCT relation),
+               'ops', string_agg(DISTINCT CASE kind WHEN 'u' THEN replace(ops, '!', 's') WHEN 'n' THEN '' ELSE kind::text END, ''),
+               'marked', gmonk.mark_actions(array_agg(owner), array_agg(action), array_agg(negated), array_agg(n)))
+    INTO summary FROM counted;
+    PERFORM gmonk.post('settle', NULL, open, summary - 'marked');
+END $$;
+
+-- Keeps the undone marks, which never wait for the daemon. Each entry is `count` parts of the action `owner`
+-- taken away or put back, by way of the action `via`: itself, or a reversal that is being reversed.
+CREATE OR REPLACE FUNCTION gmonk.mark_actions(owner bigint[], via bigint[], negated boolean[], count bigint[])
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+DECLARE
+    open bigint := gmonk.reversing();
+BEGIN
+    WITH entry AS (SELECT * FROM unnest(owner, via, negated, count) AS e (owner, via, negated, n)),
+    moved AS (
+        SELECT id, sum(by) AS by FROM (
+            SELECT e.owner, CASE WHEN e.negated THEN -n ELSE n END FROM entry e
+            UNION ALL SELECT e.via, -n FROM entry e WHERE e.via <> e.owner) m (id, by) GROUP BY id),
+    marked AS (INSERT INTO gmonk.mark SELECT id, open FROM moved ON CONFLICT DO NOTHING)
+    UPDATE gmonk.action a SET standing = standing + by, undone = standing + by <= 0 FROM moved WHERE a.id = moved.id;
+    RETURN true;
+END $$;
+
+-- Off: the user's triggers and rules, foreign keys and deferrable constraints. False where it is not allowed.
+CREATE OR REPLACE FUNCTION gmonk.quiet_writes("on" boolean) RETURNS boolean LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM set_config('session_replication_role', CASE WHEN "on" THEN 'replica' ELSE 'origin' END, true);
+    RETURN true;
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN false;
+END $$;
+
+-- Checks, index expressions and triggers are their owner's code, and get no more than that owner's rights.
+-- SET ROLE could be undone by that very code; inside a SECURITY DEFINER function it cannot.
+-- A statement that starts with SELECT or WITH gives its first value. `user_path` lets the code find its
+-- unqualified names, and the statement must then qualify its own.
+CREATE OR REPLACE FUNCTION gmonk.run_as(role oid, statement text, user_path boolean DEFAULT false) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    guarded text[] := '{search_path, row_security, DateStyle, IntervalStyle, TimeZone, extra_float_digits, bytea_output,
+                        lc_monetary, standard_conforming_strings, client_encoding, array_nulls, quote_all_identifiers}';
+    saved text[] := ARRAY(SELECT current_setting(name) FROM unnest(guarded) name);
+    frame text := format('pg_temp.gmonk_as_%s', role);
+    result jsonb;
+BEGIN
+    -- Made anew unless untouched, since its owner's code may have altered it.
+    IF role <> current_user::text::regrole::oid AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = role)
+       OR to_regproc(frame) IS NULL THEN
+        EXECUTE format($make$
+            CREATE OR REPLACE FUNCTION %1$s(statement text, user_path boolean) RETURNS jsonb LANGUAGE plpgsql
+            SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $frame$
+            DECLARE
+                gives boolean := statement ~* '^\s*(select|with)\M';
+                first record;
+            BEGIN
+                IF user_path THEN
+                    SET LOCAL search_path TO DEFAULT;
+                END IF;
+                IF gives THEN
+                    EXECUTE statement INTO first;
+                ELSE
+                    EXECUTE statement;
+                END IF;
+                SET CONSTRAINTS ALL IMMEDIATE;  -- or a deferred trigger would run at commit, as the operator
+                SET LOCAL search_path = pg_catalog, pg_temp;
+                IF NOT gives THEN
+                    RETURN NULL;
+                END IF;
+                RETURN (SELECT nullif(value::jsonb, 'null') FROM json_each(row_to_json(first)) LIMIT 1);
+            END $frame$;
+            ALTER FUNCTION %1$s(text, boolean) OWNER TO %2$s $make$, frame, role::regrole);
+    END IF;
+    EXECUTE format('SELECT %s($1, $2)', frame) INTO result USING statement, user_path;
+    PERFORM pg_catalog.set_config(guarded[n], saved[n], false) FROM pg_catalog.generate_subscripts(guarded, 1) n;
+    IF EXISTS (SELECT FROM pg_cursors WHERE is_holdable) THEN  -- it would be evaluated at commit
+        RAISE 'code of role % opened a cursor WITH HOLD during the undo', role::regrole;
+    END IF;
+    RETURN result;
+END $$;
+
+-- Run a statement that reads or writes one user's table. `evaluates` says that it runs the table's own code.
+CREATE OR REPLACE FUNCTION gmonk.on_table(rel regclass, statement text, evaluates boolean, scratch regclass[])
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
+DECLARE
+    c pg_class := (SELECT x FROM pg_class x WHERE oid = rel);
+    family oid[] := ARRAY(SELECT relid FROM pg_partition_tree(rel) UNION SELECT rel);
+    -- Even planning a plain SELECT evaluates the functions in a table's indexes and statistics.
+    role oid := CASE WHEN evaluates OR EXISTS (
+        SELECT FROM pg_index WHERE indrelid = ANY (family) AND (indexprs IS NOT NULL OR indpred IS NOT NULL)
+        UNION ALL SELECT FROM pg_statistic_ext WHERE stxrelid = ANY (family)
+        UNION ALL SELECT FROM pg_partitioned_table WHERE partrelid = ANY (family) AND partexprs IS NOT NULL)
+        THEN c.relowner ELSE current_user::text::regrole::oid END;
+    forced boolean := c.relrowsecurity AND c.relforcerowsecurity
+                      AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = role);
+    result jsonb;
+BEGIN
+    IF role <> current_user::text::regrole::oid THEN
+        EXECUTE format('GRANT SELECT ON %s TO %s', array_to_string(scratch, ', '), role::regrole);
+        EXECUTE format('GRANT INSERT ON %s TO %s', scratch[1], role::regrole);
+    END IF;
+    IF forced THEN
+        EXECUTE format('ALTER TABLE ONLY %s NO FORCE ROW LEVEL SECURITY', rel);
+    END IF;
+    result := gmonk.run_as(role, statement, user_path => evaluates);
+    IF forced THEN
+        EXECUTE format('ALTER TABLE ONLY %s FORCE ROW LEVEL SECURITY', rel);
+    END IF;
+    IF role <> current_user::text::regrole::oid THEN
+        EXECUTE format('REVOKE ALL ON %s FROM %s', array_to_string(scratch, ', '), role::regrole);
+    END IF;
+    RETURN result;
+END $$;
+
+-- A temporary table that gmonk made itself. One of that name made by anyone else could hold their code.
+CREATE OR REPLACE FUNCTION gmonk.scratch(name text, definition text DEFAULT NULL) RETURNS regclass LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    qualified text := format('pg_temp.%I', 'gmonk_' || name);
+BEGIN
+    IF to_regclass(qualified) IS NULL AND definition IS NOT NULL THEN
+        EXECUTE format('CREATE TEMPORARY TABLE %1$s (%2$s) ON COMMIT DROP; GRANT SELECT, INSERT, UPDATE, DELETE ON %1$s TO gmonk_operator',
+                       qualified, definition);
+    END IF;
+    IF (SELECT relowner <> current_user::text::regrole::oid FROM pg_class WHERE oid = to_regclass(qualified)) THEN
+        RAISE 'the temporary table % is not gmonk''s', qualified;
+    END IF;
+    RETURN to_regclass(qualified);
+END $$;

@@ -1,0 +1,145 @@
+-- Staging: what a reversal will write to each table, before it is checked and written.
+-- An operator passes only positions and values. All SQL is composed here, so none of theirs runs with these rights.
+
+-- kind is i, u or d; n for nothing to write; ? for a row that is not as the journal left it.
+-- ref is the position of the change that it undoes, or negative for a row that the planner worked out.
+-- There is one for each owner, so that no owner's code can reach another's rows.
+CREATE OR REPLACE FUNCTION gmonk.stage(rel regclass) RETURNS regclass LANGUAGE sql
+RETURN gmonk.scratch('stage_' || (SELECT relowner FROM pg_class WHERE oid = rel),
+                     'ref bigint, action bigint, relation integer, tid tid, kind "char", off boolean, ops text, image text');
+
+-- A table's columns, with SQL for each: `n` is its subscript in an image, and null if it is generated.
+CREATE OR REPLACE FUNCTION gmonk.columns(relation integer)
+RETURNS TABLE (n integer, attnum smallint, name text, declared text, is_key boolean, type text, base text,
+               definition text, as_text text, as_cell text, fallback text, always boolean)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT i, a.attnum, q, l.declared[i], i = ANY (l.key),
+           format_type(a.atttypid, -1),  -- with no length: an explicit cast to one would truncate silently
+           format_type(b.type, -1),
+           concat_ws(' COLLATE ', q || ' ' || format_type(b.type, b.typmod), nullif(a.attcollation, 0)::regcollation),
+           t, CASE WHEN l.declared[i] = 'hidden' THEN $e$E'\x06'$e$
+                   WHEN b.name IN ('int2', 'int4', 'int8', 'numeric', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz', 'jsonb')
+                   THEN format($e$coalesce(%s, E'\x02')$e$, t) ELSE format('gmonk.cell(%s)', t) END,
+           coalesce(pg_get_expr(d.adbin, d.adrelid),
+                    CASE WHEN a.attidentity <> '' THEN format('pg_catalog.nextval(%L)', pg_get_serial_sequence(r.relid::text, a.attname)) END,
+                    (SELECT pg_get_expr(typdefaultbin, 0) FROM pg_type WHERE oid = a.atttypid), 'NULL'),
+           a.attidentity = 'a'
+    FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout
+    JOIN pg_attribute a ON a.attrelid = r.relid AND a.attnum > 0 AND NOT a.attisdropped
+    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
+    gmonk.base_type(a.atttypid, a.atttypmod) b, quote_ident(a.attname) q, array_position(l.names, a.attname::text) i,
+    -- A cast to text is quicker than format(), but only for some types gives the same.
+    LATERAL (SELECT format(CASE WHEN b.name IN ('int2', 'int4', 'int8', 'numeric', 'uuid', 'text', 'varchar')
+                                THEN 't.%s::text COLLATE "C"'
+                                ELSE 'CASE WHEN num_nonnulls(t.%1$s) = 1 THEN format(''%%s'', t.%1$s) COLLATE "C" END' END, q)) AS x (t)
+    WHERE r.id = relation ORDER BY a.attnum;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.operator(op oid) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator WHERE oid = op);
+
+-- For each key column of a unique index, the equality that it enforces.
+CREATE OR REPLACE FUNCTION gmonk.index_columns(index oid) RETURNS TABLE (n integer, attnum smallint, equals text, collated text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT k + 1, indkey[k], gmonk.operator(coalesce(x.conexclop[k + 1], (
+               SELECT amopopr FROM pg_amop JOIN pg_opclass o ON opcfamily = amopfamily
+               WHERE o.oid = indclass[k] AND amopstrategy = 3 AND (amoplefttype, amoprighttype) = (opcintype, opcintype)))),
+           coalesce(' COLLATE ' || nullif(indcollation[k], 0)::regcollation, '')
+    FROM pg_index LEFT JOIN pg_constraint x ON x.conindid = indexrelid AND x.conrelid = indrelid AND x.contype <> 'f',
+         generate_series(0, indnkeyatts - 1) k
+    WHERE indexrelid = index;
+END;
+
+-- A subquery for the row `t` whose key is in the cells `k`, with the given select list.
+CREATE OR REPLACE FUNCTION gmonk.row_at_key(r gmonk.relation, list text, lock boolean) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT format('(SELECT t.ctid AS tid, %s FROM ONLY %s t WHERE %s %s)', list, r.relid,
+                          string_agg(format('t.%s %s gmonk.value(k[%s])::%s%s', name, equals, c.n, base, collated), ' AND '),
+                          CASE WHEN lock THEN 'FOR UPDATE' ELSE 'OFFSET 0' END)
+            FROM gmonk.columns(r.id) c JOIN gmonk.index_columns(gmonk.key_index(r.relid)) USING (attnum));
+END $$;
+
+-- Start on a table. Returns its layout and stage, or why its journal cannot be trusted.
+CREATE OR REPLACE FUNCTION gmonk.open_stage(relation integer, lock boolean, one_of_many boolean) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
+    live gmonk.layout;
+    stage regclass;
+BEGIN
+    IF NOT gmonk.is_user_table(r.relid) THEN
+        RETURN '{"problem": "has been dropped"}';
+    END IF;
+    -- Nothing would recheck a deferrable unique value against a writer that has not committed yet.
+    EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', r.relid, CASE
+        WHEN NOT lock THEN 'ACCESS SHARE'
+        WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = r.relid AND NOT indimmediate) THEN 'SHARE ROW EXCLUSIVE'
+        ELSE 'ROW EXCLUSIVE' END);
+    SELECT * INTO r FROM gmonk.relation WHERE id = relation;
+    IF NOT gmonk.is_captured(r) THEN
+        RETURN jsonb_build_object('problem', format('is not covered any more (%s)', coalesce(r.reason, 'its capture was switched off')));
+    END IF;
+    live := gmonk.describe(r);
+    live.id := r.layout;
+    IF NOT EXISTS (SELECT FROM gmonk.layout l WHERE id = r.layout AND (l.column_ids, l.names, l.type_oids, l.typmods, l.key)
+                   = (live.column_ids, live.names, live.type_oids, live.typmods, live.key)) THEN
+        RETURN '{"problem": "was altered in a way that gmonk did not see; run gmonk install"}';
+    END IF;
+    stage := gmonk.stage(r.relid);
+    IF one_of_many AND NOT (SELECT relhasindex FROM pg_class WHERE oid = stage) THEN
+        EXECUTE format('CREATE INDEX ON %s (relation)', stage);
+    END IF;
+    EXECUTE format('DELETE FROM %s WHERE relation = $1', stage) USING relation;
+    RETURN jsonb_build_object('layout', live, 'stage', (SELECT relname FROM pg_class WHERE oid = stage),
+                              'stamps', gmonk.stamps(live));
+END $$;
+
+-- What an undo writes to the columns that are set to be stamped; null for the others.
+CREATE OR REPLACE FUNCTION gmonk.stamps(l gmonk.layout) RETURNS text[] LANGUAGE sql STABLE
+RETURN ARRAY(SELECT CASE WHEN declared = 'stamp' THEN CASE type
+                 WHEN 'date' THEN now()::date::text
+                 WHEN 'timestamp' THEN "timestamp"(now()::timestamp, typmod)::text
+                 ELSE timestamptz(now(), typmod)::text END END
+             FROM unnest(l.declared, l.types, l.typmods) u (declared, type, typmod));
+
+-- The live rows that have one of these images' values in the given columns, which are the key's unless `scan`.
+CREATE OR REPLACE FUNCTION gmonk.look_up(relation integer, subscripts integer[], scan boolean, images text[], lock boolean)
+RETURNS TABLE (tid text, image text) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET work_mem = '64MB' AS $$
+DECLARE
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
+    wanted regclass := gmonk.scratch('wanted', 'image text');
+    live regclass := gmonk.scratch('live', 'tid tid, image text');
+    whole text;
+    part text;
+BEGIN
+    SELECT format($e$array_to_string(ARRAY[%s]::text[], E'\x01')$e$, string_agg(as_cell, ', ' ORDER BY n)),
+           format($e$array_to_string(ARRAY[%s]::text[], E'\x01')$e$, string_agg(as_cell, ', ' ORDER BY n) FILTER (WHERE n = ANY (subscripts)))
+    INTO whole, part FROM gmonk.columns(relation) WHERE n IS NOT NULL;
+    EXECUTE format('DELETE FROM %s; DELETE FROM %s', wanted, live);
+    EXECUTE format('INSERT INTO %s SELECT unnest($1)', wanted) USING images;
+    PERFORM gmonk.on_table(r.relid, CASE WHEN scan
+        THEN format('INSERT INTO %s SELECT t.ctid, %s FROM ONLY %s t WHERE (%s IN (SELECT image FROM %s)) IS TRUE %s',
+                    live, whole, r.relid, part, wanted, CASE WHEN lock THEN 'FOR UPDATE OF t' END)
+        ELSE format('INSERT INTO %s SELECT t.* FROM (SELECT gmonk.cells(image) AS k FROM %s OFFSET 0) w, LATERAL %s t',
+                    live, wanted, gmonk.row_at_key(r, whole, lock)) END, false, ARRAY[live, wanted]);
+    RETURN QUERY EXECUTE format('SELECT tid::text, image FROM %s', live);
+END $$;
+
+-- Some of the staged writes, each with the row as it is now, for a dry run to show.
+CREATE OR REPLACE FUNCTION gmonk.staged_writes(relation integer, most integer) RETURNS jsonb LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel regclass := (SELECT relid FROM gmonk.relation WHERE id = relation);
+BEGIN
+    RETURN gmonk.on_table(rel, format($e$
+        SELECT coalesce(jsonb_agg(jsonb_build_array(image, (
+                   SELECT array_to_string(ARRAY[%s]::text[], E'\x01') FROM ONLY %s t WHERE t.ctid = s.tid))), '[]')
+        FROM (SELECT * FROM %s WHERE relation = %s AND kind IN ('i', 'u', 'd') AND NOT off LIMIT %s) s $e$,
+        (SELECT string_agg(as_cell, ', ' ORDER BY n) FROM gmonk.columns(relation) WHERE n IS NOT NULL),
+        rel, gmonk.stage(rel), relation, most), false, ARRAY[gmonk.stage(rel)]);
+END $$;

@@ -1,0 +1,170 @@
+-- Writing the staged rows.
+
+-- A subquery for the table's staged rows of the given kinds, with their cells as `c`.
+CREATE OR REPLACE FUNCTION gmonk.staged(r gmonk.relation, kinds text) RETURNS text LANGUAGE sql
+RETURN format($e$(SELECT ref, tid, kind, ops, gmonk.cells(image) AS c FROM %s
+                  WHERE relation = %s AND kind = ANY (%L::"char"[]) AND NOT off OFFSET 0)$e$,
+              gmonk.stage(r.relid), r.id, regexp_split_to_array(kinds, ''));
+
+-- What the stage holds for a table: its kinds, and the attnums that its updates write.
+CREATE OR REPLACE FUNCTION gmonk.staged_summary(r gmonk.relation, OUT kinds text, OUT written smallint[])
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    masks text[];
+BEGIN
+    EXECUTE format($e$SELECT coalesce(string_agg(DISTINCT kind::text, ''), ''), array_agg(ops) FILTER (WHERE kind = 'u')
+                      FROM (SELECT DISTINCT kind, ops FROM %s WHERE relation = $1 AND kind IN ('i', 'u', 'd') AND NOT off) s$e$,
+                   gmonk.stage(r.relid)) INTO kinds, masks USING r.id;
+    written := ARRAY(SELECT attnum FROM gmonk.columns(r.id) WHERE EXISTS (
+        SELECT FROM unnest(masks) mask WHERE declared IN ('lock', 'stamp') OR substr(mask, n, 1) IS DISTINCT FROM '.'));
+END $$;
+
+-- A column's new value, from the staged row `s`. An absent cell leaves it as `otherwise`.
+CREATE OR REPLACE FUNCTION gmonk.staged_value(n integer, type text, otherwise text) RETURNS text LANGUAGE sql STABLE
+RETURN format($e$CASE WHEN s.c[%1$s] = E'\x03' THEN (%3$s)::%2$s ELSE gmonk.value(s.c[%1$s])::%2$s END$e$, n, type, otherwise);
+
+-- Switch off the triggers and rules that would fire all the same. Returns the SQL that switches them back on.
+CREATE OR REPLACE FUNCTION gmonk.silence(rel regclass, replica boolean) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    off text;
+    back text;
+BEGIN
+    SELECT string_agg(format('DISABLE %s %I', what, name), ', '),
+           string_agg(format('ENABLE %s %s %I', CASE mode WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, what, name), ', ')
+    INTO off, back
+    FROM (SELECT 'TRIGGER', tgname, tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+          WHERE tgrelid = rel AND NOT tgisinternal AND pronamespace <> 'gmonk'::regnamespace
+          UNION ALL SELECT 'RULE', rulename, ev_enabled FROM pg_rewrite WHERE ev_class = rel) f (what, name, mode)
+    WHERE mode IN ('A', CASE WHEN replica THEN 'R' ELSE 'O' END::"char");
+    IF off IS NOT NULL THEN
+        EXECUTE format('ALTER TABLE ONLY %s %s', rel, off);
+    END IF;
+    RETURN 'ALTER TABLE ONLY ' || rel || ' ' || back;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.write_rows(r gmonk.relation, kind text, statement text) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+DECLARE
+    written bigint := gmonk.on_table(r.relid, format('WITH %s SELECT pg_catalog.count(*) FROM written', statement),
+                                     true, ARRAY[gmonk.stage(r.relid)]);
+    wanted bigint;
+BEGIN
+    EXECUTE format('SELECT count(*) FROM %s WHERE relation = $1 AND kind::text = $2 AND NOT off', gmonk.stage(r.relid))
+    INTO wanted USING r.id, kind;
+    IF written <> wanted THEN
+        RAISE 'the undo reached % rows of % where it expected %', written, r.relid, wanted;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.write_updates(r gmonk.relation, written smallint[], replica boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s record;
+BEGIN
+    SELECT string_agg(name || ' = ' || value, ', ') FILTER (WHERE attnum = ANY (written) AND NOT always) AS assignments,
+           string_agg(name, ', ') AS names, string_agg(value, ', ') AS values,
+           string_agg(changes, ' OR ') FILTER (WHERE always AND attnum = ANY (written)) AS identity_changes,
+           string_agg(changes, ' OR ') FILTER (WHERE always OR attnum = ANY (
+               SELECT unnest(gmonk.index_attnums(indexrelid)) FROM pg_index
+               WHERE indrelid = r.relid AND (indisunique OR indisexclusion))) AS unique_changes
+    INTO s FROM gmonk.columns(r.id), gmonk.staged_value(n, type, 't.' || name) value,
+                format($e$(s.c[%s] = E'\x03') IS NOT TRUE$e$, n) changes WHERE n IS NOT NULL;
+    IF s.identity_changes IS NULL THEN
+        BEGIN
+            PERFORM gmonk.write_rows(r, 'u', format('written AS (UPDATE ONLY %s t SET %s FROM %s s WHERE t.ctid = s.tid RETURNING 1)',
+                                                    r.relid, s.assignments, gmonk.staged(r, 'u')));
+            RETURN;
+        EXCEPTION WHEN unique_violation OR exclusion_violation THEN
+            NULL;
+        END;
+    END IF;
+    IF NOT replica AND EXISTS (SELECT FROM pg_constraint WHERE confrelid = r.relid) THEN
+        RAISE 'rows of % must be deleted and inserted again, and foreign keys cannot be suspended for that', r.relid
+            USING ERRCODE = 'integrity_constraint_violation';
+    END IF;
+    -- One UPDATE can neither swap unique values nor set a GENERATED ALWAYS identity. Deleting those rows, all
+    -- before the first comes back, can. It is the last resort, because a writer that waits for one would miss it.
+    PERFORM gmonk.write_rows(r, 'u', format($e$
+        taken AS (DELETE FROM ONLY %1$s t USING %2$s s WHERE t.ctid = s.tid AND (%3$s) RETURNING %4$s),
+        put AS (INSERT INTO %1$s (%5$s) OVERRIDING SYSTEM VALUE
+                SELECT * FROM taken WHERE (SELECT pg_catalog.count(*) FROM taken) > 0 RETURNING 1),
+        kept AS (%6$s),
+        written AS (SELECT FROM put UNION ALL SELECT FROM kept) $e$,
+        r.relid, gmonk.staged(r, 'u'), s.unique_changes, s.values, s.names,
+        CASE WHEN s.assignments IS NULL THEN 'SELECT WHERE false'
+             ELSE format('UPDATE ONLY %s t SET %s FROM %s s WHERE t.ctid = s.tid AND NOT (%s) RETURNING 1',
+                         r.relid, s.assignments, gmonk.staged(r, 'u'), s.unique_changes) END));
+END $$;
+
+-- A sequence is raised past the ids that come back, and never lowered.
+CREATE OR REPLACE FUNCTION gmonk.raise_sequences(r gmonk.relation) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s record;
+    furthest bigint;
+BEGIN
+    FOR s IN
+        SELECT DISTINCT c.n, q.* FROM gmonk.columns(r.id) c, unnest(r.relid::oid || gmonk.ancestors(r.relid)) t
+        JOIN pg_attribute a ON a.attrelid = t, pg_sequence q
+        WHERE quote_ident(a.attname) = c.name AND c.base IN ('smallint', 'integer', 'bigint') AND q.seqrelid IN (
+            SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'i'
+               AND (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, t, a.attnum)
+            UNION ALL SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
+            WHERE (adrelid, adnum) = (t, a.attnum) AND refclassid = 'pg_class'::regclass)
+    LOOP
+        EXECUTE format($e$SELECT %s(id) FROM (SELECT nullif(s.c[%s], E'\x03')::bigint AS id FROM %s s) ids WHERE id BETWEEN $1 AND $2$e$,
+                       CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, s.n, gmonk.staged(r, 'iu'))
+        INTO furthest USING s.seqmin, s.seqmax;
+        EXECUTE format('SELECT setval($1, $2) FROM %s WHERE sign($2::numeric - last_value) * sign($3) > 0 OR $2 = last_value AND NOT is_called',
+                       s.seqrelid::regclass) USING s.seqrelid, furthest, s.seqincrement;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.write_kind(r gmonk.relation, kind text, written smallint[], replica boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    CASE kind
+    WHEN 'd' THEN
+        PERFORM gmonk.write_rows(r, kind, format('written AS (DELETE FROM ONLY %s t USING %s s WHERE t.ctid = s.tid RETURNING 1)',
+                                                 r.relid, gmonk.staged(r, kind)));
+    WHEN 'u' THEN
+        PERFORM gmonk.write_updates(r, written, replica);
+    ELSE
+        PERFORM gmonk.write_rows(r, kind, (
+            SELECT format('written AS (INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s s RETURNING 1)', r.relid,
+                          string_agg(name, ', '), string_agg(gmonk.staged_value(n, type, fallback), ', '), gmonk.staged(r, kind))
+            FROM gmonk.columns(r.id) WHERE n IS NOT NULL));
+    END CASE;
+END $$;
+
+-- `for_good` is false in a rehearsal, since a sequence would not roll back with it.
+CREATE OR REPLACE FUNCTION gmonk.write_staged(relations integer[], for_good boolean) RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    replica boolean := gmonk.require_reversal() > 0 AND gmonk.quiet_writes(true);
+    r gmonk.relation;
+    summary record;
+    kind text;
+    back text;
+    relation integer;
+BEGIN
+    FOREACH relation IN ARRAY relations LOOP
+        SELECT * INTO r FROM gmonk.relation WHERE id = relation;
+        SELECT * INTO summary FROM gmonk.staged_summary(r);
+        CONTINUE WHEN summary.kinds = '';
+        back := gmonk.silence(r.relid, replica);
+        FOREACH kind IN ARRAY '{d,u,i}'::text[] LOOP
+            IF strpos(summary.kinds, kind) > 0 THEN
+                PERFORM gmonk.write_kind(r, kind, summary.written, replica);
+            END IF;
+        END LOOP;
+        IF back IS NOT NULL THEN
+            EXECUTE back;
+        END IF;
+        IF for_good THEN
+            PERFORM gmonk.raise_sequences(r);
+        END IF;
+    END LOOP;
+    PERFORM gmonk.quiet_writes(false);
+END $$;

@@ -1,0 +1,131 @@
+-- The foreign-key half of the checks, and their entry point.
+
+-- Those of the staged tables that are this table or its partitions.
+CREATE OR REPLACE FUNCTION gmonk.staged_under(rel oid, relations integer[]) RETURNS gmonk.relation[] LANGUAGE sql STABLE
+RETURN ARRAY(SELECT r FROM gmonk.relation r WHERE id = ANY (relations)
+             AND relid IN (SELECT relid FROM pg_partition_tree(rel) UNION SELECT rel::regclass));
+
+-- A condition on the row `f`: once the undo is written, some row `t` of the table will satisfy `matches`.
+CREATE OR REPLACE FUNCTION gmonk.will_hold(rel oid, relations integer[], matches text, lock boolean, OUT live text,
+                                           OUT staged text, OUT scratch regclass[])
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables gmonk.relation[] := gmonk.staged_under(rel, relations);
+    r gmonk.relation;
+BEGIN
+    live := format('EXISTS (SELECT FROM %s %s t WHERE %s AND %s %s)', (SELECT 'ONLY' FROM pg_class WHERE oid = rel AND relkind = 'r'),
+                   rel::regclass, matches, gmonk.unstaged(tables), CASE WHEN lock THEN 'FOR KEY SHARE OF t' END);
+    FOREACH r IN ARRAY tables LOOP
+        staged := concat_ws(' UNION ALL ', staged, format('SELECT @columns@ FROM %s', gmonk.final(r)));
+        scratch := scratch || gmonk.final(r) || gmonk.stage(r.relid);
+    END LOOP;
+    staged := coalesce('EXISTS (SELECT FROM (' || staged || ') t WHERE ' || matches || ')', 'false');
+END $$;
+
+-- SQL for a foreign key's columns. In `to_parent` the parent is t and the child f; in `to_child`, the reverse.
+CREATE OR REPLACE FUNCTION gmonk.key_columns(k pg_constraint, OUT child text, OUT parent text, OUT to_parent text,
+                                             OUT to_child text, OUT same_parent text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT string_agg(quote_ident(c.attname), ', '), string_agg(quote_ident(p.attname), ', '),
+           string_agg(format('t.%I %s f.%I%s', p.attname, gmonk.operator(op), c.attname, collated), ' AND '),
+           string_agg(format('f.%I %s t.%I%s', p.attname, gmonk.operator(op), c.attname, collated), ' AND '),
+           string_agg(format('t.%1$I %2$s f.%1$I', p.attname, gmonk.operator(same)), ' AND ')
+    FROM unnest(k.conkey, k.confkey, k.conpfeqop, k.conppeqop) u (child, parent, op, same)
+    JOIN pg_attribute c ON (c.attrelid, c.attnum) = (k.conrelid, child)
+    JOIN pg_attribute p ON (p.attrelid, p.attnum) = (k.confrelid, parent),
+    LATERAL (SELECT CASE WHEN p.attcollation <> c.attcollation THEN ' COLLATE ' || p.attcollation::regcollation END) x (collated);
+END;
+
+-- Rows that come back, or point back, must find their parents. Those are locked as PostgreSQL would lock them.
+CREATE OR REPLACE FUNCTION gmonk.check_parents(r gmonk.relation, k pg_constraint, relations integer[], lock boolean)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    names record := gmonk.key_columns(k);
+    parent record := gmonk.will_hold(k.confrelid, relations, names.to_parent, lock);
+    attnums smallint[] := gmonk.source_attnums(r.relid, k.conkey);
+BEGIN
+    PERFORM gmonk.flag(r.id, attnums, false, k.confrelid, format($e$
+        SELECT gmonk_ref, format(%1$L, %2$L, %3$L, ROW(%4$s))
+        FROM (SELECT * FROM %5$s f WHERE %6$s AND num_nulls(%4$s) < %7$s AND NOT %8$s OFFSET 0) f WHERE NOT %9$s $e$,
+        'it references %s (%s)=%s, which is gone', k.confrelid::regclass, names.parent, names.child, gmonk.final(r),
+        gmonk.touches(r.id, attnums), CASE k.confmatchtype WHEN 'f' THEN cardinality(k.conkey) ELSE 1 END,
+        replace(parent.staged, '@columns@', names.parent), parent.live), false, gmonk.final(r) || parent.scratch);
+END $$;
+
+-- Rows that go, or change their key back, must leave no child behind: an undo never cascades.
+CREATE OR REPLACE FUNCTION gmonk.check_children(r gmonk.relation, k pg_constraint, relations integer[])
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    names record := gmonk.key_columns(k);
+    child record := gmonk.will_hold(k.conrelid, relations, names.to_child, false);
+    -- The key may stay with the same row, or pass to another, in any partition.
+    top oid := coalesce((SELECT confrelid FROM pg_constraint WHERE oid = k.conparentid), k.confrelid);
+    heir record := gmonk.will_hold(top, relations, names.same_parent, false);
+    gone regclass := gmonk.typed_scratch('gone', r.id);
+BEGIN
+    EXECUTE format('DELETE FROM %s', gone);
+    PERFORM gmonk.on_table(r.relid, format($e$
+        INSERT INTO %1$s (gmonk_ref, %2$s)
+        SELECT * FROM (SELECT s.ref AS gmonk_ref, t.* FROM %3$s s, LATERAL (SELECT %2$s FROM ONLY %4$s WHERE ctid = s.tid OFFSET 0) t) f
+        WHERE NOT %5$s $e$, gone, names.parent, gmonk.staged(r, 'ud'), r.relid, replace(heir.staged, '@columns@', names.parent)),
+        false, gone || heir.scratch || gmonk.stage(r.relid));
+    EXECUTE format('ANALYZE %s (gmonk_ref)', gone);
+    PERFORM gmonk.flag(r.id, gmonk.source_attnums(r.relid, k.confkey), false, k.conrelid, format(
+        'SELECT gmonk_ref, %1$L FROM %2$s f WHERE %3$s UNION ALL SELECT gmonk_ref, %1$L FROM %2$s f WHERE %4$s',
+        format('a row of %s that stays references it through (%s)', k.conrelid::regclass, names.child), gone, child.live,
+        replace(child.staged, '@columns@', names.child)), false, gone || child.scratch);
+END $$;
+
+-- Unless `thorough`, this leaves out what the write itself will enforce and seldom fails.
+CREATE OR REPLACE FUNCTION gmonk.violations(relations integer[], thorough boolean, lock boolean)
+RETURNS TABLE (relation integer, ref bigint, subscripts integer[], is_key boolean, why text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '64MB' AS $$
+DECLARE
+    r gmonk.relation;
+    s record;
+    k pg_constraint;
+    stale regclass;
+BEGIN
+    FOR stale IN SELECT gmonk.scratch(name) FROM unnest(relations) id, unnest(ARRAY['final_' || id, 'gone_' || id]) name
+                 UNION ALL SELECT gmonk.scratch('violation') LOOP
+        CONTINUE WHEN stale IS NULL;
+        EXECUTE format('DROP TABLE %s', stale);
+    END LOOP;
+    FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) ORDER BY id LOOP
+        SELECT kinds ~ 'i' AS inserts, kinds ~ 'u' AS updates, kinds ~ 'd' AS deletes, written INTO s FROM gmonk.staged_summary(r);
+        IF thorough AND (s.inserts OR s.updates) THEN
+            PERFORM gmonk.check_rows(r);
+        END IF;
+        PERFORM gmonk.check_unique(r, indexrelid) FROM pg_index
+        WHERE indrelid = r.relid AND (indisunique OR indisexclusion) AND indisready
+          AND (s.inserts AND (thorough OR NOT indimmediate) OR gmonk.index_attnums(indexrelid) && s.written);
+        FOR k IN
+            SELECT * FROM pg_constraint c WHERE contype = 'f' AND r.relid IN (conrelid, confrelid)
+            AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
+        LOOP
+            -- Partitions repeat a constraint for each pair of tables; each side is checked once, against the other's top.
+            IF k.conrelid = r.relid AND (s.inserts OR gmonk.source_attnums(r.relid, k.conkey) && s.written)
+               AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = k.conrelid) THEN
+                PERFORM gmonk.check_parents(r, k, relations, lock);
+            END IF;
+            IF k.confrelid = r.relid AND (s.deletes OR gmonk.source_attnums(r.relid, k.confkey) && s.written)
+               AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid) THEN
+                PERFORM gmonk.check_children(r, k, relations);
+            END IF;
+            IF to_jsonb(k) ->> 'conperiod' = 'true' AND (s.inserts OR s.deletes OR s.written && CASE
+                WHEN k.conrelid = r.relid THEN k.conkey ELSE k.confkey END) THEN
+                EXECUTE format('INSERT INTO %s SELECT $1, ref, NULL, false, $2 FROM %s s', gmonk.violation_table(), gmonk.staged(r, 'iud'))
+                USING r.id, format('gmonk cannot check the temporal foreign key %I', k.conname);
+            END IF;
+        END LOOP;
+    END LOOP;
+    IF gmonk.scratch('violation') IS NOT NULL THEN
+        RETURN QUERY EXECUTE format($e$
+            SELECT v.relation, v.ref, g.subscripts, v.is_key, v.why FROM %1$s v JOIN (
+                SELECT relation, attnums, ARRAY(SELECT n - 1 FROM gmonk.columns(relation)
+                                                WHERE n IS NOT NULL AND attnum = ANY (attnums)) AS subscripts
+                FROM (SELECT DISTINCT relation, coalesce(attnums, '{}') AS attnums FROM %1$s) d OFFSET 0
+            ) g ON g.relation = v.relation AND g.attnums = coalesce(v.attnums, '{}') $e$, gmonk.violation_table());
+    END IF;
+END $$;
