@@ -1,0 +1,76 @@
+"""A plan on the screen."""
+
+from gmonk.cli.screen import line, row_diff, table
+from gmonk.display import plans
+from gmonk.display.words import RowDiff, clip, count
+from gmonk.reversal.model import Mode, Plan, Status, Verdict
+
+MOST_ACTIONS = 30
+MOST_ROWS = 50
+
+
+def show_plan(plan: Plan) -> None:
+    listed, rest = plans.worth_listing(plan.verdicts, MOST_ACTIONS)
+    line(plans.headline(plan), "bold")
+    if listed:
+        line()
+        header = ("SEQ", "STATUS", "RESULT", "ROWS", "OPS", "LABEL")
+        table(header, [_row(plan, verdict) for verdict in listed], right=("SEQ", "ROWS"))
+    if rest:
+        line(f"... and {len(rest):,} more: {plans.tally(rest)}. --json lists them all.", "dim")
+    for verdict in listed:
+        _explain(plan, verdict)
+    if plan.request.mode is Mode.DRY_RUN and not plan.refused:
+        _writes(plan)
+    line()
+    line(plans.outcome(plan), "bold")
+    for step in plans.next_steps(plan):
+        line(step.purpose + (":" if step.command else ""))
+        if step.command:
+            line(step.command, "cyan", indent=2, wrap=False)
+
+
+def _row(plan: Plan, verdict: Verdict) -> tuple[object, ...]:
+    action = verdict.action
+    name = plans.action_name(verdict, plan.request.run)
+    rows = f"{action.changes:,}" if action.changes else ""
+    return name, verdict.status, _result(plan, verdict), rows, ", ".join(verdict.ops), clip(action.label or "", 40)
+
+
+def _result(plan: Plan, verdict: Verdict) -> str:
+    if plan.request.mode is not Mode.APPLY:
+        return f"to be {verdict.treatment}" if verdict.treatment else ""
+    if not verdict.applied:
+        return "left" if verdict.left else ""
+    if verdict.treatment:
+        return verdict.treatment
+    if "effect" in verdict.ops:
+        return "compensated"
+    return "partly undone" if verdict.left else "forced" if verdict.status is Status.DRIFT else "undone"
+
+
+def _explain(plan: Plan, verdict: Verdict) -> None:
+    call = verdict.status is not Status.NOOP and plans.call_text(verdict)
+    reason = (verdict.status is not Status.NOOP or verdict.left) and verdict.reason
+    if not (reason or call):
+        return
+    line()
+    line(f"Action {plans.action_name(verdict, plan.request.run)} ({verdict.status})", verdict.status)
+    if reason:
+        line(reason, indent=2)
+    if call:
+        would = plan.request.mode is Mode.DRY_RUN and plan.request.approve and verdict.status is Status.READY
+        verb = "Called" if verdict.applied else "Would call" if would and not plan.refused else "Reversed by calling"
+        line(f"{verb} {call}", indent=2)
+
+
+def _writes(plan: Plan) -> None:
+    total = max(plan.write_count, len(plan.writes))
+    line()
+    line(f"Would write {count(total, 'row')}{':' if plan.writes else '.'}", "bold")
+    shown = plan.writes[:MOST_ROWS]
+    for write in shown:
+        row_diff(RowDiff(write.table, write.key, write.present, write.resulting))
+    if total > len(shown):
+        more = f" --json lists the first {len(plan.writes):,}." if len(plan.writes) > len(shown) else ""
+        line(f"... and {total - len(shown):,} more.{more}", "dim", indent=2)

@@ -1,0 +1,79 @@
+"""Numbers, values, keys and commands as a person reads them."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from os.path import commonprefix
+
+Values = Mapping[str, str | None]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def clip(text: str, most: int, start: int = 0) -> str:
+    """At most `most` characters from `start`, saying how many follow."""
+    rest = len(text) - start - most
+    return ("..." if start else "") + text[start : start + most] + (f"... ({rest:,} more)" if rest > 0 else "")
+
+
+def value(text: str | None, most: int = 60, start: int = 0) -> str:
+    """Quoted only where it could be taken for NULL, or its edges would not show."""
+    if text is None:
+        return "NULL"
+    shown = clip(text, most, start)
+    return f"'{shown}'" if text in ("", "NULL") or text != text.strip() else shown
+
+
+def first_difference(old: str | None, new: str | None, most: int) -> int:
+    """Where to start clipping two long values, so that they do not look equal."""
+    same = len(commonprefix([old or "", new or ""]))
+    return same - most // 4 if same > most * 3 // 4 and old != new else 0
+
+
+def row_name(table: str, key: Values) -> str:
+    cells = ", ".join(f"{column}={value(text, 40)}" for column, text in key.items())
+    return f"{table} ({clip(cells, 120)})"
+
+
+@dataclass(frozen=True)
+class RowDiff:
+    """One row in two states; None where it is absent."""
+
+    table: str
+    key: Values
+    old: Values | None
+    new: Values | None
+
+    @property
+    def kind(self) -> str:
+        return "insert" if self.old is None else "delete" if self.new is None else "update"
+
+    @property
+    def columns(self) -> list[str]:
+        """Those worth showing: of an update only the changed ones."""
+        if self.old is None or self.new is None:
+            return [column for column in self.old or self.new or {} if column not in self.key]
+        return [column for column in self.new if self.old.get(column) != self.new[column]]
+
+
+def command(name: str, run: str, *rest: object) -> str:
+    """A command that can be pasted into a shell, whatever the agent called its run."""
+    words = [run, *map(str, rest)]
+    if run.startswith("-"):
+        options = next((n for n, word in enumerate(words) if n and word.startswith("--")), len(words))
+        words = [*words[options:], "--", *words[:options]]
+    return " ".join(["gmonk", name, *map(_quoted, words)])
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}" for byte in word.encode())
+    return f"$'{''.join(escaped)}'"
