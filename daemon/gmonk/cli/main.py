@@ -6,7 +6,7 @@ import sys
 import psycopg
 import typer
 
-from gmonk.cli import agent, effects, setup, wrap
+from gmonk.cli import agent, effects, runs, setup, show, wrap
 from gmonk.cli.common import warn
 from gmonk.errors import GmonkError, UsageError
 
@@ -19,6 +19,8 @@ app = typer.Typer(
 
 for command in (setup.install, setup.uninstall, setup.daemon):
     app.command()(command)
+app.command()(runs.runs)
+app.command()(show.show)
 app.command()(effects.effects)
 app.command()(effects.resolve)
 app.command("exec", context_settings=wrap.PARSING)(wrap.exec_)

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from os.path import commonprefix
 
 Values = Mapping[str, str | None]
 
@@ -33,7 +32,8 @@ def value(text: str | None, most: int = 60, start: int = 0) -> str:
 
 def first_difference(old: str | None, new: str | None, most: int) -> int:
     """Where to start clipping two long values, so that they do not look equal."""
-    same = len(commonprefix([old or "", new or ""]))
+    old, new = old or "", new or ""
+    same = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     return same - most // 4 if same > most * 3 // 4 and old != new else 0
 
 

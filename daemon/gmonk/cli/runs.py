@@ -1,0 +1,60 @@
+"""`runs`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer
+
+if TYPE_CHECKING:
+    from gmonk.journal.run_list import RunSummary
+
+
+class State(StrEnum):
+    APPLIED = "applied"
+    PARTLY_UNDONE = "partly-undone"
+    UNDONE = "undone"
+
+
+def runs(
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Active since a time, or an age like 15m.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Active up to a time or an age.")] = None,
+    role: Annotated[str | None, typer.Option("--role", metavar="ROLE", help="Written by this login role.")] = None,
+    table: Annotated[str | None, typer.Option("--table", metavar="TABLE", help="That wrote to this table.")] = None,
+    state: Annotated[State | None, typer.Option(help="In this state.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 20,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
+    """List runs, the most recently active first.
+
+    Example: gmonk runs --since 2h --table orders
+    """
+    from gmonk.journal.run_list import Filters, find_runs
+    from gmonk.journal.times import moment
+
+    with Target(dsn, settings).journal() as conn:
+        start, end = (None if text is None else moment(conn, text) for text in (since, until))
+        filters = Filters(since=start, until=end, role=role, table=table, state=state and state.replace("-", " "))
+        found = find_runs(conn, filters, limit + 1)
+    listed, more = found[:limit], len(found) > limit
+    answer(json, {"runs": listed, "more": more}, lambda: _render(listed, more, filtered=filters != Filters()))
+
+
+def _render(found: list["RunSummary"], more: bool, filtered: bool) -> None:
+    from gmonk.cli.screen import line, table
+    from gmonk.display.words import when
+
+    if not found:
+        line("No run matches." if filtered else "No run has been recorded. To start one: gmonk exec -- COMMAND")
+        line("To find writes that belong to no run: gmonk untagged")
+        return
+    rows = [
+        (run.run, run.state, when(run.last_action_at), f"{run.actions:,}", f"{run.changes:,}", ", ".join(run.roles))
+        for run in found
+    ]
+    table(("RUN", "STATE", "LAST ACTION (UTC)", "ACTIONS", "ROWS", "ROLE"), rows, right=("ACTIONS", "ROWS"))
+    if more:
+        line("There are more. Raise --limit, or filter with --since, --until, --role, --table or --state.", "dim")

@@ -1,0 +1,104 @@
+"""What actions did, for a person to read. The cost follows what is asked for, not the size of the run."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from gmonk.database import Connection
+
+Values = dict[str, str | None]
+
+_SDK_PREFIX = re.compile(r"\A(?:SET LOCAL gmonk\.\w+ TO +(?:DEFAULT|E?'(?:[^']|'')*+');)+\s*")
+
+ACTIONS = """
+SELECT a.id, v.seq, v.kind, v.label, v.role, v.committed_at, v.undone, v.changes, v.tables, v.statements,
+       (SELECT jsonb_build_array(e.tool, e.args, e.result, e.state) FROM gmonk.effect e WHERE e.action = a.id),
+       ARRAY(SELECT s.shown FROM gmonk.event e JOIN gmonk.schema_change s ON s.id = e.ref
+             WHERE e.pos BETWEEN a.id AND a.last_pos AND e.kind = 'schema' ORDER BY e.pos),
+       ARRAY(SELECT DISTINCT format('%%I.%%I', l.schema_name, l.table_name) FROM gmonk.event e
+             JOIN gmonk.relation t ON t.id = e.relation JOIN gmonk.layout l ON l.id = t.layout
+             WHERE e.pos BETWEEN a.id AND a.last_pos AND e.kind = 'uncaptured')
+FROM gmonk.action a JOIN gmonk.run r ON r.id = a.run,
+     LATERAL (SELECT * FROM gmonk.actions WHERE run_id = r.run_id AND seq = a.seq OFFSET 0) v
+WHERE a.id = ANY (%s::bigint[])"""
+
+CHANGES = """
+SELECT a.id, c.pos, l.names, format('%%I.%%I', l.schema_name, l.table_name),
+       CASE c.kind WHEN 'i' THEN 'insert' WHEN 'u' THEN 'update' ELSE 'delete' END,
+       gmonk.image_json(l.names, coalesce(c.before, c.after), NULL, nullif(l.key, '{}')),
+       gmonk.image_json(l.names, c.before), gmonk.image_json(l.names, c.after, c.before),
+       CASE WHEN c.kind = 'u' THEN gmonk.ops_json(l.names, c.ops, c.after) END
+FROM gmonk.action a,
+     LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos AND kind <> 'n' ORDER BY pos LIMIT %s) c
+     JOIN gmonk.layout l ON l.id = c.layout
+WHERE a.id = ANY (%s::bigint[]) ORDER BY c.pos"""
+
+
+@dataclass(frozen=True)
+class RowChange:
+    pos: int
+    table: str
+    kind: str
+    key: Values
+    before: Values | None
+    after: Values | None
+    ops: dict[str, str]
+
+
+@dataclass(frozen=True)
+class EffectDetail:
+    tool: str
+    args: Any
+    captured: Any
+    state: str
+
+
+@dataclass(frozen=True)
+class ActionDetail:
+    seq: int
+    kind: str
+    label: str | None
+    role: str
+    committed_at: datetime
+    undone: bool
+    changes: int
+    tables: list[str]
+    statements: list[str]
+    effect: EffectDetail | None
+    schema_changes: list[str]
+    uncaptured: list[str]  # tables that it wrote and that are not covered
+    rows: list[RowChange]
+    rows_left_out: int
+
+
+def without_tag(statement: str) -> str:
+    return _SDK_PREFIX.sub("", statement)
+
+
+def describe(conn: Connection, action_ids: Sequence[int], most_rows: int) -> list[ActionDetail]:
+    """In the order given, each with its first `most_rows` changes."""
+    rows = defaultdict(list)
+    for action, pos, names, table, kind, *images, ops in conn.execute(CHANGES, [most_rows, list(action_ids)]):
+        key, before, after = (_in_order(names, image) for image in images)
+        rows[action].append(RowChange(pos, table, kind, key or {}, before, after, ops or {}))
+    found = {}
+    for row in conn.execute(ACTIONS, [list(action_ids)]):
+        action, seq, kind, label, role, at, undone, changes, tables, texts, effect, schema, uncaptured = row
+        found[action] = ActionDetail(
+            *(seq, kind, label, role, at, undone, changes, tables),
+            statements=list(dict.fromkeys(map(without_tag, texts))),
+            effect=effect and EffectDetail(*effect),
+            schema_changes=[without_tag(text) for text in schema],
+            uncaptured=uncaptured,
+            rows=rows[action],
+            rows_left_out=changes - most_rows if len(rows[action]) == most_rows else 0,
+        )
+    return [found[action] for action in action_ids if action in found]
+
+
+def _in_order(names: list[str], image: Values | None) -> Values | None:
+    """jsonb sorts its keys by length, and people know a table by the order of its columns."""
+    return None if image is None else {name: image[name] for name in names if name in image}
