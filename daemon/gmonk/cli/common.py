@@ -71,6 +71,7 @@ class Target:
             from gmonk.settings_file import read_settings
 
             self.settings = read_settings(self.file)
+        self.stale = False
         self.dsn = dsn or os.environ.get("GMONK_DSN") or self.settings.dsn or ""
 
     @contextmanager
@@ -95,5 +96,6 @@ class Target:
             except StaleJournalError as stale:
                 if writes:
                     raise
+                self.stale = True
                 warn(f"This answer is stale. {stale}")
             yield conn

@@ -6,7 +6,7 @@ import sys
 import psycopg
 import typer
 
-from gmonk.cli import agent, effects, runs, setup, show, wrap
+from gmonk.cli import agent, demo, effects, monitor, reverse, runs, setup, show, wrap
 from gmonk.cli.common import warn
 from gmonk.errors import GmonkError, UsageError
 
@@ -21,10 +21,15 @@ for command in (setup.install, setup.uninstall, setup.daemon):
     app.command()(command)
 app.command()(runs.runs)
 app.command()(show.show)
+app.command()(monitor.status)
+app.command()(monitor.doctor)
+for undoing in (reverse.reverse_plan, reverse.reverse_run, reverse.excise, reverse.rrr):
+    app.command()(undoing)
 app.command()(effects.effects)
 app.command()(effects.resolve)
 app.command("exec", context_settings=wrap.PARSING)(wrap.exec_)
 app.command(context_settings=wrap.PARSING)(wrap.mcp)
+app.command()(demo.demo)
 app.add_typer(agent.app, name="agent")
 
 

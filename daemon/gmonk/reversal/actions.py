@@ -27,6 +27,10 @@ def of_run(conn: Connection, run: str) -> list[Action]:
     raise GmonkError(f"There is no run {run}. {known}")
 
 
+def exists(conn: Connection, run: str) -> bool:
+    return conn.execute("SELECT FROM gmonk.run WHERE run_id = %s", [run]).rowcount > 0
+
+
 def by_id(conn: Connection, ids: Collection[int]) -> list[Action]:
     return _select(conn, "a.id = ANY (%b::bigint[])", list(ids))
 

@@ -63,6 +63,7 @@ class Request:
     approve: bool = False  # compensations may be called
     whole: bool = False  # all of the actions or none
     flags: dict[str, Any] = field(default_factory=dict)  # anything else for the audit log
+    stale: bool = False  # a preview that already knows that the daemon is not running
     most_writes: int = 1000  # how many a dry run lists
     report: Report = lambda *_: None  # noqa: E731
 

@@ -1,0 +1,128 @@
+"""`reverse-plan`, `reverse-run`, `excise` and `rrr`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer
+from gmonk.cli.progress import progress
+from gmonk.database import Connection
+from gmonk.errors import UsageError
+from gmonk.reversal.model import Mode, Plan, Request
+from gmonk.settings import Settings
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be written and called, and do neither.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite later writes. The audit log keeps their values.")]
+Partial = Annotated[bool, typer.Option("--partial", help="Undo the clean rows of a drifted action.")]
+Approve = Annotated[bool, typer.Option("--approve-compensations", help="Call the executors of external effects.")]
+Limit = Annotated[int, typer.Option(min=0, help="How many row writes a dry run lists.")]
+
+
+def _mode(dry_run: bool) -> Mode:
+    return Mode.DRY_RUN if dry_run else Mode.APPLY
+
+
+def _carry_out(target: Target, request: Request, json: bool, work: Callable[[Connection, str, Settings, Request], Plan]) -> None:
+    # A write waits for the journal only once it holds the run's lock.
+    with target.journal(wait=request.mode is not Mode.APPLY) as conn, progress() as report:
+        plan = work(conn, target.dsn, target.settings, replace(request, report=report, stale=target.stale))
+
+    def render() -> None:
+        from gmonk.cli.plan_view import show_plan
+
+        show_plan(plan)
+
+    answer(json, plan.document(), render)
+    if plan.left:
+        raise typer.Exit(LEFT)
+
+
+def reverse_plan(run: Run, dsn: Dsn = None, settings: SettingsFile = None, json: Json = False) -> None:
+    """Preview a run's undo against the live database. Writes nothing and locks no rows.
+
+    Example: gmonk reverse-plan nightly-7
+    """
+    from gmonk.reversal import engine
+
+    _carry_out(Target(dsn, settings), Request("reverse-plan", run, Mode.PREVIEW), json, engine.reverse_run)
+
+
+def reverse_run(
+    run: Run,
+    dry_run: DryRun = False,
+    force: Force = False,
+    partial: Partial = False,
+    approve_compensations: Approve = False,
+    limit: Limit = 1000,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
+    """Undo a run's ready actions in one transaction, keeping everyone else's writes.
+
+    Example: gmonk reverse-run nightly-7 --dry-run
+    """
+    from gmonk.reversal import engine
+
+    request = Request("reverse-run", run, _mode(dry_run), force, partial, approve_compensations, most_writes=limit)
+    _carry_out(Target(dsn, settings), request, json, engine.reverse_run)
+
+
+def excise(
+    run: Run,
+    seqs: Annotated[list[int], typer.Argument(metavar="SEQ...", help="The actions to remove.")],
+    dry_run: DryRun = False,
+    force: Force = False,
+    approve_compensations: Approve = False,
+    limit: Limit = 1000,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
+    """Undo some actions and exactly what followed from them, all or nothing.
+
+    Example: gmonk excise nightly-7 4
+    """
+    from gmonk.reversal import engine
+
+    request = Request(
+        "excise", run, _mode(dry_run), force, approve=approve_compensations, whole=True, flags={"seqs": seqs}, most_writes=limit
+    )
+    _carry_out(Target(dsn, settings), request, json, lambda *given: engine.excise(*given, seqs))
+
+
+def rrr(
+    run: Run,
+    seq: Annotated[int, typer.Argument(metavar="SEQ", help="The action to repair.")],
+    exclude: Annotated[bool, typer.Option("--exclude", help="Drop it.")] = False,
+    override: Annotated[str | None, typer.Option(metavar="SQL", help="Run this in its place.")] = None,
+    also_exclude: Annotated[list[int] | None, typer.Option(metavar="SEQ", help="Drop this action too.")] = None,
+    also_override: Annotated[list[str] | None, typer.Option(metavar="SEQ=SQL", help="Replace this action too.")] = None,
+    dry_run: DryRun = False,
+    approve_compensations: Approve = False,
+    limit: Limit = 1000,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
+    """Rewind to before an action, drop or replace it, and replay what depended on it. All or nothing.
+
+    Example: gmonk rrr nightly-7 4 --override 'update accounts set balance = balance + 10 where id = 12'
+    """
+    from gmonk.reversal import repair
+
+    if exclude == (override is not None):
+        raise UsageError("Give exactly one of --exclude and --override SQL.")
+    asked: list[tuple[int, str | None]] = [(seq, override), *((other, None) for other in also_exclude or [])]
+    for entry in also_override or []:
+        number, _, statement = entry.partition("=")
+        if not number.strip().isdecimal():
+            raise UsageError("--also-override takes SEQ=SQL, such as 5='update t set n = 1'.")
+        asked.append((int(number), statement))
+    repairs = dict(asked)
+    if len(repairs) < len(asked) or any(text is not None and not text.strip() for text in repairs.values()):
+        raise UsageError("Name each action once, and give each override a statement.")
+    request = Request("rrr", run, _mode(dry_run), approve=approve_compensations, whole=True, most_writes=limit)
+    _carry_out(Target(dsn, settings), request, json, lambda *given: repair.rrr(*given, repairs))

@@ -1,0 +1,37 @@
+"""The audit log's entries for reversals."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from psycopg.types.json import Jsonb
+
+from gmonk.database import Connection, scalar
+from gmonk.reversal.model import Plan, Request, Values
+
+INSERT = """
+INSERT INTO gmonk.audit (command, run_id, reversal, flags, outcome, detail, actions)
+VALUES (%s, %s, %s, %s, %s, %s, %s) RETURNING id"""
+
+
+def _flags(request: Request) -> Jsonb:
+    given = {"force": request.force, "partial": request.partial, "approve_compensations": request.approve}
+    return Jsonb({name: value for name, value in given.items() if value} | request.flags)
+
+
+def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, Values, Values | None]] = ()) -> None:
+    request, applied = plan.request, any(verdict.applied for verdict in plan.verdicts)
+    outcome = ("partly applied" if applied else "refused") if plan.left else "applied" if applied else "nothing undone"
+    actions: list[dict[str, Any]] = [verdict.document() for verdict in plan.verdicts]
+    for action in actions:
+        action.pop("compensation", None)  # each call has entries of its own, with secrets masked
+    entry = scalar(conn, INSERT, request.command, request.run, plan.reversal, _flags(request), outcome, None, Jsonb(actions))
+    if overwritten:
+        with conn.cursor().copy("COPY gmonk.overwritten (audit, relation, table_name, key, cells) FROM STDIN") as copy:
+            for relation, table, key, cells in overwritten:
+                copy.write_row((entry, relation, table, json.dumps(key), None if cells is None else json.dumps(cells)))
+
+
+def record_failure(conn: Connection, request: Request, error: BaseException) -> None:
+    detail = str(error).partition("\n")[0] or type(error).__name__
+    conn.execute(INSERT, [request.command, request.run, None, _flags(request), "failed", detail, None])

@@ -1,0 +1,139 @@
+"""Finding and loading the rows that more than one change has touched since the selection began.
+
+The journal may never have been analysed, so each query is written to allow one plan: `relation + 0` rules out
+the key index, `pos + 0` the position index.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+
+from psycopg import sql
+
+from gmonk.database import scalar
+from gmonk.journal.history import FIELDS, PENDING, Change, Journal
+from gmonk.journal.layouts import Layout
+from gmonk.reversal.spans import Span, arrays, multirange
+
+SCAN = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
+PROBE = """gmonk.change WHERE relation = %(relation)s AND key = k.key
+           AND (pos >> 16)::integer >= (%(first)s::bigint >> 16)::integer AND pos + 0 BETWEEN %(first)s AND %(last)s"""
+MOVES = "gmonk.change WHERE relation = %(relation)s AND moved = k.key AND pos + 0 BETWEEN %(first)s AND %(last)s"
+SELECTED = """unnest(%(firsts)s::bigint[], %(lasts)s::bigint[]) s (first, last), LATERAL (
+    SELECT pos, key, moved FROM gmonk.change WHERE pos BETWEEN first AND last AND relation + 0 = %(relation)s OFFSET 0) c"""
+KEYS = """(SELECT unnest(string_to_array(%(keys)s, E'\\x03')) COLLATE "C" AS key) k"""
+
+CONTESTED_BY_SCAN = f"""
+SELECT key FROM (SELECT pos, key, moved IS NOT NULL AS moves FROM {SCAN}
+                 UNION ALL SELECT pos, moved, true FROM {SCAN} AND moved IS NOT NULL) c
+GROUP BY key HAVING (count(*) > 1 OR bool_or(moves)) AND bool_or(pos <@ %(spans)s::int8multirange)"""
+CONTESTED_BY_PROBE = f"""
+SELECT key FROM (SELECT key, min(pos) AS own, bool_or(moved IS NOT NULL) AS moves FROM {SELECTED} GROUP BY key) k
+WHERE moves OR EXISTS (SELECT FROM {PROBE} AND pos <> own OFFSET 0) OR EXISTS (SELECT FROM {MOVES} OFFSET 0)"""
+ALL_SELECTED = f"SELECT DISTINCT key FROM {SELECTED}"
+TOUCHED = f"SELECT DISTINCT unnest(ARRAY[key, moved]) FROM {SCAN}"
+SELECTED_AMONG = f"SELECT key FROM {KEYS} WHERE EXISTS (SELECT FROM {PROBE} AND pos <@ %(spans)s::int8multirange OFFSET 0)"
+
+LOAD_ALL = f"SELECT pos, {FIELDS} FROM {SCAN}"
+LOAD_BY_SCAN = f"{LOAD_ALL} AND (key IN (SELECT key FROM {KEYS}) OR moved IN (SELECT key FROM {KEYS}))"
+LOAD_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
+    SELECT pos, {FIELDS} FROM {PROBE} UNION ALL SELECT pos, {FIELDS} FROM {MOVES} OFFSET 0) c"""
+LOAD_PENDING = f"""SELECT {PENDING} + n, {FIELDS} FROM gmonk.pending
+                   WHERE reversal = gmonk.reversing() AND relation = %(relation)s"""
+
+
+class History:
+    """The loaded part of one table's changes, from position `first` to `last`."""
+
+    def __init__(self, journal: Journal, layout: Layout, spans: Sequence[Span], first: int, last: int) -> None:
+        self._journal, self._layout, self._spans = journal, layout, spans
+        self._firsts = [span.first for span in spans]
+        self._first, self.last = first, last
+        self._everything = False
+        self._pending: list[Change] = []
+        self.keys: set[str] = set()
+        self.changes: dict[int, Change] = {}
+
+    def _params(self, first: int | None = None, **more: str) -> dict[str, object]:
+        return {"relation": self._layout.relation, "first": first or self._first, "last": self.last, **more}
+
+    def _keys(self, query: str, first: int | None = None, **more: str) -> set[str]:
+        gathered = f"SELECT string_agg(key, E'\\x03') FROM ({query}) q (key)"
+        row = self._journal.conn.execute(gathered, self._params(first, **more)).fetchone()
+        return _split(row[0]) if row else set()
+
+    def _is_dense(self, wanted: int, first: int) -> bool:
+        """Whether reading every change since is cheaper than looking up this many keys."""
+        return self.last - first < 6 * wanted
+
+    def load_contested(self, all_selected: bool) -> None:
+        size = sum(span.last - span.first + 1 for span in self._spans)
+        if not all_selected and self._is_dense(size, self._first):
+            self.load(self._keys(CONTESTED_BY_SCAN, spans=multirange(self._spans)))
+        else:
+            _, firsts, lasts = arrays(self._spans)
+            self.load(self._keys(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, firsts=firsts, lasts=lasts))
+
+    def load_everything(self) -> None:
+        """For a table whose keys have not always meant the same."""
+        self._everything = True
+        self._add(self._fetch(LOAD_ALL) + self._pending)
+
+    def include_pending(self) -> None:
+        """Call first, if the open reversal has already changed rows."""
+        self._pending = self._fetch(LOAD_PENDING)
+
+    def load(self, keys: Collection[str]) -> None:
+        """These keys' changes, and those of every key that their rows have moved from or to."""
+        wanted = set(keys) - self.keys
+        while wanted and not self._everything:
+            self.keys |= wanted
+            query = LOAD_BY_SCAN if self._is_dense(len(wanted), self._first) else LOAD_BY_PROBE
+            pending = [change for change in self._pending if change.key in wanted or change.moved in wanted]
+            wanted = self._add(self._fetch(query, keys=_join(wanted)) + pending)
+
+    def load_positions(self, positions: Collection[int]) -> None:
+        query = "SELECT array_agg(key) FROM gmonk.change WHERE pos = ANY (%b::bigint[])"
+        self.load(scalar(self._journal.conn, query, list(positions)) or [])
+
+    def extend(self, last: int) -> bool:
+        """Take in what has been journaled since. Returns whether any of it matters."""
+        since, self.last, count = self.last + 1, last, len(self.changes)
+        if since <= last and (touched := self._keys(TOUCHED, since)):
+            if self._everything:
+                self._add(self._fetch(LOAD_ALL, since))
+            else:
+                fresh = self._keys(SELECTED_AMONG, keys=_join(touched - self.keys), spans=multirange(self._spans))
+                self.load(fresh | self._add(self._fetch(LOAD_BY_SCAN, since, keys=_join(touched & self.keys))))
+        return len(self.changes) > count
+
+    def _fetch(self, query: str, first: int | None = None, **more: str) -> list[Change]:
+        return self._journal.changes(self._layout, sql.SQL(query), self._params(first, **more))
+
+    def _add(self, changes: list[Change]) -> set[str]:
+        """Returns the keys that they lead to and that are not loaded."""
+        known = self.changes
+        for change in changes:
+            if change.pos not in known:
+                known[change.pos] = change
+                change.action = self.action_at(change.pos)
+        return {key for change in changes if change.moved is not None for key in (change.key, change.moved)} - self.keys
+
+    def action_at(self, pos: int) -> int | None:
+        """The selected action that a position belongs to."""
+        index = bisect_right(self._firsts, pos) - 1
+        return self._spans[index].action if index >= 0 and pos <= self._spans[index].last else None
+
+    def in_order(self) -> list[Change]:
+        return [self.changes[pos] for pos in sorted(self.changes)]
+
+
+# No key holds either byte. The extra entry keeps one empty key apart from no keys.
+_BETWEEN = "\x03"
+
+
+def _join(keys: Collection[str]) -> str:
+    return _BETWEEN.join([*keys, "\x06"])
+
+
+def _split(joined: str | None) -> set[str]:
+    return set() if joined is None else set(joined.split(_BETWEEN))

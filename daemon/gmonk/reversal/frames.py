@@ -1,0 +1,76 @@
+"""Opening a table for a reversal, and working out how its history is to be read."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gmonk.database import Connection, scalar
+from gmonk.journal.history import Journal
+from gmonk.journal.layouts import Layout
+from gmonk.reversal.lines import Frame, Unseen
+
+LAYOUTS_SINCE = """
+SELECT ref FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AND pos >= coalesce(
+    (SELECT max(pos) FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AND pos < %(first)s), 0)
+ORDER BY pos"""
+UNSEEN_SINCE = """
+SELECT pos, detail, ref, CASE WHEN ref IS NULL THEN false ELSE gmonk.schema_change_cancelled(ref, %(first)s) END
+FROM gmonk.event WHERE kind = 'unseen' AND relation = %(relation)s AND pos > %(first)s ORDER BY pos"""
+
+
+class Untrusted(Exception):
+    """Nothing on this table can be undone. The message completes "the table ..."."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    frame: Frame
+    stage: str | None  # None for a virtual frame
+    uniform: bool  # every change has the frame's columns, so SQL can undo the quiet ones
+    same_keys: bool  # the journal's keys have meant the same throughout
+
+
+def open_table(
+    conn: Connection, journal: Journal, relation: int, first: int, *, lock: bool, many: bool, assumed: Collection[int] | None
+) -> Opened:
+    """`assumed` makes the frame virtual: those schema changes count as undone, though they are not."""
+    params = {"relation": relation, "first": first}
+    stage, stamps = None, []
+    if assumed is None:
+        opened = scalar(conn, "SELECT gmonk.open_stage(%s, %s, %s)", relation, lock, many)
+        if "problem" in opened:
+            raise Untrusted(opened["problem"])
+        layout, stage, stamps = Layout.from_json(opened["layout"]), opened["stage"], opened["stamps"]
+    ids = [row[0] for row in conn.execute(LAYOUTS_SINCE, params)]
+    past = journal.layouts(ids)
+    if assumed is not None:
+        layout = past[ids[0]]
+    events = conn.execute(UNSEEN_SINCE, params).fetchall()
+    unseen = [
+        _unseen(layout, pos, detail) for pos, detail, ref, cancelled in events if not cancelled and ref not in (assumed or ())
+    ]
+    same_keys = all(other.identity == layout.identity for other in past.values())
+    keyed = bool(layout.key) and (same_keys or assumed is not None)
+    always_there = [
+        index
+        for index, column in enumerate(layout.column_ids)
+        if layout.declared[index] != "hidden" and all(column in other.column_ids for other in past.values())
+    ]
+    uniform = all(other.column_ids == layout.column_ids for other in past.values())
+    frame = Frame(
+        layout,
+        identity=layout.key if keyed else tuple(always_there),
+        keyed=keyed,
+        stamps=stamps,
+        unseen=unseen,
+        churned=len(unseen) < len(events),
+        virtual=assumed is not None,
+    )
+    return Opened(frame, stage, uniform, same_keys)
+
+
+def _unseen(layout: Layout, pos: int, detail: dict[str, object]) -> Unseen:
+    columns = detail.get("columns")
+    if not isinstance(columns, list):
+        return Unseen(pos, "a TRUNCATE", None)
+    indexes = tuple(index for index, column in enumerate(layout.column_ids) if column in columns)
+    return Unseen(pos, "a rewrite of the column", indexes)

@@ -1,0 +1,137 @@
+"""The one planner and apply path: undo these actions, newest first, or say why not."""
+
+from dataclasses import dataclass, field
+
+import psycopg
+
+from gmonk.journal.history import PENDING
+from gmonk.reversal.lines import image
+from gmonk.reversal.model import Mode, RowWrite, Status, Values
+from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps
+from gmonk.reversal.rows import CONTENDED, Context, Obstacle, Outcome, Stretch
+from gmonk.reversal.spans import Span, multirange
+from gmonk.reversal.staging import key_of, named
+
+JUDGE = "SELECT * FROM gmonk.judge_schema_change(%s, %s, %s::bigint[], %s::int8multirange, %s)"
+UNDO = """SELECT gmonk.mark_actions(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
+          FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s)"""
+
+
+class StartAgain(Exception):
+    """An action of which a newer part is already undone has turned out to stay, or a write was refused."""
+
+
+@dataclass
+class Known:
+    """What earlier passes have learnt, and need not find out again."""
+
+    staying: dict[int, Obstacle]
+    thorough: bool
+
+
+@dataclass
+class Rewound(Outcome):
+    overwritten: list[tuple[int, str, Values, Values | None]] = field(default_factory=list)
+    writes: list[RowWrite] = field(default_factory=list)
+    write_count: int = 0
+
+
+class Rewind:
+    """One pass. With a ledger it writes as it goes; without, tables that a schema change would alter are virtual."""
+
+    def __init__(self, context: Context, parts: Parts, selected: list[Span], known: Known) -> None:
+        self._context, self._parts, self._selected, self._known = context, parts, selected, known
+        self._begun: set[int] = set()
+        self._assumed: list[int] = []
+        self._virtual: set[int] = set()
+        self.result = Rewound(obstacles=dict(known.staying), staying=set(known.staying))
+
+    def run(self) -> Rewound:
+        before = PENDING
+        for step in reversed(self._parts.schema):
+            if step.action not in self.result.staying:
+                if self._context.ledger:
+                    self._rows(step.pos, before)
+                    before = step.pos
+                self._schema(step)
+        self._rows(0, before)
+        return self.result
+
+    def _stay(self, obstacles: dict[int, Obstacle]) -> None:
+        self._known.staying |= obstacles
+        self.result.obstacles |= obstacles
+        self.result.staying |= obstacles.keys()
+        if self._begun & obstacles.keys():
+            raise StartAgain
+
+    def _rows(self, after: int, before: int) -> None:
+        context, result = self._context, self.result
+        spans = self._parts.between(after, before, result.staying)
+        if not spans:
+            return
+        stretch = Stretch(context, result.staying)
+        stretch.open(spans, self._virtual, self._assumed)
+        self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))
+        outcome = stretch.decide(self._known.thorough)
+        self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
+        result.obstacles |= outcome.obstacles
+        result.effective |= outcome.effective
+        result.incomplete |= outcome.incomplete
+        self._begun |= {span.action for own in spans.values() for span in own} - result.staying
+        self._describe(stretch)
+        if context.ledger and not (context.request.whole and result.staying):
+            try:
+                stretch.write(outcome, for_good=context.request.mode is Mode.APPLY)
+            except (psycopg.IntegrityError, psycopg.DataError):
+                if self._known.thorough:
+                    raise
+                self._known.thorough = True
+                raise StartAgain from None
+
+    def _describe(self, stretch: Stretch) -> None:
+        request, result = self._context.request, self.result
+        for relation, table in stretch.tables.items():
+            layout = table.frame.layout
+            for step in table.steps() if request.force else ():
+                if step.overwritten is not None and step.change.action not in result.staying:
+                    cells = named(layout, step.before, step.overwritten) if step.before else None
+                    result.overwritten.append((relation, layout.name, key_of(layout, step.before or image(step.change)), cells))
+            if request.mode is Mode.DRY_RUN and table.stage:
+                result.write_count += table.planned + sum(n for a, n in table.quiet.items() if a not in result.staying)
+                result.writes += table.stage.writes(request.most_writes - len(result.writes))
+
+    def _schema(self, step: SchemaStep) -> None:
+        context, result = self._context, self.result
+        conn, force = context.conn, context.request.force
+        if step.action in result.staying:
+            return
+        if context.ledger:
+            conn.execute("SELECT gmonk.lock_for_schema_change(%s)", [step.id])
+            context.catch_up()
+        undone = multirange(span for span in self._selected if span.action not in result.staying)
+        status, reason, relations = conn.execute(JUDGE, [step.id, step.pos, self._assumed, undone, force]).fetchall()[0]
+        if status == Status.NOOP:
+            return
+        if status != Status.READY:
+            obstacle = Obstacle(Status(status), reason)
+            if status == Status.BLOCKED or not force:
+                self._stay({step.action: obstacle})
+                return
+            result.obstacles[step.action] = obstacle
+        if context.ledger:
+            context.request.report("Restoring the schema", 0, 0)
+            try:
+                with conn.transaction():
+                    conn.execute(UNDO, {"id": step.id, "action": step.action, "force": force})
+            except CONTENDED:
+                raise
+            except psycopg.DatabaseError as error:
+                if not error.diag.message_primary or conn.broken:
+                    raise
+                self._stay({step.action: Obstacle(Status.BLOCKED, error.diag.message_primary)})
+                return
+        else:
+            self._assumed.append(step.id)
+            self._virtual.update(relations or ())
+        self._begun.add(step.action)
+        result.effective.add(step.action)

@@ -1,0 +1,251 @@
+"""Undoing a stretch of row changes that no schema change interrupts."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import psycopg
+
+from gmonk.database import Connection, scalar
+from gmonk.journal.history import Journal
+from gmonk.journal.layouts import Layout
+from gmonk.reversal.frames import Untrusted, open_table
+from gmonk.reversal.ledger import Ledger
+from gmonk.reversal.model import Report, Request, Status
+from gmonk.reversal.spans import Span
+from gmonk.reversal.table import TableWork
+from gmonk.reversal.unwind import Choice, Finding, Step
+
+MANY_TABLES = 8
+SECOND_CHANCES = 8  # each costs a whole new plan
+
+
+class Obstacle(NamedTuple):
+    """Why an action, or under --force or --partial a part of it, is not ready."""
+
+    status: Status
+    detail: str | tuple[Layout, Finding]
+
+
+class Violation(NamedTuple):
+    relation: int
+    ref: int
+    columns: list[int]
+    is_key: bool
+    why: str
+
+
+@dataclass(frozen=True)
+class Context:
+    conn: Connection
+    journal: Journal
+    request: Request
+    catch_up: Callable[[], int]  # returns the journal's last position
+    ledger: Ledger | None  # None when nothing is to be written
+    lock_first: Collection[int] = ()  # tables whose locks an earlier attempt lost on
+
+
+@dataclass
+class Outcome:
+    obstacles: dict[int, Obstacle] = field(default_factory=dict)
+    staying: set[int] = field(default_factory=set)
+    effective: set[int] = field(default_factory=set)  # actions of which something is, or would be, undone
+    incomplete: set[int] = field(default_factory=set)  # under --partial
+
+
+class Contention(Exception):
+    """A lock could not be had. `relation` is its table, where known."""
+
+    def __init__(self, relation: int | None) -> None:
+        self.relation = relation
+
+
+CONTENDED = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
+
+
+def violations(conn: Connection, relations: list[int], thorough: bool, lock: bool) -> list[Violation]:
+    rows = conn.execute("SELECT * FROM gmonk.violations(%s::integer[], %s, %s)", [relations, thorough, lock])
+    return [Violation(*row) for row in rows]
+
+
+class Stretch:
+    def __init__(self, context: Context, staying: set[int]) -> None:
+        self._context, self._given = context, staying
+        self._lock = context.ledger is not None
+        self._untrusted: dict[int, Obstacle] = {}
+        self._blamed: dict[int, Obstacle] = {}
+        self._left: dict[int, tuple[int, Obstacle]] = {}
+        self._promoted: set[int] = set()
+        self._choice = Choice()
+        self._found: dict[int, Obstacle] = {}
+        self.tables: dict[int, TableWork] = {}
+
+    def open(self, spans: Mapping[int, list[Span]], virtual: Collection[int], assumed: Collection[int]) -> None:
+        """Read the history, lock the rows, catch up behind a barrier, and read what came in between."""
+        context, report = self._context, self._context.request.report
+        last = scalar(context.conn, "SELECT pos FROM gmonk.state")
+        order = [r for r in context.lock_first if r in spans] + [r for r in spans if r not in context.lock_first]
+        self._each(report, "Reading", order, lambda relation: self._load(relation, spans, last, assumed if relation in virtual else None))
+        # Contested rows are the ones that others want, so they are locked last.
+        self._each(report, "Finding rows", list(self.tables), lambda r: self._seize(r, first=r in context.lock_first))
+        rest = [relation for relation in self.tables if relation not in context.lock_first]
+        self._each(report, "Finding rows", rest, lambda relation: self.tables[relation].seize_contested())
+        for _ in range(5):
+            last = context.catch_up()
+            grown = [relation for relation, table in self.tables.items() if table.history.extend(last)]
+            if not any(self._each(report, "Finding rows", grown, lambda r: self.tables[r].seize_contested())) or not self._lock:
+                return
+        raise Contention(grown[0])
+
+    @staticmethod
+    def _each(report: Report, what: str, relations: list[int], work: Callable[[int], object]) -> list[object]:
+        results = []
+        for done, relation in enumerate(relations):
+            report(what, done, len(relations))
+            try:
+                results.append(work(relation))
+            except CONTENDED as error:
+                raise Contention(relation) from error
+        return results
+
+    def _load(self, relation: int, spans: Mapping[int, list[Span]], last: int, assumed: Collection[int] | None) -> None:
+        context, own = self._context, spans[relation]
+        try:
+            opened = open_table(
+                context.conn, context.journal, relation, own[0].first,
+                lock=self._lock, many=len(spans) > MANY_TABLES, assumed=assumed,
+            )  # fmt: skip
+        except Untrusted as problem:
+            why = Obstacle(Status.BLOCKED, f"{table_name(context.conn, relation)} {problem}")
+            self._untrusted |= {span.action: why for span in own}
+            return
+        table = self.tables[relation] = TableWork(context.conn, context.journal, opened, own, self._lock, last)
+        table.load(after_own_writes=bool(context.ledger and context.ledger.count))
+
+    def _seize(self, relation: int, first: bool) -> None:
+        self.tables[relation].seize_quiet()
+        if first:
+            self.tables[relation].seize_contested()
+
+    def decide(self, thorough: bool) -> Outcome:
+        """Leave out what drifts, then what breaks a constraint, until what remains is consistent."""
+        self._context.request.report("Checking", 0, 0)
+        blame = 1
+        while found := self._attempt(thorough):
+            if not self._promote(found):
+                self._blame([violation for violation in found if violation.ref < 0], blame)
+                self._promoted.clear()
+                blame *= 2
+        if 1 < len(self._blamed) <= SECOND_CHANCES:  # one of those blamed together may be enough
+            for action in sorted(self._blamed, reverse=True):
+                obstacle = self._blamed.pop(action)
+                if self._attempt(thorough):
+                    self._blamed[action] = obstacle
+            self._attempt(thorough)
+        return self._outcome()
+
+    def _attempt(self, thorough: bool) -> list[Violation]:
+        request = self._context.request
+        staying = self._given | self._untrusted.keys() | self._blamed.keys()
+        choice = self._choice = Choice(request.force, request.partial, set(staying), set(self._left))
+        self._found = {}
+        fresh: set[int] | None = None
+        while fresh is None or fresh:
+            for table in self.tables.values():
+                table.unwind(choice, fresh)
+                self._note(table, choice.staying - staying)
+            fresh, staying = choice.staying - staying, set(choice.staying)
+        for table in self.tables.values():
+            table.restage(choice)
+        return violations(self._context.conn, self._staged(), thorough, self._lock)
+
+    def _note(self, table: TableWork, actions: set[int]) -> None:
+        """An action that stays is not classified again, so its reason is kept from when it was found."""
+        if actions:
+            for action, obstacle in _obstacles(table).items():
+                if action in actions and (action not in self._found or obstacle.status is Status.BLOCKED):
+                    self._found[action] = obstacle
+
+    def _staged(self) -> list[int]:
+        return [relation for relation, table in self.tables.items() if table.stage and (table.quiet or table.planned)]
+
+    def _promote(self, found: list[Violation]) -> bool:
+        """Hand quiet changes at fault to the planner, which does the blaming. One for each action is enough."""
+        wanted: dict[int, list[int]] = {}
+        for violation in found:
+            if violation.ref > 0:
+                action = self.tables[violation.relation].history.action_at(violation.ref) or 0
+                if self._context.request.partial or action not in self._promoted:
+                    self._promoted.add(action)
+                    wanted.setdefault(violation.relation, []).append(violation.ref)
+        for relation, refs in wanted.items():
+            self.tables[relation].history.load_positions(refs)
+            self.tables[relation].seize_contested()
+        return bool(wanted)
+
+    def _blame(self, found: list[Violation], how_many: int) -> None:
+        """Newest first means that the oldest undo of the offending cells is the one that went too far."""
+        request = self._context.request
+        drifted = {action for table in self.tables.values() for action in _obstacles(table)} if request.partial else set()
+        for violation in found:
+            table = self.tables[violation.relation]
+            steps = [step for step in table.unwound[-1 - violation.ref].steps if step.kind != "n"]
+            suspects = [step for step in steps if _writes_any(step, violation.columns)] or steps
+            status = Status.DRIFT if violation.is_key and not request.force else Status.BLOCKED
+            for step in suspects[-how_many:]:
+                columns = tuple(violation.columns) if len(violation.columns) < len(table.frame.layout.names) else ()
+                obstacle = Obstacle(status, (table.frame.layout, Finding(status, step.change, columns, None, violation.why)))
+                action = step.change.action or 0
+                if request.partial and (status is Status.DRIFT or action in drifted):
+                    self._left[step.change.pos] = (action, obstacle._replace(status=Status.DRIFT))
+                else:
+                    self._blamed.setdefault(action, obstacle)
+
+    def _outcome(self) -> Outcome:
+        outcome = Outcome(staying=self._choice.staying)
+        outcome.obstacles = dict(self._left.values())
+        for table in self.tables.values():
+            outcome.obstacles |= _obstacles(table)
+            outcome.effective |= {action for action, count in table.quiet.items() if count}
+            outcome.effective |= {step.change.action or 0 for step in table.steps() if step.effective}
+        if not self._context.request.force:
+            outcome.incomplete = set(outcome.obstacles)
+        outcome.incomplete |= {action for action, _ in self._left.values()}
+        outcome.obstacles |= self._found | self._blamed | self._untrusted
+        outcome.effective -= outcome.staying
+        return outcome
+
+    def write(self, outcome: Outcome, for_good: bool) -> None:
+        context = self._context
+        assert context.ledger
+        context.request.report("Writing", 0, 0)
+        for table in self.tables.values():
+            table.record(context.ledger, outcome.staying, outcome.effective)
+        context.ledger.post()
+        context.conn.execute("SELECT gmonk.write_staged(%s::integer[], %s)", [self._staged(), for_good])
+
+
+def table_name(conn: Connection, relation: int) -> str:
+    query = "SELECT schema_name || '.' || table_name FROM gmonk.layout WHERE relation = %s ORDER BY id DESC LIMIT 1"
+    name: str = scalar(conn, query, relation)
+    return name
+
+
+def _obstacles(table: TableWork) -> dict[int, Obstacle]:
+    """Each action's first finding, or its first that --force would not help."""
+    found: dict[int, Obstacle] = {}
+    for finding in _findings(table):
+        action = finding.change.action or 0
+        if action not in found or (finding.status is Status.BLOCKED and found[action].status is not Status.BLOCKED):
+            found[action] = Obstacle(finding.status, (table.frame.layout, finding))
+    return found
+
+
+def _findings(table: TableWork) -> Iterable[Finding]:
+    return (finding for unwound in table.unwound if unwound.findings for finding in unwound.findings)
+
+
+def _writes_any(step: Step, columns: list[int]) -> bool:
+    if step.before is None or step.after is None or not columns:
+        return True
+    return any(step.before[index] != step.after[index] for index in columns)

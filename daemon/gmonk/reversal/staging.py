@@ -1,0 +1,107 @@
+"""One table's rows on their way into the database: the live ones looked up, the new ones staged."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import Any
+
+from psycopg import sql
+
+from gmonk.database import Connection, scalar
+from gmonk.journal.images import ABSENT, HIDDEN, Codec, Row, merged, sparse
+from gmonk.journal.layouts import Layout
+from gmonk.reversal.lines import Frame
+from gmonk.reversal.model import RowWrite, Values
+from gmonk.reversal.spans import Span, arrays, literal
+
+Live = tuple[str, Row]  # the ctid and the row
+
+
+class Stage:
+    def __init__(self, conn: Connection, codec: Codec, frame: Frame, name: str, lock: bool) -> None:
+        self._conn, self._codec, self._frame, self._lock = conn, codec, frame, lock
+        self._table = sql.Identifier("pg_temp", name)
+        self._relation = frame.layout.relation
+        self._off: set[int] = set()
+        self._has_planned = False
+
+    def _run(self, query: str, *params: object) -> list[Any]:
+        cursor = self._conn.execute(sql.SQL(query).format(self._table), [self._relation, *params])
+        return cursor.fetchall() if cursor.description else []
+
+    def look_up(self, rows: Collection[Row]) -> dict[Hashable, list[Live]]:
+        """The live rows that have these rows' identities, locked if this is for a write."""
+        frame, codec = self._frame, self._codec
+        identity, identify = frame.identity, frame.identify
+        if frame.keyed:
+            places = [index if index in identity else None for index in range(max(identity) + 1)]
+            images = [codec.encode([None if i is None else row[i] for i in places]) for row in rows]
+        else:
+            images = [codec.encode([row[i] for i in identity]) for row in rows]
+        query = "SELECT * FROM gmonk.look_up(%s, %s::integer[], %s, (string_to_array(%s, E'\\x03'))[2:], %s)"
+        params = [self._relation, [i + 1 for i in identity], not frame.keyed, ABSENT.join(["-", *images]), self._lock]
+        live: dict[Hashable, list[Live]] = {}
+        for tid, image in dict(self._conn.execute(query, params, binary=True).fetchall()).items():
+            row = codec.decode(image)
+            live.setdefault(identify(row), []).append((tid, row))
+        return live
+
+    def add_quiet(self, spans: list[Span]) -> list[int]:
+        """Returns the positions of those whose rows turn out not to be as they left them."""
+        query = "SELECT gmonk.stage_quiet(%s, %s::bigint[], %s::bigint[], %s::bigint[], %s)"
+        self._conn.execute(query, [self._relation, *arrays(spans), self._lock])
+        return [ref for (ref,) in self._run("SELECT ref FROM {} WHERE relation = %s AND kind = '?'")]
+
+    def remove_quiet(self, positions: Collection[int]) -> None:
+        self._run("DELETE FROM {} WHERE relation = %s AND ref IN (SELECT unnest(%s::bigint[]))", literal(positions))
+
+    def quiet_actions(self) -> dict[int, int]:
+        """How many rows each action's quiet changes write."""
+        query = "SELECT action, count(*) FILTER (WHERE kind <> 'n') FROM {} WHERE relation = %s AND ref > 0 GROUP BY 1"
+        return dict(self._run(query))
+
+    def switch_off(self, actions: set[int]) -> None:
+        """Leave these actions' quiet changes out, and no others."""
+        if flipped := actions ^ self._off:
+            self._run("UPDATE {} SET off = NOT off WHERE relation = %s AND action IN (SELECT unnest(%s::bigint[]))", literal(flipped))
+            self._off = set(actions)
+
+    def replace_planned(self, rows: Iterable[tuple[int, str | None, Row | None, Row | None]]) -> int:
+        """Stage each row's net effect: its (negative) ref, ctid, present and resulting values. Returns how many."""
+        if self._has_planned:
+            self._run("DELETE FROM {} WHERE relation = %s AND ref < 0")
+        encode, relation, lines = self._codec.encode, self._relation, []
+        for ref, tid, present, resulting in rows:
+            if resulting is None:
+                if tid:
+                    lines.append((ref, relation, tid, "d", "f", None, None))
+            elif tid is None or present is None:
+                lines.append((ref, relation, None, "i", "f", None, encode(resulting)))
+            elif present != resulting:
+                cells = sparse(present, resulting)
+                mask = "".join(["." if cell == ABSENT else "s" for cell in cells])
+                lines.append((ref, relation, tid, "u", "f", mask, encode(cells)))
+        self._has_planned = bool(lines)
+        if lines:
+            query = sql.SQL("COPY {} (ref, relation, tid, kind, off, ops, image) FROM STDIN").format(self._table)
+            with self._conn.cursor().copy(query) as copy:
+                for line in lines:
+                    copy.write_row(line)
+        return len(lines)
+
+    def writes(self, most: int) -> Iterator[RowWrite]:
+        for new, old in scalar(self._conn, "SELECT gmonk.staged_writes(%s, %s)", self._relation, most):
+            present, resulting = (None if image is None else self._codec.decode(image) for image in (old, new))
+            yield row_write(self._frame.layout, present, merged(present, resulting) if present and resulting else resulting)
+
+
+def named(layout: Layout, row: Row, indexes: Iterable[int]) -> Values:
+    return {layout.names[i]: row[i] for i in indexes if row[i] != ABSENT and not (row[i] or "").startswith(HIDDEN)}
+
+
+def key_of(layout: Layout, row: Row) -> Values:
+    return named(layout, row, layout.key or range(len(row)))
+
+
+def row_write(layout: Layout, present: Row | None, resulting: Row | None) -> RowWrite:
+    shown = [i for i in range(len(layout.names)) if present is None or resulting is None or present[i] != resulting[i]]
+    old, new = (None if row is None else named(layout, row, shown) for row in (present, resulting))
+    return RowWrite(layout.name, key_of(layout, present or resulting or []), old, new)

@@ -1,0 +1,131 @@
+"""One table's share of a reversal: quiet changes in SQL, contested rows through the unwinding."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
+
+from gmonk.database import Connection
+from gmonk.journal.history import PENDING, Journal
+from gmonk.journal.images import Row
+from gmonk.reversal import lines
+from gmonk.reversal.contested import History
+from gmonk.reversal.frames import Opened
+from gmonk.reversal.ledger import Entry, Ledger
+from gmonk.reversal.lines import Line
+from gmonk.reversal.spans import Span, without
+from gmonk.reversal.staging import Live, Stage
+from gmonk.reversal.unwind import Choice, Step, Unwinding
+
+
+class TableWork:
+    def __init__(self, conn: Connection, journal: Journal, opened: Opened, spans: list[Span], lock: bool, last: int) -> None:
+        self.frame = frame = opened.frame
+        self.stage = Stage(conn, journal.codec, frame, opened.stage, lock) if opened.stage else None
+        self.history = History(journal, frame.layout, spans, spans[0].first, last)
+        self.spans = spans
+        self.lines: list[Line] = []
+        self.unwound: list[Unwinding] = []
+        self.quiet: dict[int, int] = {}  # how many rows each action's quiet changes write
+        self.planned = 0
+        self._opened, self._lock, self._seen = opened, lock, last
+        self._has_quiet = frame.keyed and opened.uniform and opened.same_keys and not frame.unseen and not frame.virtual
+        self._removed: set[int] = set()
+        self._live: dict[Hashable, list[Live]] = {}
+        self._lines_of: dict[int, list[int]] | None = None
+
+    def load(self, after_own_writes: bool) -> None:
+        """Read the history. Nothing is locked yet, so that locks are held for less."""
+        if after_own_writes:
+            self.history.include_pending()
+        if self._opened.same_keys:
+            self.history.load_contested(all_selected=not self._has_quiet)
+        else:
+            self.history.load_everything()
+
+    def seize_quiet(self) -> None:
+        if self._has_quiet and self.stage and (spans := self._quiet_spans()):
+            self._removed = set(self.history.changes)
+            if surprising := self.stage.add_quiet(spans):
+                self.history.load_positions(surprising)
+            self.quiet = {span.action: 0 for span in spans}
+
+    def _quiet_spans(self) -> list[Span]:
+        return without(self.spans, sorted(self.history.changes))
+
+    def seize_contested(self) -> bool:
+        """Sort what is loaded into rows, and find each live. Returns whether it had to look any up."""
+        frame = self.frame
+        if self.stage and self.quiet:
+            if promoted := self.history.changes.keys() - self._removed:
+                self.stage.remove_quiet(promoted)
+                self._removed |= promoted
+            self.quiet = self.stage.quiet_actions()
+        changes = self.history.in_order()
+        self.lines, at = lines.group(changes, frame)
+        self._lines_of = None
+        self.unwound = []
+        if not frame.keyed:
+            lines.find_rivals(changes, self.lines, frame)
+        wanted: dict[Hashable, Row] = {
+            key: here[-1].last or lines.image(here[-1].changes[-1])
+            for key, here in at.items()
+            if here and (key not in self._live or (self._lock and not self._live[key] and here[-1].last is not None))
+        }
+        if self.stage and wanted:
+            found = self.stage.look_up(wanted.values())
+            self._live |= {key: found.get(key, []) for key in wanted}
+        for key, here in at.items():
+            self._pair(here, self._live.get(key, []))
+        return bool(wanted)
+
+    def _pair(self, here: list[Line], live: list[Live]) -> None:
+        """Give the live rows at one key to its lines: first to those that the journal leaves alive."""
+        if len(here) > 1:
+            here = sorted(reversed(here), key=lambda line: line.last is None)
+        for index, line in enumerate(here):
+            if index < len(live):
+                line.tid, line.live = live[index]
+            # A preview's snapshot is older than the journal's newest changes.
+            if self.frame.virtual or (not self._lock and self._seen < line.changes[-1].pos < PENDING):
+                line.live = line.last
+
+    def unwind(self, choice: Choice, actions: Collection[int] | None) -> None:
+        """Every row, or again those that these actions touch."""
+        frame = self.frame
+        if actions is None or not self.unwound:
+            self.unwound = [Unwinding(line, frame, choice) for line in self.lines]
+            return
+        if self._lines_of is None:
+            self._lines_of = defaultdict(list)
+            for index, line in enumerate(self.lines):
+                for action in {change.action for change in line.changes if change.action is not None}:
+                    self._lines_of[action].append(index)
+        for index in {index for action in actions for index in self._lines_of.get(action, ())}:
+            self.unwound[index] = Unwinding(self.lines[index], frame, choice)
+
+    def restage(self, choice: Choice) -> None:
+        if self.stage:
+            self.stage.switch_off(choice.staying & self.quiet.keys())
+            self.planned = self.stage.replace_planned(
+                (-1 - index, line.tid, line.live, unwound.result)
+                for index, (line, unwound) in enumerate(zip(self.lines, self.unwound, strict=True))
+                if unwound.steps
+            )
+
+    def steps(self) -> Iterator[Step]:
+        return (step for unwound in self.unwound for step in unwound.steps)
+
+    def record(self, ledger: Ledger, staying: set[int], effective: set[int]) -> None:
+        """An action that is all noop is not marked undone, unless it never changed anything."""
+        if self.quiet:
+            ledger.add_quiet(self.frame.layout.relation, [s for s in self._quiet_spans() if s.action not in staying])
+        steps = [s for s in self.steps() if s.change.action in effective or s.change.before == s.change.after]
+        if steps:
+            steps.sort(key=lambda step: -step.change.pos)
+            ledger.add(self.frame.layout, _entries(steps))
+
+
+def _entries(steps: Iterable[Step]) -> Iterator[Entry]:
+    for change, kind, before, after, codes, _, _ in steps:
+        action = change.action or 0
+        root, owner = change.root or change.pos, change.owner or action
+        yield Entry(change.statement.id, change.pos, root, owner, action, not change.negated, kind, codes, before, after)
