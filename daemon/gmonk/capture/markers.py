@@ -89,7 +89,9 @@ class Markers:
             # A function that the statement calls has no closing marker, so their rows cannot be told apart.
             enclosed = previous and previous.depth == depth and frame and _encloses(previous, text[frame.end() :], size)
             statement = self._intern(relation, kind, 0 if frame and not enclosed else OPAQUE, frame[1] if frame else "")
-            frames.append(previous._replace(statement=statement) if previous and enclosed else Frame(statement, depth, None))
+            frames.append(
+                previous._replace(statement=statement) if previous and enclosed else Frame(statement, depth, None)
+            )
         else:
             if form == b"again":
                 text = self._long_query

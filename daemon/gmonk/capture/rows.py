@@ -28,19 +28,30 @@ class Rows:
         self.known_large: set[bytes] = set()
         self.transaction = b""  # the committed_at and xid fields
 
-    def whole(self, batch: Batch, pos: int, table: Table, kind: str, row: list[bytes], statement: int, ops: bytes | None) -> None:
+    def whole(
+        self, batch: Batch, pos: int, table: Table, kind: str, row: list[bytes], statement: int, ops: bytes | None
+    ) -> None:
         """An insert or a delete."""
         image = SEPARATOR.join(row)
         key = row[table.key_at] if table.key_at is not None else table.key(row)
         if len(key) > LONGEST_KEY:
             key = digest(key)
-        head = (_head(12, 8, pos, 8, statement), self.transaction, table.copy_fields, _KIND[kind], _length(len(key)), key)
+        head = (
+            _head(12, 8, pos, 8, statement),
+            self.transaction,
+            table.copy_fields,
+            _KIND[kind],
+            _length(len(key)),
+            key,
+        )
         if kind == "i":
             batch.changes += (*head, _NULL, _length(len(image)), image, _NULL, _NULL)
         else:
             batch.changes += (*head, _length(len(image)), image, _NULL, _field(ops), _NULL)
 
-    def update(self, batch: Batch, pos: int, table: Table, cells: list[bytes], statement: Statement, tagged: bool) -> str:
+    def update(
+        self, batch: Batch, pos: int, table: Table, cells: list[bytes], statement: Statement, tagged: bool
+    ) -> str:
         """Returns the op codes, which are inferred now only for a run's write."""
         old = cells[: table.width]
         new = [ABSENT if b == a else b for a, b in zip(old, cells[table.width :], strict=True)]
@@ -54,7 +65,9 @@ class Rows:
         codes = ""
         if tagged:
             row = self._decode(before.decode(self._encoding))
-            codes = statement.inference(table.layout).codes(row, merged(row, self._decode(after.decode(self._encoding))))
+            codes = statement.inference(table.layout).codes(
+                row, merged(row, self._decode(after.decode(self._encoding)))
+            )
         if table.hidden:
             after = after.replace(HIDDEN + HIDDEN, HIDDEN)
         if len(before) > LARGE:

@@ -89,7 +89,9 @@ class Store(threading.Thread):
 
     def _copy(self, table: str, columns: str, pieces: list[bytes]) -> None:
         if pieces:
-            query = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(sql.Identifier("gmonk", table), sql.SQL(columns))
+            query = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(
+                sql.Identifier("gmonk", table), sql.SQL(columns)
+            )
             with self._conn.cursor().copy(query) as copy:
                 copy.write(b"".join([COPY_HEADER, *pieces]))
 

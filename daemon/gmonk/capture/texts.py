@@ -17,7 +17,9 @@ _row = struct.Struct("!hiqiqiiiiiiici").pack
 
 
 class Texts:
-    def __init__(self, tables: Tables, encoding: str, add: Callable[[bytes], None], next_pos: Callable[[], int]) -> None:
+    def __init__(
+        self, tables: Tables, encoding: str, add: Callable[[bytes], None], next_pos: Callable[[], int]
+    ) -> None:
         self._tables = tables
         self._encoding = encoding
         self._add = add

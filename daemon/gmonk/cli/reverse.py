@@ -24,7 +24,9 @@ def _mode(dry_run: bool) -> Mode:
     return Mode.DRY_RUN if dry_run else Mode.APPLY
 
 
-def _carry_out(target: Target, request: Request, json: bool, work: Callable[[Connection, str, Settings, Request], Plan]) -> None:
+def _carry_out(
+    target: Target, request: Request, json: bool, work: Callable[[Connection, str, Settings, Request], Plan]
+) -> None:
     # A write waits for the journal only once it holds the run's lock.
     with target.journal(wait=request.mode is not Mode.APPLY) as conn, progress() as report:
         plan = work(conn, target.dsn, target.settings, replace(request, report=report, stale=target.stale))
@@ -88,7 +90,14 @@ def excise(
     from gmonk.reversal import engine
 
     request = Request(
-        "excise", run, _mode(dry_run), force, approve=approve_compensations, whole=True, flags={"seqs": seqs}, most_writes=limit
+        "excise",
+        run,
+        _mode(dry_run),
+        force,
+        approve=approve_compensations,
+        whole=True,
+        flags={"seqs": seqs},
+        most_writes=limit,
     )
     _carry_out(Target(dsn, settings), request, json, lambda *given: engine.excise(*given, seqs))
 

@@ -91,17 +91,23 @@ class Journal:
             before = None if old is None else decode(old)
             after = None if new is None else decode(new)
             if before is not None and after is not None:
-                after = merged(before, [HIDDEN_CHANGED if v == HIDDEN else v for v in after] if HIDDEN in new else after)
+                after = merged(
+                    before, [HIDDEN_CHANGED if v == HIDDEN else v for v in after] if HIDDEN in new else after
+                )
                 if reinfer and root is None:
                     codes = None
                 elif picks and codes:
                     codes = "".join("." if i is None else codes[i] for i in picks)
             if picks:
                 before, after = _project(frame, picks, before, None), _project(frame, picks, after, before)
-            changes.append(Change(pos, kind, key, moved, before, after, statement, layout, codes, negated, undoes, root, owner))
+            changes.append(
+                Change(pos, kind, key, moved, before, after, statement, layout, codes, negated, undoes, root, owner)
+            )
         return changes
 
-    def _view(self, frame: Layout, layout_id: int, statement: Statement) -> tuple[Layout, list[int | None] | None, bool]:
+    def _view(
+        self, frame: Layout, layout_id: int, statement: Statement
+    ) -> tuple[Layout, list[int | None] | None, bool]:
         """The frame under the statement's names, where its columns are in the image, and whether stored ops are stale."""
         own, target = self._layouts[layout_id], statement.target
         naming = target if target and target.relation == frame.relation else own
@@ -113,11 +119,15 @@ class Journal:
                 frame,
                 names=tuple(names.get(column, "") for column in frame.column_ids),
                 # A column that came later is no part of an ORM's save, and a write to it no part of this change.
-                declared=tuple(d if c in at else "bookkeeping" for c, d in zip(frame.column_ids, frame.declared, strict=True)),
+                declared=tuple(
+                    d if c in at else "bookkeeping" for c, d in zip(frame.column_ids, frame.declared, strict=True)
+                ),
             )
             same = (own.column_ids, own.declared) == (frame.column_ids, frame.declared)
             picks = None if same else [at.get(column) for column in frame.column_ids]
-            stale = any(i is not None and own.declared[i] != d for i, d in zip(picks or [], frame.declared, strict=False))
+            stale = any(
+                i is not None and own.declared[i] != d for i, d in zip(picks or [], frame.declared, strict=False)
+            )
             view = self._views[frame, own.id, naming.id] = (layout, picks, stale)
         return view
 
@@ -139,7 +149,13 @@ def _project(frame: Layout, picks: Sequence[int | None], row: Row | None, before
     if row is None:
         return None
     return [
-        ABSENT if i is None else row[i] if declared != "hidden" else HIDDEN_CHANGED if before and before[i] != row[i] else HIDDEN
+        ABSENT
+        if i is None
+        else row[i]
+        if declared != "hidden"
+        else HIDDEN_CHANGED
+        if before and before[i] != row[i]
+        else HIDDEN
         for i, declared in zip(picks, frame.declared, strict=True)
     ]
 

@@ -54,6 +54,8 @@ def numbered(actions: Sequence[Action], seqs: Collection[int]) -> list[Action]:
     if missing := sorted(set(seqs) - {action.seq for action in actions}):
         first, last = min(a.seq for a in actions), max(a.seq for a in actions)
         has = f"actions {first} to {last}" if first != last else f"only action {first}"
-        raise GmonkError(f"Run {actions[0].run} has no action {missing[0]}: it has {has}. See: gmonk show {actions[0].run}")
+        raise GmonkError(
+            f"Run {actions[0].run} has no action {missing[0]}: it has {has}. See: gmonk show {actions[0].run}"
+        )
     wanted = set(seqs)
     return [action for action in actions if action.seq in wanted]

@@ -25,7 +25,9 @@ def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, V
     actions: list[dict[str, Any]] = [verdict.document() for verdict in plan.verdicts]
     for action in actions:
         action.pop("compensation", None)  # each call has entries of its own, with secrets masked
-    entry = scalar(conn, INSERT, request.command, request.run, plan.reversal, _flags(request), outcome, None, Jsonb(actions))
+    entry = scalar(
+        conn, INSERT, request.command, request.run, plan.reversal, _flags(request), outcome, None, Jsonb(actions)
+    )
     if overwritten:
         with conn.cursor().copy("COPY gmonk.overwritten (audit, relation, table_name, key, cells) FROM STDIN") as copy:
             for relation, table, key, cells in overwritten:

@@ -93,7 +93,12 @@ def _may_size(conn: Connection) -> bool:
 
 
 def reverse(
-    conn: Connection, side: Connection, settings: Settings, request: Request, selected: list[Action], then: Then | None = None
+    conn: Connection,
+    side: Connection,
+    settings: Settings,
+    request: Request,
+    selected: list[Action],
+    then: Then | None = None,
 ) -> Plan:
     applying = request.mode is Mode.APPLY
     if applying and (others := {action.run for action in selected} - {request.run}):
@@ -139,7 +144,12 @@ def _judge_effects(conn: Connection, settings: Settings, selected: list[Action])
 
 
 def _verdicts(
-    conn: Connection, request: Request, selected: list[Action], parts: Parts, rewound: Rewound, effects: "dict[int, EffectVerdict]"
+    conn: Connection,
+    request: Request,
+    selected: list[Action],
+    parts: Parts,
+    rewound: Rewound,
+    effects: "dict[int, EffectVerdict]",
 ) -> list[Verdict]:
     rewound.effective -= rewound.staying
     why = reasons.explain(conn, rewound.obstacles)

@@ -30,7 +30,14 @@ class Opened:
 
 
 def open_table(
-    conn: Connection, journal: Journal, relation: int, first: int, *, lock: bool, many: bool, assumed: Collection[int] | None
+    conn: Connection,
+    journal: Journal,
+    relation: int,
+    first: int,
+    *,
+    lock: bool,
+    many: bool,
+    assumed: Collection[int] | None,
 ) -> Opened:
     """`assumed` makes the frame virtual: those schema changes count as undone, though they are not."""
     params = {"relation": relation, "first": first}
@@ -46,7 +53,9 @@ def open_table(
         layout = past[ids[0]]
     events = conn.execute(UNSEEN_SINCE, params).fetchall()
     unseen = [
-        _unseen(layout, pos, detail) for pos, detail, ref, cancelled in events if not cancelled and ref not in (assumed or ())
+        _unseen(layout, pos, detail)
+        for pos, detail, ref, cancelled in events
+        if not cancelled and ref not in (assumed or ())
     ]
     same_keys = all(other.identity == layout.identity for other in past.values())
     keyed = bool(layout.key) and (same_keys or assumed is not None)

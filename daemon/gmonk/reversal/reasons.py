@@ -18,7 +18,9 @@ LONGEST_VALUE = 40
 
 def explain(conn: Connection, obstacles: Mapping[int, Obstacle]) -> dict[int, str]:
     details = {action: obstacle.detail for action, obstacle in obstacles.items()}
-    blockers = {d[1].blocker.pos for d in details.values() if not isinstance(d, str) and isinstance(d[1].blocker, Change)}
+    blockers = {
+        d[1].blocker.pos for d in details.values() if not isinstance(d, str) and isinstance(d[1].blocker, Change)
+    }
     writers = describe_writers(conn, blockers)
     return {
         action: (detail if isinstance(detail, str) else _sentence(*detail, writers)).rstrip(".") + "."

@@ -95,7 +95,9 @@ class Rewind:
             for step in table.steps() if request.force else ():
                 if step.overwritten is not None and step.change.action not in result.staying:
                     cells = named(layout, step.before, step.overwritten) if step.before else None
-                    result.overwritten.append((relation, layout.name, key_of(layout, step.before or image(step.change)), cells))
+                    result.overwritten.append(
+                        (relation, layout.name, key_of(layout, step.before or image(step.change)), cells)
+                    )
             if request.mode is Mode.DRY_RUN and table.stage:
                 result.write_count += table.planned + sum(n for a, n in table.quiet.items() if a not in result.staying)
                 result.writes += table.stage.writes(request.most_writes - len(result.writes))

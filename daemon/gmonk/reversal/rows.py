@@ -85,7 +85,12 @@ class Stretch:
         context, report = self._context, self._context.request.report
         last = scalar(context.conn, "SELECT pos FROM gmonk.state")
         order = [r for r in context.lock_first if r in spans] + [r for r in spans if r not in context.lock_first]
-        self._each(report, "Reading", order, lambda relation: self._load(relation, spans, last, assumed if relation in virtual else None))
+        self._each(
+            report,
+            "Reading",
+            order,
+            lambda relation: self._load(relation, spans, last, assumed if relation in virtual else None),
+        )
         # Contested rows are the ones that others want, so they are locked last.
         self._each(report, "Finding rows", list(self.tables), lambda r: self._seize(r, first=r in context.lock_first))
         rest = [relation for relation in self.tables if relation not in context.lock_first]
@@ -93,7 +98,10 @@ class Stretch:
         for _ in range(5):
             last = context.catch_up()
             grown = [relation for relation, table in self.tables.items() if table.history.extend(last)]
-            if not any(self._each(report, "Finding rows", grown, lambda r: self.tables[r].seize_contested())) or not self._lock:
+            if (
+                not any(self._each(report, "Finding rows", grown, lambda r: self.tables[r].seize_contested()))
+                or not self._lock
+            ):
                 return
         raise Contention(grown[0])
 
@@ -186,7 +194,9 @@ class Stretch:
     def _blame(self, found: list[Violation], how_many: int) -> None:
         """Newest first means that the oldest undo of the offending cells is the one that went too far."""
         request = self._context.request
-        drifted = {action for table in self.tables.values() for action in _obstacles(table)} if request.partial else set()
+        drifted = (
+            {action for table in self.tables.values() for action in _obstacles(table)} if request.partial else set()
+        )
         for violation in found:
             table = self.tables[violation.relation]
             steps = [step for step in table.unwound[-1 - violation.ref].steps if step.kind != "n"]
@@ -194,7 +204,9 @@ class Stretch:
             status = Status.DRIFT if violation.is_key and not request.force else Status.BLOCKED
             for step in suspects[-how_many:]:
                 columns = tuple(violation.columns) if len(violation.columns) < len(table.frame.layout.names) else ()
-                obstacle = Obstacle(status, (table.frame.layout, Finding(status, step.change, columns, None, violation.why)))
+                obstacle = Obstacle(
+                    status, (table.frame.layout, Finding(status, step.change, columns, None, violation.why))
+                )
                 action = step.change.action or 0
                 if request.partial and (status is Status.DRIFT or action in drifted):
                     self._left[step.change.pos] = (action, obstacle._replace(status=Status.DRIFT))

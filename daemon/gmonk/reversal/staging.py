@@ -61,7 +61,10 @@ class Stage:
     def switch_off(self, actions: set[int]) -> None:
         """Leave these actions' quiet changes out, and no others."""
         if flipped := actions ^ self._off:
-            self._run("UPDATE {} SET off = NOT off WHERE relation = %s AND action IN (SELECT unnest(%s::bigint[]))", literal(flipped))
+            self._run(
+                "UPDATE {} SET off = NOT off WHERE relation = %s AND action IN (SELECT unnest(%s::bigint[]))",
+                literal(flipped),
+            )
             self._off = set(actions)
 
     def replace_planned(self, rows: Iterable[tuple[int, str | None, Row | None, Row | None]]) -> int:
@@ -90,7 +93,9 @@ class Stage:
     def writes(self, most: int) -> Iterator[RowWrite]:
         for new, old in scalar(self._conn, "SELECT gmonk.staged_writes(%s, %s)", self._relation, most):
             present, resulting = (None if image is None else self._codec.decode(image) for image in (old, new))
-            yield row_write(self._frame.layout, present, merged(present, resulting) if present and resulting else resulting)
+            yield row_write(
+                self._frame.layout, present, merged(present, resulting) if present and resulting else resulting
+            )
 
 
 def named(layout: Layout, row: Row, indexes: Iterable[int]) -> Values:

@@ -17,7 +17,9 @@ from gmonk.reversal.unwind import Choice, Step, Unwinding
 
 
 class TableWork:
-    def __init__(self, conn: Connection, journal: Journal, opened: Opened, spans: list[Span], lock: bool, last: int) -> None:
+    def __init__(
+        self, conn: Connection, journal: Journal, opened: Opened, spans: list[Span], lock: bool, last: int
+    ) -> None:
         self.frame = frame = opened.frame
         self.stage = Stage(conn, journal.codec, frame, opened.stage, lock) if opened.stage else None
         self.history = History(journal, frame.layout, spans, spans[0].first, last)
@@ -128,4 +130,6 @@ def _entries(steps: Iterable[Step]) -> Iterator[Entry]:
     for change, kind, before, after, codes, _, _ in steps:
         action = change.action or 0
         root, owner = change.root or change.pos, change.owner or action
-        yield Entry(change.statement.id, change.pos, root, owner, action, not change.negated, kind, codes, before, after)
+        yield Entry(
+            change.statement.id, change.pos, root, owner, action, not change.negated, kind, codes, before, after
+        )

@@ -47,7 +47,9 @@ def new_run_id() -> str:
     return f"undo-{secrets.token_hex(6)}"
 
 
-def transact(conn: Connection, side: Connection, request: Request, run_id: str | None, work: Callable[[Context], Done[T]]) -> T:
+def transact(
+    conn: Connection, side: Connection, request: Request, run_id: str | None, work: Callable[[Context], Done[T]]
+) -> T:
     """With a run id the work may write; without, it reads one snapshot. `side` serves the barriers."""
 
     def caught_up() -> int:
@@ -67,7 +69,9 @@ def transact(conn: Connection, side: Connection, request: Request, run_id: str |
                 journal = open_journal(conn if run_id else side)
                 ledger = None
                 if run_id:
-                    reversal = scalar(conn, "SELECT gmonk.open_reversal(%s, %s, %s)", run_id, request.command, request.run)
+                    reversal = scalar(
+                        conn, "SELECT gmonk.open_reversal(%s, %s, %s)", run_id, request.command, request.run
+                    )
                     ledger = Ledger(conn, journal.codec, reversal)
                 done = work(Context(conn, journal, request, caught_up, ledger, lock_first))
                 if not done.commit:

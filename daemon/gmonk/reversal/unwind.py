@@ -179,7 +179,9 @@ class Unwinding:
             return True
         rival, later = self._line.rival, self._later_cells()
         if rival and rival.pos > change.pos:
-            self.findings.append(Finding(Status.DRIFT, change, (), rival, "the table has no key, and it hit an equal row"))
+            self.findings.append(
+                Finding(Status.DRIFT, change, (), rival, "the table has no key, and it hit an equal row")
+            )
             return self._force
         if later or self._whole:
             tag = min([*self._whole, *(self._cells[index].oldest for index in later)], key=abs)
@@ -205,7 +207,9 @@ class Unwinding:
 
     def _undo_delete(self, change: Change, before: Row) -> Step | None:
         if HIDDEN in before:
-            self._find(Status.BLOCKED, change, (before.index(HIDDEN),), 0, "the column is excluded, so its value was not kept")
+            self._find(
+                Status.BLOCKED, change, (before.index(HIDDEN),), 0, "the column is excluded, so its value was not kept"
+            )
             return None
         row = self._row
         if self._exists:
