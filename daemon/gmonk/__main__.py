@@ -1,0 +1,3 @@
+from gmonk.cli.main import main
+
+main()
