@@ -22,6 +22,8 @@ class Source:
 
 
 SOURCES = {
+    "promtool": Source(debian="prometheus", conda_forge="prometheus"),
+    "systemd-analyze": Source(debian="systemd"),
     "pgbouncer": Source(debian="pgbouncer", libraries=("libevent-2.1-7", "libc-ares2")),
 }
 

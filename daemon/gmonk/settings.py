@@ -1,5 +1,6 @@
 """What `gmonk.yaml` can say. Plain dataclasses, so that a command with no file loads no validator."""
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -51,8 +52,34 @@ class SchemaChanges(Section):
             raise ValueError("max_saved_mb cannot be negative")
 
 
+@dataclass(frozen=True)
+class Retention(Section):
+    run_days: float = 30
+    untagged_hours: float = 24
+    max_size_mb: float = 4096
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.run_days <= 36500 and 0 <= self.untagged_hours <= 876000 and 0 < self.max_size_mb < 1e12):
+            raise ValueError("retention takes ages from 0 to 100 years, and a size above 0")
+
+
+@dataclass(frozen=True)
+class Monitor(Section):
+    host: str = "127.0.0.1"
+    port: int = 9753  # 0 serves nothing
+    stuck_seconds: float = 60
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w.:%-]{1,253}", self.host, re.ASCII):
+            raise ValueError("host must be an address or a name, such as 127.0.0.1")
+        if not 0 <= self.port <= 65535:
+            raise ValueError("port must be from 0 to 65535")
+        if not 1 <= self.stuck_seconds <= 86400:
+            raise ValueError("stuck_seconds must be from 1 to 86400")
+
+
 # These shape the journal or a plan, so `install` stores them for the daemon and every operator.
-STORED = ("columns", "bookkeeping", "exclude", "schema_changes")
+STORED = ("columns", "bookkeeping", "exclude", "schema_changes", "retention")
 
 
 @dataclass(frozen=True)
@@ -63,8 +90,14 @@ class Settings(Section):
     bookkeeping: Bookkeeping = field(default_factory=Bookkeeping)
     exclude: Exclude = field(default_factory=Exclude)
     schema_changes: SchemaChanges = field(default_factory=SchemaChanges)
+    retention: Retention = field(default_factory=Retention)
     executors: dict[str, Executor] = field(default_factory=dict)
     mcp: Mcp = field(default_factory=Mcp)
+    monitor: Monitor = field(default_factory=Monitor)
+
+    def __post_init__(self) -> None:
+        if self.slot is not None and not re.fullmatch("[a-z0-9_]{1,63}", self.slot):
+            raise ValueError("slot must be 1 to 63 lower-case letters, digits and underscores")
 
     def stored(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name in STORED}

@@ -19,7 +19,8 @@ BEGIN
     WHERE slot_name = (SELECT s.slot FROM gmonk.state s) AND database = current_database();
     SELECT * INTO state FROM gmonk.state;
     RETURN CASE
-        WHEN state.slot IS NULL THEN 'the install did not finish'
+        WHEN pg_is_in_recovery() THEN 'this server is a standby'
+        WHEN state.slot IS NULL OR state.lsn = '0/0' THEN 'the install did not finish'
         WHEN split_part(state.origin, ' {', 1) <> split_part(gmonk.origin(), ' {', 1)
         THEN 'the journal was restored from another database'
         WHEN state.origin <> gmonk.origin() THEN 'one of gmonk''s publications was dropped'

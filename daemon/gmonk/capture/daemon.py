@@ -3,48 +3,112 @@
 import gc
 import signal
 import sys
-import threading
 import time
+from contextlib import ExitStack
 
 import psycopg
 import structlog
 
-from gmonk.capture.session import open_session
+from gmonk.capture.session import NETWORK, open_session
 from gmonk.database import connect, scalar
 from gmonk.errors import GmonkError
 from gmonk.journal.barrier import catch_up
 from gmonk.journal.migrations import require_installed
+from gmonk.monitor.endpoint import Endpoint
+from gmonk.monitor.pulse import Pulse, State
+from gmonk.monitor.systemd import Notifier
+from gmonk.settings import Monitor
 
 log = structlog.get_logger()
 
+SLOT_IS_TAKEN = "SELECT active FROM pg_replication_slots WHERE slot_name = %s AND database = current_database()"
 
-def serve(dsn: str) -> None:
-    """Capture until SIGTERM or SIGINT. Only a start that can never work is an error."""
+
+class Daemon:
+    def __init__(self, dsn: str) -> None:
+        self._dsn = dsn
+        self._systemd = Notifier()
+        self._pause = 0.0
+        self._stopping = False  # not an Event: setting one from a signal handler can deadlock
+        self.pulse = Pulse(turned_at=time.monotonic())
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop)
+        self._systemd.send("READY=1")
+        while self._turn():
+            try:
+                try:
+                    self._capture()
+                except psycopg.errors.ObjectInUse:
+                    self._stand_by()
+            except (psycopg.Error, GmonkError) as error:
+                self.pulse.interruptions += 1
+                self._enter("interrupted", str(error).partition("\n")[0])  # the other lines may quote a row
+                self._pause = min(2 * self._pause + 0.05, 2.0)
+                time.sleep(self._pause)
+        self._systemd.send("STOPPING=1")
+        log.info("stopped")
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _turn(self) -> bool:
+        """Every loop passes through here, so the watchdog is fed exactly while one of them is turning."""
+        self.pulse.turned_at = time.monotonic()
+        self._systemd.feed_watchdog()
+        return not self._stopping
+
+    def _capture(self) -> None:
+        with ExitStack() as while_capturing, open_session(self._dsn) as session:
+            store, before, opened_at = session.store, self.pulse.changes.copy(), session.store.lsn
+            # After an error, only a stored batch shows that it is over.
+            if self.pulse.state != "interrupted":
+                self._enter("capturing")
+            counted = opened_at
+            while self._turn():
+                session.step()
+                self.pulse.waiting_since = session.waiting_since
+                if store.lsn != opened_at:
+                    self.pulse.changes = before + store.stored.copy()
+                    if counted == opened_at:
+                        counted, self._pause = store.lsn, 0.0
+                        self._enter("capturing")
+                        self._start_pruning(while_capturing)
+
+    def _start_pruning(self, until: ExitStack) -> None:
+        pass
+
+    def _stand_by(self) -> None:
+        """Watch the slot. Trying to take it each time would fill the server's log with errors."""
+        with connect(self._dsn, **NETWORK) as conn:
+            conn.execute("SET lock_timeout = '2s'")
+            slot = scalar(conn, "SELECT slot FROM gmonk.state")
+            time.sleep(0.05)
+            while self._turn() and scalar(conn, SLOT_IS_TAKEN, slot):
+                self._enter("standby")
+                time.sleep(0.2)
+
+    def _enter(self, state: State, problem: str = "") -> None:
+        if (state, problem) == (self.pulse.state, self.pulse.problem):
+            return
+        self.pulse.waiting_since, self.pulse.problem, self.pulse.state = None, problem, state
+        self._systemd.send(f"STATUS={state} {problem}".strip())
+        if problem:
+            log.error("capture interrupted; retrying", reason=problem)
+        else:
+            log.info("standing by: another daemon holds the slot" if state == "standby" else state)
+
+
+def serve(dsn: str, monitor: Monitor) -> None:
+    """Capture until SIGTERM or SIGINT. Only a first connection that fails, or finds no journal, is an error."""
     _tune()
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    with connect(dsn) as conn:
+    with connect(dsn, **NETWORK) as conn:
         require_installed(conn)
-    last_problem, pause = "", 0.0
-    while not stop.wait(pause):
-        try:
-            with open_session(dsn) as session:
-                log.info("capturing")
-                while not stop.is_set():
-                    session.step()
-                    if session.store.stored:
-                        last_problem, pause = "", 0.0
-        except psycopg.errors.ObjectInUse:
-            if last_problem != "standby":
-                log.info("standing by", reason="another daemon holds the slot")
-            last_problem, pause = "standby", 0.2
-        except (psycopg.Error, GmonkError) as error:
-            # Only the first line: the rest may quote a row.
-            if last_problem != (problem := str(error).partition("\n")[0]):
-                log.error("capture interrupted; retrying", reason=problem)
-            last_problem, pause = problem, min(2 * pause + 0.05, 2.0)
-    log.info("stopped")
+    daemon = Daemon(dsn)
+    if monitor.port:
+        Endpoint(dsn, monitor, daemon.pulse).start()
+    daemon.run()
 
 
 def serve_once(dsn: str) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 import psycopg
 
 from gmonk.capture.assembler import Assembler, Start
-from gmonk.capture.batch import Batch
+from gmonk.capture.batch import Batch, timestamp
 from gmonk.capture.store import Store
 from gmonk.capture.stream import Stream
 from gmonk.database import Connection, connect, scalar
@@ -21,10 +21,18 @@ from gmonk.journal.migrations import require_installed
 READ_BYTES = 64_000
 BATCH_BYTES = 2_000_000
 BATCH_SECONDS = 0.04
-CONFIRM_SECONDS = 1.0
+CONFIRM_SECONDS = 0.5
 IDLE_SECONDS = 5.0  # how often an idle slot's position is stored, and so may be confirmed
 SHARE_SECONDS = 60.0
-KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 30_000}
+NETWORK = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+# The server must notice a vanished daemon too, or its open transaction would keep a standby out.
+SETTINGS = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
 
 POSITION = "SELECT slot, (lsn - '0/0')::bigint, pos FROM gmonk.state"
 LAYOUTS = """
@@ -38,8 +46,14 @@ class Session:
         self.stream, self.assembler, self.store = stream, assembler, store
         self._unsealed = 0
         self._sealed_lsn = assembler.lsn
-        self._waiting_since: float | None = None
+        self._unsealed_since: float | None = None
         self._sealed_at = self._confirmed_at = self._shared_at = time.monotonic()
+        self._idle_seconds = 0.1  # the first position is stored soon, as proof that the journal can be written
+
+    @property
+    def waiting_since(self) -> float:
+        """When the journal was last due to move. Storing a position writes WAL, so even an idle one keeps moving."""
+        return self.store.busy_since or self._sealed_at + IDLE_SECONDS
 
     def step(self) -> None:
         """One turn of the work loop. It returns within a fraction of a second, whatever the journal does."""
@@ -58,21 +72,24 @@ class Session:
     def _hand_over(self) -> bool:
         sealed: list[Batch] = self.assembler.sealed
         while sealed:
+            if sealed[0].last_commit_at is None and self.stream.wal_end_at:
+                sealed[0].last_commit_at = timestamp(self.stream.wal_end_at)  # or an idle journal would seem to lag
             try:
                 self.store.batches.put(sealed[0], timeout=0.2)
             except queue.Full:
                 return False
             self._sealed_lsn = sealed.pop(0).lsn or self._sealed_lsn
-            self._unsealed, self._waiting_since, self._sealed_at = 0, None, time.monotonic()
+            self._unsealed, self._unsealed_since, self._sealed_at = 0, None, time.monotonic()
+            self._idle_seconds = IDLE_SECONDS
         return True
 
     def _seal_if_due(self) -> None:
         assembler, now = self.assembler, time.monotonic()
         if assembler.sealed:
             return
-        if assembler.batch and self._waiting_since is None:
-            self._waiting_since = now
-        due = self._waiting_since is not None and now - self._waiting_since > BATCH_SECONDS
+        if assembler.batch and self._unsealed_since is None:
+            self._unsealed_since = now
+        due = self._unsealed_since is not None and now - self._unsealed_since > BATCH_SECONDS
         if assembler.in_transaction:
             assembler.hurry |= due
             if self._unsealed > BATCH_BYTES:
@@ -83,7 +100,7 @@ class Session:
             assembler.share_anew()
         # Only a stored position is confirmed, so a slot that is past the journal always means a gap.
         assembler.lsn = max(assembler.lsn, self.stream.wal_end)
-        idle = now - self._sealed_at > (0.1 if self.stream.reply_wanted else IDLE_SECONDS)
+        idle = now - self._sealed_at > (0.1 if self.stream.reply_wanted else self._idle_seconds)
         if due or (idle and assembler.lsn > self._sealed_lsn):
             assembler.seal()
 
@@ -91,7 +108,7 @@ class Session:
         if busy:
             time.sleep(0.001)  # waking for each small message would cost more than decoding it
         else:
-            self.stream.wait(BATCH_SECONDS / 4 if self._waiting_since or self.store.lsn < self._sealed_lsn else 0.2)
+            self.stream.wait(BATCH_SECONDS / 4 if self._unsealed_since or self.store.lsn < self._sealed_lsn else 0.2)
 
     def _confirm_if_due(self) -> None:
         now, lsn = time.monotonic(), self.store.lsn
@@ -103,7 +120,8 @@ class Session:
 @contextmanager
 def open_session(dsn: str) -> Iterator[Session]:
     """Raises ObjectInUse while another daemon reads the slot."""
-    with closing(connect(dsn, **KEEPALIVES)) as conn:  # closed without a commit: it may hold half a transaction
+    with closing(connect(dsn, **NETWORK)) as conn:  # closed without a commit: it may hold half a transaction
+        conn.execute(f"{SETTINGS}; SET lock_timeout = '2s'")  # until the store takes over, a wait stops the work loop
         require_installed(conn)
         if fault := scalar(conn, "SELECT gmonk.capture_fault()"):
             raise GmonkError(f"Cannot capture: {fault}. To repair capture, run: gmonk install")
@@ -114,7 +132,7 @@ def open_session(dsn: str) -> Iterator[Session]:
         conn.execute("SET synchronous_commit = local")
         slot, lsn, pos = conn.execute(POSITION).fetchall()[0]
         publications = [*scalar(conn, "SELECT gmonk.publications()"), "gmonk_inbox"]
-        replication = connect(dsn, replication="database", client_encoding=encoding, **KEEPALIVES)
+        replication = connect(dsn, replication="database", client_encoding=encoding, **NETWORK)
         store = Store(conn, lsn, pos)
         try:
             stream = Stream(replication, slot, publications, lsn)
@@ -122,6 +140,7 @@ def open_session(dsn: str) -> Iterator[Session]:
             if conn.execute(POSITION + " FOR UPDATE").fetchall()[0] != (slot, lsn, pos):
                 raise psycopg.errors.ObjectInUse("the previous daemon was still writing")
             assembler = Assembler(_start(conn, lsn, pos), partial(_improvise, dsn, encoding))
+            conn.execute("SET lock_timeout = 0")
             store.start()
             yield Session(stream, assembler, store)
             stream.confirm(store.lsn)
@@ -143,6 +162,6 @@ def _start(conn: Connection, lsn: int, pos: int) -> Start:
 
 
 def _improvise(dsn: str, encoding: str, relid: int, names: list[str], type_oids: list[int]) -> Layout | None:
-    with connect(dsn, client_encoding=encoding) as conn:
+    with connect(dsn, client_encoding=encoding, **NETWORK) as conn:
         row = scalar(conn, "SELECT gmonk.improvise_layout(%s, %s, %s)::text", relid, names, type_oids)
     return Layout.from_json(json.loads(row)) if row else None

@@ -10,15 +10,18 @@ from psycopg import sql
 from gmonk.database import Connection
 
 _status = struct.Struct("!cQQQq?").pack
-_keepalive = struct.Struct("!xQ8x?").unpack
+_keepalive = struct.Struct("!xQq?").unpack
 
 
 class Stream:
     def __init__(self, conn: Connection, slot: str, publications: list[str], lsn: int) -> None:
         self._conn = conn.pgconn
         self.wal_end = lsn  # all that committed before this has been returned by `read`
+        self.wal_end_at: int | None = None  # the server's clock when it said so
         self.reply_wanted = False
-        start = sql.SQL("START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {}, messages 'true')")
+        start = sql.SQL(
+            "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {}, messages 'true')"
+        )
         position = sql.SQL(f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}")
         result = self._conn.exec_(start.format(sql.Identifier(slot), position, ",".join(publications)).as_bytes(conn))
         if result.status != psycopg.pq.ExecStatus.COPY_BOTH:
@@ -37,7 +40,7 @@ class Stream:
                     messages.append(message)
                     total += size
                 else:
-                    self.wal_end, wanted = _keepalive(message)
+                    self.wal_end, self.wal_end_at, wanted = _keepalive(message)
                     self.reply_wanted |= wanted
             elif size < 0:
                 self._ended()
@@ -58,7 +61,8 @@ class Stream:
         select.select([self._conn.socket], [], [], seconds)
 
     def confirm(self, lsn: int) -> None:
+        """Also asks where the server stands, which it does not say while it decodes WAL that has nothing to send."""
         now = int((time.time() - 946_684_800) * 1e6)
-        self._conn.put_copy_data(_status(b"r", lsn, lsn, lsn, now, False))
+        self._conn.put_copy_data(_status(b"r", lsn, lsn, lsn, now, not self.reply_wanted))
         self._conn.flush()
         self.reply_wanted = False

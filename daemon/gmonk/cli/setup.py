@@ -9,7 +9,7 @@ from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer, say, warn
 from gmonk.cli.progress import track
 from gmonk.database import connect
 
-LockTimeout = Annotated[float, typer.Option(min=0, help="Seconds to keep trying for each table's lock.")]
+LockTimeout = Annotated[float, typer.Option(min=0, max=86400, help="Seconds to keep trying for each table's lock.")]
 
 
 def install(lock_timeout: LockTimeout = 10, dsn: Dsn = None, settings: SettingsFile = None, json: Json = False) -> None:
@@ -22,6 +22,8 @@ def install(lock_timeout: LockTimeout = 10, dsn: Dsn = None, settings: SettingsF
     target = Target(dsn, settings)
     with connect(target.dsn) as conn:
         done = installer.install(conn, target.settings if target.file else None, lock_timeout, track)
+    if target.settings.slot not in (None, done.slot):
+        warn(f"The slot stays {done.slot}: changing to {target.settings.slot} would leave a gap in the journal.")
     for name in done.unmatched_settings:
         warn(f"The settings name {name}, and there is no such column yet. The form is schema.table.column.")
 
@@ -77,4 +79,7 @@ def daemon(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
-    (capture.serve_once if once else capture.serve)(target.dsn)
+    if once:
+        capture.serve_once(target.dsn)
+    else:
+        capture.serve(target.dsn, target.settings.monitor)

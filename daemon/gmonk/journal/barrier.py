@@ -1,5 +1,6 @@
 """Waiting until the journal holds all that has been committed."""
 
+import math
 import time
 
 from gmonk.database import Connection, scalar
@@ -13,7 +14,7 @@ SELECT s.lsn >= %s::pg_lsn, s.lsn, p.last_value, p.is_called, pg_size_pretty(gre
 FROM gmonk.state s, gmonk.progress p"""
 
 
-def catch_up(conn: Connection) -> None:
+def catch_up(conn: Connection, at_most: float = math.inf) -> None:
     """The connection must be in autocommit, since the barrier has to commit to be streamed."""
     _require_capture(conn)
     barrier = scalar(conn, "SELECT gmonk.barrier()")
@@ -32,6 +33,8 @@ def catch_up(conn: Connection) -> None:
                 f"The daemon has made no progress for {PATIENCE:g} s. The journal is {behind} of WAL behind, "
                 f"and may lack {since}. Start it with: gmonk daemon"
             )
+        if now - started > at_most:
+            raise StaleJournalError(f"The journal is {behind} of WAL behind. See: gmonk doctor")
         if now - checked_at > 1:
             checked_at = now
             _require_capture(conn)

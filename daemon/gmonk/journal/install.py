@@ -1,6 +1,5 @@
 """`install` and `uninstall`."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +11,10 @@ from psycopg.types.json import Jsonb
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
 from gmonk.journal import preflight
-from gmonk.journal.locks import briefly, in_the_way
+from gmonk.journal.dependents import refuse_dependents
+from gmonk.journal.locks import briefly
 from gmonk.journal.migrations import installed_version, migrate
+from gmonk.journal.slot import drop_slot, replace_slot
 from gmonk.settings import Settings
 
 Tables = Sequence[tuple[int, str]]
@@ -42,20 +43,20 @@ class Installed:
 def install(conn: Connection, settings: Settings | None, patience: float, track: Track = iter) -> Installed:
     """With no settings, those stored stay. A first install that fails takes back all that it did."""
     conn.execute("SELECT pg_advisory_lock(hashtext('gmonk install'))")
-    if found := preflight.problems(conn, needs_slot=not _has_slot(conn)):
+    if found := preflight.problems(conn):
         raise GmonkError("Cannot install; nothing was changed.\n" + "\n".join(f"- {problem}" for problem in found))
     fresh = not installed_version(conn)
     try:
         return _install(conn, settings, patience, track)
-    except BaseException:
+    except BaseException as error:
         if fresh and not conn.broken and installed_version(conn):
-            uninstall(conn, patience)
+            try:
+                uninstall(conn, max(patience, 5))
+            except GmonkError as second:
+                raise GmonkError(
+                    f"{error}\nTaking the install back failed too. {second} Then run: gmonk uninstall"
+                ) from error
         raise
-
-
-def _has_slot(conn: Connection) -> bool:
-    return bool(scalar(conn, "SELECT count(*) FROM pg_replication_slots WHERE database = current_database() "
-                       "AND plugin = 'pgoutput' AND to_regnamespace('gmonk') IS NOT NULL"))  # fmt: skip
 
 
 def _install(conn: Connection, settings: Settings | None, patience: float, track: Track) -> Installed:
@@ -63,7 +64,7 @@ def _install(conn: Connection, settings: Settings | None, patience: float, track
     used_before = scalar(conn, "SELECT origin IS NOT NULL FROM gmonk.state")
     fault = scalar(conn, "SELECT gmonk.capture_fault()")
     if fault:
-        _new_slot(conn, settings.slot if settings else None, fault, patience)
+        replace_slot(conn, settings.slot if settings else None, fault, patience)
     try:
         conn.execute("SELECT gmonk.install_hooks()")
         follows_ddl = True
@@ -92,38 +93,11 @@ def _set_up_schema(conn: Connection, settings: Settings | None) -> None:
     if wanted["exclude"] != stored.get("exclude"):
         conn.execute("UPDATE gmonk.relation SET excluded = false, hidden = '{}'")
     conn.execute(
-        "INSERT INTO gmonk.config (settings) VALUES (%s) ON CONFLICT (single) DO UPDATE SET settings = excluded.settings",
+        "INSERT INTO gmonk.config (settings) VALUES (%s) "
+        "ON CONFLICT (single) DO UPDATE SET settings = excluded.settings",
         [Jsonb(wanted)],
     )
     conn.execute("UPDATE gmonk.relation SET relid = NULL, capture = NULL WHERE NOT gmonk.is_user_table(relid)")
-
-
-def _new_slot(conn: Connection, name: str | None, fault: str, patience: float) -> None:
-    _drop_slot(conn)
-    if name is None:
-        oid = scalar(conn, "SELECT oid FROM pg_database WHERE datname = current_database()")
-        name = f"gmonk_{re.sub('[^a-z0-9]', '_', conn.info.dbname.lower())[:40]}_{oid}"
-    if scalar(conn, "SELECT true FROM pg_replication_slots WHERE slot_name = %s", name):
-        raise GmonkError(f"A replication slot named {name} is already in use. Choose another with the setting 'slot'.")
-    # Named first, so that no failure leaves a slot that nobody knows of; with no position, it counts as broken.
-    conn.execute("UPDATE gmonk.state SET slot = %s, lsn = '0/0'", [name])
-    failover = ", failover => true" if conn.info.server_version >= 170000 else ""
-    try:
-        with conn.transaction():
-            conn.execute("SELECT set_config('lock_timeout', %s, true)", [f"{max(1, round(patience * 1000))}ms"])
-            lsn = scalar(conn, f"SELECT lsn FROM pg_create_logical_replication_slot(%s, 'pgoutput'{failover})", name)
-    except psycopg.errors.LockNotAvailable as error:
-        raise GmonkError(
-            f"Could not create the replication slot within {patience:g} s: it waits for every open transaction. "
-            f"In the way: {in_the_way(conn, None)}. End that transaction, or allow longer with --lock-timeout."
-        ) from error
-    conn.execute("SELECT gmonk.start_from(%s, %s, %s)", [name, lsn, fault])
-
-
-def _drop_slot(conn: Connection) -> None:
-    own = "FROM pg_replication_slots WHERE slot_name = (SELECT slot FROM gmonk.state) AND database = current_database()"
-    conn.execute(f"SELECT pg_terminate_backend(active_pid, 5000) {own}")
-    conn.execute(f"SELECT pg_drop_replication_slot(slot_name) {own}")
 
 
 def uninstall(conn: Connection, patience: float, track: Track = iter) -> bool:
@@ -131,7 +105,8 @@ def uninstall(conn: Connection, patience: float, track: Track = iter) -> bool:
     conn.execute("SELECT pg_advisory_lock(hashtext('gmonk install'))")
     if not installed_version(conn):
         return False
-    _drop_slot(conn)
+    refuse_dependents(conn)
+    drop_slot(conn)  # first, so that an uninstall that stops halfway holds no WAL
     hooks = (
         "SELECT evtname FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid "
         "WHERE pronamespace = 'gmonk'::regnamespace"
@@ -143,5 +118,10 @@ def uninstall(conn: Connection, patience: float, track: Track = iter) -> bool:
         briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.uninstall_table(%s)", [oid]))
     names = map(sql.Identifier, [*scalar(conn, "SELECT gmonk.publications()"), "gmonk_inbox"])
     drop = sql.SQL("DROP PUBLICATION IF EXISTS {}; DROP SCHEMA gmonk CASCADE").format(sql.SQL(", ").join(names))
-    briefly(conn, None, "the journal", patience, partial(conn.execute, drop))
+    briefly(conn, None, "the journal", patience, partial(_drop_schema, conn, drop))
     return True
+
+
+def _drop_schema(conn: Connection, drop: sql.Composed) -> None:
+    refuse_dependents(conn)  # again: the tables may have taken a while
+    conn.execute(drop)

@@ -1,0 +1,74 @@
+"""What there is to know about one database. A part that could not be read is None."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Server:
+    database: str
+    version: int
+    standby: bool
+    wal_limit_bytes: int | None  # max_slot_wal_keep_size; None when unlimited
+    synchronous_standby_names: str
+    has_standbys: bool
+    synchronized_standby_slots: str | None  # None before 17
+
+
+@dataclass(frozen=True)
+class Capture:
+    slot: str | None
+    fault: str | None
+    daemon_connected: bool
+    lag_bytes: int
+    lag_seconds: float
+    retained_wal_bytes: int
+    failover: bool
+
+
+@dataclass(frozen=True)
+class History:
+    journal_bytes: int
+    runs: int
+    gaps: int
+    recent_gap: str | None  # the reason of the newest one, if it is less than a day old
+    last_gap_at: datetime | None
+    reversals: dict[str, int]  # attempts, by outcome
+
+
+@dataclass(frozen=True)
+class Coverage:
+    covered: int
+    uncovered: dict[str, str]  # table to reason
+    excluded: list[str]
+    costly: dict[str, int]  # table to the average size of a row's out-of-line values
+
+
+@dataclass(frozen=True)
+class Rights:
+    owner: str
+    owner_is_superuser: bool
+    follows_ddl: bool
+    silences_triggers: bool
+    mighty_agents: dict[str, str]  # agent role to what it has that it should not
+
+
+@dataclass(frozen=True)
+class Room:
+    used_bytes: int
+    limit_bytes: int
+
+
+@dataclass(frozen=True)
+class Facts:
+    server: Server
+    unusable: str | None = None  # why there is no journal to read
+    lacks: list[str] = field(default_factory=list)  # what would stop an install, each with its fix
+    caught_up: bool | None = None  # whether a barrier came through; None if none was sent
+    capture: Capture | None = None
+    history: History | None = None
+    coverage: Coverage | None = None
+    rights: Rights | None = None
+    room: Room | None = None
+    locked: bool = False  # a part is missing because the journal is locked
+    denied: bool = False  # or because this role may not read it

@@ -1,0 +1,151 @@
+"""From facts to findings, each with its fix. No I/O."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from gmonk.monitor.facts import Capture, Coverage, Facts, Rights, Server
+
+NEARLY_FULL = 0.8
+RELOAD = "SELECT pg_reload_conf();"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["problem", "warning"]  # a problem is wrong now; a warning is a risk or a limit
+    code: str
+    text: str
+    fix: str
+
+
+def findings(facts: Facts) -> list[Finding]:
+    found = [*_journal(facts), *_server(facts.server)]
+    if facts.capture:
+        found += _capture(facts.capture, facts)
+    if facts.coverage:
+        found += _coverage(facts.coverage)
+    if facts.rights:
+        found += _rights(facts.rights, facts.server)
+    return sorted(found, key=lambda finding: finding.level)
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 10240:
+            return f"{count:.0f} {unit}"
+        count /= 1024
+    return f"{count:.0f} TB"
+
+
+def _journal(facts: Facts) -> Iterator[Finding]:
+    if facts.unusable:
+        text, _, fix = facts.unusable.rpartition(". ")
+        yield Finding("problem", "not-installed", f"{text}.", fix)
+    for lack in facts.lacks:
+        text, _, fix = lack.partition(". ")
+        yield Finding("problem", "cannot-install", f"{text}.", fix.removeprefix("Fix: "))
+    if facts.denied:
+        yield Finding("problem", "denied", "This role may not read the journal.", "GRANT gmonk_reader TO the role.")
+    if facts.locked:
+        fix = "Find the session in pg_locks and pg_stat_activity, and end its transaction."
+        yield Finding("problem", "locked", "A lock held by another session hides some of the figures.", fix)
+    if (history := facts.history) and history.recent_gap:
+        text = f"A gap was recorded at {history.last_gap_at:%Y-%m-%d %H:%M:%S} UTC: {history.recent_gap}."
+        yield Finding("warning", "gap", text, "None: older actions on the tables that it touches stay blocked.")
+    if (room := facts.room) and room.used_bytes > NEARLY_FULL * room.limit_bytes:
+        text = (
+            f"The journal holds {size(room.used_bytes)} against a limit of {size(room.limit_bytes)}. "
+            "At the limit, the actions whose evidence is pruned become blocked."
+        )
+        fix = "Raise the size limit under retention, or exclude the busiest tables; then run: gmonk install"
+        yield Finding("problem", "journal-full", text, fix)
+
+
+def _server(server: Server) -> Iterator[Finding]:
+    if server.wal_limit_bytes is None:
+        text = "max_slot_wal_keep_size is unlimited, so WAL fills the disk if the daemon stays down."
+        fix = f"ALTER SYSTEM SET max_slot_wal_keep_size = '20GB'; {RELOAD} Choose a size that the disk can spare."
+        yield Finding("warning", "wal-unlimited", text, fix)
+    if re.search(r'(^|[\s,(])"?(\*|gmonk)"?($|[\s,)])', server.synchronous_standby_names, re.IGNORECASE):
+        text = (
+            f"synchronous_standby_names is '{server.synchronous_standby_names}', so the daemon counts as a "
+            "synchronous standby: commits may wait for it, and be acknowledged with no real copy."
+        )
+        fix = f"ALTER SYSTEM SET synchronous_standby_names = '<the real standbys, by name>'; {RELOAD}"
+        yield Finding("warning", "synchronous", text, fix)
+
+
+def _capture(capture: Capture, facts: Facts) -> Iterator[Finding]:
+    server = facts.server
+    behind = f"The journal is {size(capture.lag_bytes)} of WAL and {capture.lag_seconds:.0f} s behind."
+    if capture.fault:
+        fix = "Connect to the primary." if server.standby else "Run: gmonk install. Older actions become blocked."
+        yield Finding("problem", "capture-broken", f"Nothing is being captured: {capture.fault}.", fix)
+        return
+    if not capture.daemon_connected and not facts.caught_up:
+        yield Finding("problem", "no-daemon", f"No daemon is reading the slot. {behind}", "Run: gmonk daemon")
+    elif facts.caught_up is False:
+        fix = "If the lag does not shrink, read the daemon's log and look for locks on the schema gmonk."
+        yield Finding("problem", "behind", f"The daemon is connected and has not caught up. {behind}", fix)
+    if server.wal_limit_bytes is not None and capture.retained_wal_bytes > NEARLY_FULL * server.wal_limit_bytes:
+        text = (
+            f"The slot retains {size(capture.retained_wal_bytes)} of WAL, and is lost beyond "
+            f"{size(server.wal_limit_bytes)}."
+        )
+        fix = "Get the daemon running, end long transactions, or raise max_slot_wal_keep_size."
+        yield Finding("problem", "wal-nearly-lost", text, fix)
+    if server.has_standbys and not capture.failover:
+        fix = "After a failover, run: gmonk install. Slots made on PostgreSQL 17 and later survive one."
+        yield Finding("warning", "failover", "A failover would lose the slot and block all older actions.", fix)
+    elif server.has_standbys and not server.synchronized_standby_slots:
+        text = "synchronized_standby_slots is empty, so the slot can run ahead of the standby that would take over."
+        fix = f"ALTER SYSTEM SET synchronized_standby_slots = '<that standby's slot>'; {RELOAD}"
+        yield Finding("warning", "failover", text, fix)
+
+
+def _coverage(coverage: Coverage) -> Iterator[Finding]:
+    for table, reason in coverage.uncovered.items():
+        why, repairable, _ = reason.partition(": run gmonk install")
+        text = f"Writes to {table} cannot be undone: {why}."
+        if repairable:
+            yield Finding("problem", "uncovered", text, "Run: gmonk install")
+        else:
+            fix = "Remove the cause, or list the table under exclude.tables; then run: gmonk install"
+            yield Finding("warning", "uncovered", text, fix)
+    for table, average in coverage.costly.items():
+        text = (
+            f"{table} has about {size(average)} of large values a row. Under REPLICA IDENTITY FULL, "
+            "every update and delete writes them to the WAL, changed or not."
+        )
+        fix = "If it is updated often, move those columns to a table of their own, or list it under exclude.tables."
+        yield Finding("warning", "large-values", text, fix)
+
+
+def _rights(rights: Rights, server: Server) -> Iterator[Finding]:
+    if not rights.follows_ddl:
+        text = (
+            "gmonk's event triggers are missing or disabled. A new table is not covered until the next install, "
+            "a run's DDL is not recorded or undone, and a change of columns blocks older actions on that table."
+        )
+        if rights.owner_is_superuser:
+            yield Finding("problem", "no-event-triggers", text, "Run: gmonk install")
+        else:
+            yield Finding("warning", "no-event-triggers", text, "After each migration, run: gmonk install")
+    if not rights.silences_triggers:
+        text = (
+            f"The journal's owner, {rights.owner}, may not set session_replication_role. "
+            "An undo that would fire a table's own triggers or rules is blocked."
+        )
+        grant = f"GRANT SET ON PARAMETER session_replication_role TO {_quoted(rights.owner)};"
+        fix = grant if server.version >= 15 else "Install as a superuser, or upgrade to PostgreSQL 15 and grant it."
+        yield Finding("warning", "no-replication-role", text, fix)
+    for role, might in rights.mighty_agents.items():
+        text = f"The agent role {role} has {might}, so it can get at the journal and the key that signs attribution."
+        take = f"ALTER ROLE {_quoted(role)} NO{might};" if might in ("SUPERUSER", "REPLICATION") else None
+        fix = take or f"REVOKE {_quoted(might)} FROM {_quoted(role)}; or give the agent a role of its own."
+        yield Finding("warning", "mighty-agent", text, fix)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
