@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION gmonk.settle(reversal bigint, first_n bigint, last_n 
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- A commit can be streamed before it is visible, as while it waits for a synchronous standby.
-    WHILE NOT EXISTS (SELECT FROM gmonk.reversal WHERE id = reversal) LOOP
+    WHILE NOT EXISTS (SELECT FROM gmonk.reversal WHERE id = settle.reversal) LOOP
         PERFORM pg_sleep(0.001);
     END LOOP;
     WITH taken AS (

@@ -34,7 +34,7 @@ BEGIN
     LATERAL (SELECT format(CASE WHEN b.name IN ('int2', 'int4', 'int8', 'numeric', 'uuid', 'text', 'varchar')
                                 THEN 't.%s::text COLLATE "C"'
                                 ELSE 'CASE WHEN num_nonnulls(t.%1$s) = 1 THEN format(''%%s'', t.%1$s) COLLATE "C" END' END, q)) AS x (t)
-    WHERE r.id = relation ORDER BY a.attnum;
+    WHERE r.id = columns.relation ORDER BY a.attnum;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.operator(op oid) RETURNS text LANGUAGE sql STABLE
@@ -79,7 +79,7 @@ BEGIN
         WHEN NOT lock THEN 'ACCESS SHARE'
         WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = r.relid AND NOT indimmediate) THEN 'SHARE ROW EXCLUSIVE'
         ELSE 'ROW EXCLUSIVE' END);
-    SELECT * INTO r FROM gmonk.relation WHERE id = relation;
+    SELECT * INTO r FROM gmonk.relation x WHERE id = relation;
     IF NOT gmonk.is_captured(r) THEN
         RETURN jsonb_build_object('problem', format('is not covered any more (%s)', coalesce(r.reason, 'its capture was switched off')));
     END IF;
@@ -134,7 +134,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.staged_writes(relation integer, most integer) RETURNS jsonb LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    rel regclass := (SELECT relid FROM gmonk.relation WHERE id = relation);
+    rel regclass := (SELECT relid FROM gmonk.relation x WHERE id = relation);
 BEGIN
     RETURN gmonk.on_table(rel, format($e$
         SELECT coalesce(jsonb_agg(jsonb_build_array(image, (

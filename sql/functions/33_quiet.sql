@@ -24,7 +24,7 @@ BEGIN
                CASE WHEN kind = 'i' THEN 'd' WHEN kind = 'd' THEN 'i' WHEN after = %L THEN 'n' ELSE 'u' END::"char" AS kind,
                CASE kind WHEN 'i' THEN after WHEN 'u' THEN array_to_string(ARRAY[%s], E'\x01') END AS before,
                CASE WHEN kind = 'd' THEN %s WHEN after = %1$L THEN after
-                    WHEN kind = 'u' THEN array_to_string(ARRAY[%s], E'\x01') END AS after
+                    WHEN kind = 'u' THEN array_to_string(ARRAY[%4$s], E'\x01') END AS after
         FROM unnest(%L::bigint[], %L::bigint[], %L::bigint[]) AS s (action, first, last), LATERAL (
             SELECT *, string_to_array(before || E'\x01', E'\x01') AS b, string_to_array(after || E'\x01', E'\x01') AS a
             FROM gmonk.change WHERE pos BETWEEN first AND last AND relation + 0 = %s OFFSET 0) c $e$,
@@ -68,7 +68,7 @@ BEGIN
         SELECT $1, $2 + row_number() OVER (), statement, pos, coalesce(root, pos), coalesce(owner, action), action, $3, $4,
                negated IS NOT TRUE, kind, key, NULL, before, after, CASE WHEN was = 'u' THEN replace(ops, '!', 's') END
         FROM (%s) q $e$, gmonk.quiet_undo(relation, actions, firsts, lasts))
-    USING gmonk.require_reversal(), n, relation, (SELECT layout FROM gmonk.relation WHERE id = relation);
+    USING gmonk.require_reversal(), n, relation, (SELECT layout FROM gmonk.relation x WHERE id = relation);
     GET DIAGNOSTICS recorded = ROW_COUNT;
     RETURN recorded;
 END $$;

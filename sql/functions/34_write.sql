@@ -150,7 +150,7 @@ DECLARE
     relation integer;
 BEGIN
     FOREACH relation IN ARRAY relations LOOP
-        SELECT * INTO r FROM gmonk.relation WHERE id = relation;
+        SELECT * INTO r FROM gmonk.relation x WHERE id = relation;
         SELECT * INTO summary FROM gmonk.staged_summary(r);
         CONTINUE WHEN summary.kinds = '';
         back := gmonk.silence(r.relid, replica);
