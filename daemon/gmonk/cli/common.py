@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gmonk.display.words import plain
 from gmonk.errors import StaleJournalError
 from gmonk.settings import Settings
 
@@ -30,13 +30,6 @@ SettingsFile = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run id, as `gmonk runs` lists them.")]
-
-_controls = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def plain(text: object) -> str:
-    """Text from the database must not steer the terminal."""
-    return _controls.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def say(text: str) -> None:

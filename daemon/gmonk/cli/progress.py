@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from gmonk.cli.common import plain
+from gmonk.display.words import plain
 
 T = TypeVar("T")
 Report = Callable[[str, int, int], None]  # what is being done, how much of it is, and out of how much

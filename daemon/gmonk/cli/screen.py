@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from gmonk.cli.common import plain
-from gmonk.display.words import RowDiff, first_difference, row_name, value
+from gmonk.display.words import RowDiff, first_difference, plain, row_name, value
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -1,11 +1,19 @@
 """Numbers, values, keys and commands as a person reads them."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 Values = Mapping[str, str | None]
+
+_controls = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: object) -> str:
+    """Text from the database must not steer a terminal, or reorder what a person reads."""
+    return _controls.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def count(number: int, noun: str) -> str:

@@ -32,9 +32,30 @@ SELECT a.id, c.pos, l.names, format('%%I.%%I', l.schema_name, l.table_name),
        gmonk.image_json(l.names, c.before), gmonk.image_json(l.names, c.after, c.before),
        CASE WHEN c.kind = 'u' THEN gmonk.ops_json(l.names, c.ops, c.after) END
 FROM gmonk.action a,
-     LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos AND kind <> 'n' ORDER BY pos LIMIT %s) c
+     LATERAL ((SELECT * FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos AND kind <> 'n' ORDER BY pos LIMIT %s)
+              UNION SELECT * FROM gmonk.change WHERE pos = ANY (%s::bigint[]) AND pos BETWEEN a.id AND a.last_pos
+                    AND kind <> 'n') c
      JOIN gmonk.layout l ON l.id = c.layout
 WHERE a.id = ANY (%s::bigint[]) ORDER BY c.pos"""
+
+TABLE_TOTALS = """
+SELECT format('%%I.%%I', l.schema_name, l.table_name), sum(inserts)::bigint, sum(updates)::bigint, sum(deletes)::bigint
+FROM (SELECT c.relation, count(*) FILTER (WHERE c.kind = 'i') AS inserts,
+             count(*) FILTER (WHERE c.kind = 'u') AS updates,
+             count(*) FILTER (WHERE c.kind = 'd') AS deletes
+      FROM gmonk.run r JOIN gmonk.action a ON a.run = r.id,
+           LATERAL (SELECT relation, kind FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos OFFSET 0) c
+      WHERE r.run_id = %s AND c.kind <> 'n' GROUP BY 1) c
+JOIN gmonk.relation t ON t.id = c.relation JOIN gmonk.layout l ON l.id = t.layout
+GROUP BY 1 ORDER BY sum(inserts + updates + deletes) DESC, 1"""
+
+
+@dataclass(frozen=True)
+class TableTotal:
+    table: str
+    inserts: int
+    updates: int
+    deletes: int
 
 
 @dataclass(frozen=True)
@@ -78,25 +99,33 @@ def without_tag(statement: str) -> str:
     return _SDK_PREFIX.sub("", statement)
 
 
-def describe(conn: Connection, action_ids: Sequence[int], most_rows: int) -> list[ActionDetail]:
-    """In the order given, each with its first `most_rows` changes."""
+def describe(
+    conn: Connection, action_ids: Sequence[int], most_rows: int, also: Sequence[int] = ()
+) -> list[ActionDetail]:
+    """In the order given, each with its first `most_rows` changes and those at the positions in `also`."""
     rows = defaultdict(list)
-    for action, pos, names, table, kind, *images, ops in conn.execute(CHANGES, [most_rows, list(action_ids)]):
+    changes = conn.execute(CHANGES, [most_rows, list(also), list(action_ids)])
+    for action, pos, names, table, kind, *images, ops in changes:
         key, before, after = (_in_order(names, image) for image in images)
         rows[action].append(RowChange(pos, table, kind, key or {}, before, after, ops or {}))
     found = {}
     for row in conn.execute(ACTIONS, [list(action_ids)]):
-        action, seq, kind, label, role, at, undone, changes, tables, texts, effect, schema, uncaptured = row
+        action, seq, kind, label, role, at, undone, total, tables, texts, effect, schema, uncaptured = row
         found[action] = ActionDetail(
-            *(seq, kind, label, role, at, undone, changes, tables),
+            *(seq, kind, label, role, at, undone, total, tables),
             statements=list(dict.fromkeys(map(without_tag, texts))),
             effect=effect and EffectDetail(*effect),
             schema_changes=[without_tag(text) for text in schema],
             uncaptured=uncaptured,
             rows=rows[action],
-            rows_left_out=changes - most_rows if len(rows[action]) == most_rows else 0,
+            rows_left_out=total - len(rows[action]) if len(rows[action]) >= most_rows else 0,
         )
     return [found[action] for action in action_ids if action in found]
+
+
+def table_totals(conn: Connection, run: str) -> list[TableTotal]:
+    """The most written first. This alone reads all of a run's changes."""
+    return [TableTotal(*row) for row in conn.execute(TABLE_TOTALS, [run])]
 
 
 def _in_order(names: list[str], image: Values | None) -> Values | None:

@@ -169,6 +169,7 @@ def _verdicts(
         elif obstacle := rewound.obstacles.get(action.id):
             if not action.undone:
                 verdict.status, verdict.reason = obstacle.status, why[action.id]
+                verdict.troubled_change = None if isinstance(obstacle.detail, str) else obstacle.detail[1].change.pos
                 verdict.left = action.id in rewound.staying or action.id in rewound.incomplete
         elif action.id in rewound.effective:
             verdict.status = Status.READY

@@ -65,6 +65,7 @@ class Request:
     flags: dict[str, Any] = field(default_factory=dict)  # anything else for the audit log
     stale: bool = False  # a preview that already knows that the daemon is not running
     most_writes: int = 1000  # how many a dry run lists
+    lists_writes: bool = False  # a preview lists them too
     report: Report = lambda *_: None  # noqa: E731
 
 
@@ -77,6 +78,7 @@ class Verdict:
     applied: bool = False
     left: bool = False  # some of it remains for a person, or would
     compensation: dict[str, Any] | None = None
+    troubled_change: int | None = None  # the position of the change that the reason is about
     treatment: str | None = None  # in rrr: excluded, overridden or replayed
 
     def document(self) -> dict[str, Any]:

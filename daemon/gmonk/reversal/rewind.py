@@ -98,7 +98,7 @@ class Rewind:
                     result.overwritten.append(
                         (relation, layout.name, key_of(layout, step.before or image(step.change)), cells)
                     )
-            if request.mode is Mode.DRY_RUN and table.stage:
+            if (request.mode is Mode.DRY_RUN or request.lists_writes) and table.stage:
                 result.write_count += table.planned + sum(n for a, n in table.quiet.items() if a not in result.staying)
                 result.writes += table.stage.writes(request.most_writes - len(result.writes))
 
