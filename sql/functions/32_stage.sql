@@ -1,4 +1,5 @@
 -- Staging: what a reversal will write to each table, before it is checked and written.
+-- A user's table or column can have any name, so the composed SQL aliases every table and qualifies what is outside it.
 -- An operator passes only positions and values. All SQL is composed here, so none of theirs runs with these rights.
 
 -- kind is i, u or d; n for nothing to write; ? for a row that is not as the journal left it.
@@ -53,12 +54,12 @@ BEGIN ATOMIC
     WHERE indexrelid = index;
 END;
 
--- A subquery for the row `t` whose key is in the cells `k`, with the given select list.
+-- A subquery for the row `t` whose key is in the cells `q.k`, with the given select list.
 CREATE OR REPLACE FUNCTION gmonk.row_at_key(r gmonk.relation, list text, lock boolean) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT format('(SELECT t.ctid AS tid, %s FROM ONLY %s t WHERE %s %s)', list, r.relid,
-                          string_agg(format('t.%s %s gmonk.value(k[%s])::%s%s', name, equals, c.n, base, collated), ' AND '),
+                          string_agg(format('t.%s %s gmonk.value(q.k[%s])::%s%s', name, equals, c.n, base, collated), ' AND '),
                           CASE WHEN lock THEN 'FOR UPDATE' ELSE 'OFFSET 0' END)
             FROM gmonk.columns(r.id) c JOIN gmonk.index_columns(gmonk.key_index(r.relid)) USING (attnum));
 END $$;
@@ -125,7 +126,7 @@ BEGIN
     PERFORM gmonk.on_table(r.relid, CASE WHEN scan
         THEN format('INSERT INTO %s SELECT t.ctid, %s FROM ONLY %s t WHERE (%s IN (SELECT image FROM %s)) IS TRUE %s',
                     live, whole, r.relid, part, wanted, CASE WHEN lock THEN 'FOR UPDATE OF t' END)
-        ELSE format('INSERT INTO %s SELECT t.* FROM (SELECT gmonk.cells(image) AS k FROM %s OFFSET 0) w, LATERAL %s t',
+        ELSE format('INSERT INTO %s SELECT t.* FROM (SELECT gmonk.cells(image) AS k FROM %s OFFSET 0) q, LATERAL %s t',
                     live, wanted, gmonk.row_at_key(r, whole, lock)) END, false, ARRAY[live, wanted]);
     RETURN QUERY EXECUTE format('SELECT tid::text, image FROM %s', live);
 END $$;

@@ -39,9 +39,9 @@ DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
     untouched text;
 BEGIN
-    SELECT string_agg(format($e$(%s OR %s = a[%s])$e$,
-               CASE WHEN declared IN ('lock', 'stamp') THEN format($e$a[%1$s] = E'\x03' AND %2$s = b[%1$s]$e$, n, as_cell)
-                    ELSE format($e$a[%s] = E'\x03'$e$, n) END, as_cell, n), ' AND ')
+    SELECT string_agg(format($e$(%s OR %s = q.a[%s])$e$,
+               CASE WHEN declared IN ('lock', 'stamp') THEN format($e$q.a[%1$s] = E'\x03' AND %2$s = q.b[%1$s]$e$, n, as_cell)
+                    ELSE format($e$q.a[%s] = E'\x03'$e$, n) END, as_cell, n), ' AND ')
     INTO untouched FROM gmonk.columns(relation) WHERE n IS NOT NULL;
     PERFORM gmonk.scratch('quiet');
     EXECUTE 'CREATE OR REPLACE TEMPORARY VIEW gmonk_quiet AS ' || gmonk.quiet_undo(relation, actions, firsts, lasts);

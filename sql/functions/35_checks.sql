@@ -38,7 +38,7 @@ BEGIN
     final := gmonk.typed_scratch('final', r.id);
     SELECT format($e$INSERT INTO %s SELECT gmonk_ref, gmonk_ops, %s FROM (
                          SELECT s.ref AS gmonk_ref, CASE WHEN s.kind = 'u' THEN s.ops END AS gmonk_ops, %s
-                         FROM @rows@ s LEFT JOIN LATERAL (SELECT * FROM ONLY %s WHERE ctid = s.tid OFFSET 0) t ON true) t$e$,
+                         FROM @rows@ s LEFT JOIN LATERAL (SELECT * FROM ONLY %s t WHERE ctid = s.tid OFFSET 0) t ON true) t$e$,
                   final, string_agg(CASE WHEN n IS NULL THEN fallback ELSE name END, ', '),
                   string_agg(gmonk.staged_value(n, type, format($e$CASE WHEN s.kind = 'u' THEN t.%s ELSE (%s)::%s END$e$, name, fallback, type))
                              || ' AS ' || name, ', ') FILTER (WHERE n IS NOT NULL), r.relid)

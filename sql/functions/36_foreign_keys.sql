@@ -67,7 +67,7 @@ BEGIN
     EXECUTE format('DELETE FROM %s', gone);
     PERFORM gmonk.on_table(r.relid, format($e$
         INSERT INTO %1$s (gmonk_ref, %2$s)
-        SELECT * FROM (SELECT s.ref AS gmonk_ref, t.* FROM %3$s s, LATERAL (SELECT %2$s FROM ONLY %4$s WHERE ctid = s.tid OFFSET 0) t) f
+        SELECT * FROM (SELECT s.ref AS gmonk_ref, t.* FROM %3$s s, LATERAL (SELECT %2$s FROM ONLY %4$s t WHERE ctid = s.tid OFFSET 0) t) f
         WHERE NOT %5$s $e$, gone, names.parent, gmonk.staged(r, 'ud'), r.relid, replace(heir.staged, '@columns@', names.parent)),
         false, gone || heir.scratch || gmonk.stage(r.relid));
     EXECUTE format('ANALYZE %s (gmonk_ref)', gone);
