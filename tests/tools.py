@@ -17,14 +17,15 @@ from gmonk.sandbox import packages, server_programs
 class Source:
     debian: str
     conda_forge: str | None = None
-    libraries: tuple[str, ...] = ()
-    """Debian packages to unpack beside the program for a user who cannot install it."""
+    folder: str = "**/*bin"
+    """Where Debian's package keeps the program."""
 
 
 SOURCES = {
     "promtool": Source(debian="prometheus", conda_forge="prometheus"),
     "systemd-analyze": Source(debian="systemd"),
-    "pgbouncer": Source(debian="pgbouncer", libraries=("libevent-2.1-7", "libc-ares2")),
+    "pgbouncer": Source(debian="pgbouncer"),
+    "chromium-headless-shell": Source(debian="chromium-headless-shell", folder="usr/lib/chromium"),
 }
 
 
@@ -40,15 +41,9 @@ def tool(name: str) -> Path:
     raise GmonkError(f"The tests need {name}, which could not be installed. Install it and put it on PATH.")
 
 
-def tool_environment(name: str) -> dict[str, str]:
-    """The environment in which an unpacked program finds the libraries that were unpacked with it."""
-    libraries = os.pathsep.join(map(str, (packages.cache_dir() / name).glob("usr/lib/*-linux-gnu")))
-    return {**os.environ, "LD_LIBRARY_PATH": libraries} if libraries else dict(os.environ)
-
-
 def _find(name: str) -> Path | None:
     prefix = packages.cache_dir() / name
-    folders = [*os.get_exec_path(), "/usr/sbin", prefix / "bin", prefix / "usr/bin", prefix / "usr/sbin"]
+    folders = [*os.get_exec_path(), "/usr/sbin", prefix / "bin"]
     found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return Path(found) if found else None
 
@@ -57,8 +52,7 @@ def _install(name: str, source: Source) -> None:
     prefix = packages.cache_dir() / name
     if source.conda_forge and packages.from_conda_forge(source.conda_forge, prefix):
         return
-    if not packages.from_debian(source.debian):
-        packages.unpack_from_debian([source.debian, *source.libraries], prefix)
+    packages.from_debian(source.debian, prefix, f"{source.folder}/{name}")
 
 
 if __name__ == "__main__":

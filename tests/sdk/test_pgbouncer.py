@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 import gmonk
 from gmonk.sandbox.cluster import free_port, server_account
 from tests.sdk.witness import INSERT, seen, url
-from tests.tools import tool, tool_environment
+from tests.tools import tool
 
 CONFIG = """
 [databases]
@@ -34,8 +34,8 @@ def pooled(dsn):
         config.write(CONFIG.format(listen_port=port, **conninfo_to_dict(dsn)))
         config.flush()
         Path(config.name).chmod(0o644)
-        command, env = [tool("pgbouncer"), config.name], tool_environment("pgbouncer")
-        with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True, **server_account()) as pgbouncer:
+        command = [tool("pgbouncer"), config.name]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **server_account()) as pgbouncer:
             try:
                 assert any("process up" in line for line in pgbouncer.stderr)
                 yield make_conninfo(host="127.0.0.1", port=port, user="postgres", dbname="shop")

@@ -1,10 +1,12 @@
-"""Install programs from conda-forge or Debian."""
+"""Fetch programs from conda-forge or Debian into a cache folder, leaving the rest of the machine as it is."""
 
 import fcntl
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,10 +22,14 @@ def cache_dir() -> Path:
 @contextmanager
 def install_lock() -> Iterator[None]:
     """Keeps parallel test workers from installing the same thing at once."""
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with (cache_dir() / "install.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    umask = os.umask(0o022)  # the server's account must be able to read it
+    try:
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        with (cache_dir() / "install.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    finally:
+        os.umask(umask)
 
 
 def from_conda_forge(package: str, prefix: Path) -> bool:
@@ -37,30 +43,42 @@ def from_conda_forge(package: str, prefix: Path) -> bool:
     return False
 
 
-def from_debian(package: str) -> bool:
-    """Install system-wide, which takes root or sudo."""
-    sudo = [] if os.geteuid() == 0 else ["sudo"]
-    if not all(map(shutil.which, [*sudo, "apt-get"])):
-        return False
-    print(f"Installing {package} with apt-get", file=sys.stderr)
-    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]
-    _succeeds(*apt, "update")
-    return _succeeds(*apt, "install", "-y", "--no-install-recommends", package)
+def from_debian(package: str, prefix: Path, programs: str) -> bool:
+    """Unpack a package, with those it needs that the machine lacks, and put launchers for `programs` in prefix/bin.
 
-
-def unpack_from_debian(packages: list[str], prefix: Path) -> bool:
-    """Unpack packages under `prefix`, which takes no privileges."""
+    Unlike an install, this takes no privileges and starts no service. `programs` is a glob within the package.
+    """
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
         return False
-    print(f"Unpacking Debian's {', '.join(packages)} into {prefix}", file=sys.stderr)
-    prefix.mkdir(parents=True, exist_ok=True)
-    return _succeeds("apt-get", "-qq", "download", *packages, cwd=prefix) and all(
-        _succeeds("dpkg-deb", "--extract", str(archive), str(prefix)) for archive in prefix.glob("*.deb")
-    )
+    print(f"Unpacking Debian's {package} into {prefix}", file=sys.stderr)
+    root = prefix / "root"
+    root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="gmonk-apt-") as scratch:
+        # The machine's own package lists may be missing or out of date, and only root can refresh those.
+        for folder in ("lists", "archives"):
+            Path(scratch, folder, "partial").mkdir(parents=True)
+        options = f"Dir::State::Lists={scratch}/lists", f"Dir::Cache={scratch}", "Debug::NoLocking=true"
+        apt = ["apt-get", "-qq", *(f"-o{option}" for option in options)]
+        _succeeds(*apt, "update")  # one unreachable source need not matter
+        if not _succeeds(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", package):
+            return False
+        if not all(_succeeds("dpkg-deb", "-x", str(deb), str(root)) for deb in Path(scratch).glob("archives/*.deb")):
+            return False
+    _write_launchers(root, programs, prefix / "bin")
+    return True
 
 
-def _succeeds(*command: str, cwd: Path | None = None) -> bool:
-    done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, umask=0o022)
+def _write_launchers(root: Path, programs: str, folder: Path) -> None:
+    libraries = sorted({str(found.parent) for found in root.glob("**/lib/*-linux-gnu*/**/lib*.so*")})
+    folder.mkdir(exist_ok=True)
+    for program in root.glob(programs):
+        words = ["env", f"LD_LIBRARY_PATH={os.pathsep.join(libraries)}", str(program)]
+        (folder / program.name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+        (folder / program.name).chmod(0o755)
+
+
+def _succeeds(*command: str) -> bool:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
         print(done.stdout, file=sys.stderr)
     return done.returncode == 0

@@ -69,5 +69,7 @@ def _candidates() -> Iterator[Path]:
 def _install(version: int | None) -> Path | None:
     major = version or SUPPORTED[-1]
     if not packages.from_conda_forge(f"postgresql={major}", packages.cache_dir() / f"postgresql-{major}"):
-        packages.from_debian(f"postgresql-{version}" if version else "postgresql")
+        package = f"postgresql-{version}" if version else "postgresql"
+        prefix = packages.cache_dir() / f"postgresql-debian{version or ''}"
+        packages.from_debian(package, prefix, "usr/lib/postgresql/*/bin/*")
     return _find(version)
