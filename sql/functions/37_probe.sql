@@ -20,7 +20,7 @@ END;
 -- Run it with the user's triggers on and the rights of the role whose action it replaces. The probes' locks keep
 -- other writers off those tables until the reversal ends. Returns any other tables that it wrote: the caller
 -- then rolls back, and tries again with those too.
-CREATE OR REPLACE FUNCTION gmonk.run_override(statement text, action bigint, relations integer[]) RETURNS integer[]
+CREATE OR REPLACE FUNCTION gmonk.run_override(statements text[], action bigint, relations integer[]) RETURNS integer[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     role oid := (SELECT r.oid FROM gmonk.action a JOIN pg_roles r ON rolname = a.role
@@ -46,7 +46,8 @@ BEGIN
     SELECT jsonb_object_agg(rel, n) INTO earlier FROM gmonk.rows_written();
     PERFORM set_config('gmonk.probing', 'on', true), set_config('gmonk.run_id', 'override', true), set_config('row_security', 'on', true);
     EXECUTE catalog_writes INTO before;
-    PERFORM gmonk.run_as(coalesce(role, session_user::text::regrole::oid), '/* override */ ' || statement, user_path => true);
+    PERFORM gmonk.run_as(coalesce(role, session_user::text::regrole::oid), '/**/' || statement, user_path => true)
+    FROM unnest(statements) statement;  -- behind a comment, a query's result is not asked for
     EXECUTE catalog_writes INTO after;
     PERFORM set_config('gmonk.probing', '', true), set_config('gmonk.run_id', '', true), set_config('row_security', 'off', true);
     IF after <> before THEN

@@ -74,8 +74,8 @@ class Store(threading.Thread):
             self._open = True
             if scalar(conn, "SELECT pos FROM gmonk.state FOR UPDATE") != self._pos:
                 raise GmonkError("Another daemon or an install has moved the journal.")
-        self._copy("statement", texts.COPY_COLUMNS, batch.statements)
-        self._copy("change", rows.COPY_COLUMNS, batch.changes)
+        copy_pieces(conn, "statement", texts.COPY_COLUMNS, batch.statements)
+        copy_pieces(conn, "change", rows.COPY_COLUMNS, batch.changes)
         self._write_rare(batch)
         self._counts.update(batch.counts)
         if batch.lsn is None:
@@ -83,17 +83,9 @@ class Store(threading.Thread):
             return
         conn.execute(ADVANCE, [batch.lsn, batch.pos, batch.shared_from, batch.last_commit_at])
         conn.execute("COMMIT")
-        self._open, self._pos, self.lsn = False, batch.pos, batch.lsn
         self.stored += self._counts
         self._counts.clear()
-
-    def _copy(self, table: str, columns: str, pieces: list[bytes]) -> None:
-        if pieces:
-            query = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(
-                sql.Identifier("gmonk", table), sql.SQL(columns)
-            )
-            with self._conn.cursor().copy(query) as copy:
-                copy.write(b"".join([COPY_HEADER, *pieces]))
+        self._open, self._pos, self.lsn = False, batch.pos, batch.lsn
 
     def _write_rare(self, batch: Batch) -> None:
         cursor = self._conn.cursor()
@@ -127,6 +119,14 @@ class Store(threading.Thread):
                     a.kind, a.writer.role, a.writer.label, a.writer.depends_on, _array(a.statements),
                     _array(a.relations), "".join(sorted(set("".join(a.ops)) - {"."})),
                 ))  # fmt: skip
+
+
+def copy_pieces(conn: Connection, table: str, columns: str, pieces: list[bytes]) -> None:
+    """Binary COPY data into one of the journal's tables."""
+    if pieces:
+        query = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)")
+        with conn.cursor().copy(query.format(sql.Identifier("gmonk", table), sql.SQL(columns))) as copy:
+            copy.write(b"".join([COPY_HEADER, *pieces]))
 
 
 def _array(numbers: Iterable[int]) -> str:

@@ -1,5 +1,6 @@
 """`reverse-plan`, `reverse-run`, `excise` and `rrr`."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated
@@ -74,7 +75,7 @@ def reverse_run(
 
 def excise(
     run: Run,
-    seqs: Annotated[list[int], typer.Argument(metavar="SEQ...", help="The actions to remove.")],
+    seqs: Annotated[list[int], typer.Argument(metavar="SEQ", help="The actions to remove.")],
     dry_run: DryRun = False,
     force: Force = False,
     approve_compensations: Approve = False,
@@ -99,7 +100,7 @@ def excise(
         flags={"seqs": seqs},
         most_writes=limit,
     )
-    _carry_out(Target(dsn, settings), request, json, lambda *given: engine.excise(*given, seqs))
+    _carry_out(Target(dsn, settings), request, json, functools.partial(engine.excise, seqs=seqs))
 
 
 def rrr(
@@ -109,6 +110,9 @@ def rrr(
     override: Annotated[str | None, typer.Option(metavar="SQL", help="Run this in its place.")] = None,
     also_exclude: Annotated[list[int] | None, typer.Option(metavar="SEQ", help="Drop this action too.")] = None,
     also_override: Annotated[list[str] | None, typer.Option(metavar="SEQ=SQL", help="Replace this action too.")] = None,
+    keep: Annotated[
+        list[int] | None, typer.Option(metavar="SEQ", help="Keep this action, although what it read changes.")
+    ] = None,
     dry_run: DryRun = False,
     approve_compensations: Approve = False,
     limit: Limit = 1000,
@@ -131,7 +135,11 @@ def rrr(
             raise UsageError("--also-override takes SEQ=SQL, such as 5='update t set n = 1'.")
         asked.append((int(number), statement))
     repairs = dict(asked)
-    if len(repairs) < len(asked) or any(text is not None and not text.strip() for text in repairs.values()):
+    if (
+        len(repairs) < len(asked)
+        or repairs.keys() & (keep or ())
+        or any(text is not None and not text.strip() for text in repairs.values())
+    ):
         raise UsageError("Name each action once, and give each override a statement.")
     request = Request("rrr", run, _mode(dry_run), approve=approve_compensations, whole=True, most_writes=limit)
-    _carry_out(Target(dsn, settings), request, json, lambda *given: repair.rrr(*given, repairs))
+    _carry_out(Target(dsn, settings), request, json, functools.partial(repair.rrr, repairs=repairs, keep=keep or []))

@@ -73,7 +73,7 @@ class Journal:
             self._layouts |= {row["id"]: Layout.from_json(row) for (row,) in rows}
         return {id: self._layouts[id] for id in wanted}
 
-    def changes(self, frame: Layout, source: sql.Composable, params: Any) -> list[Change]:
+    def changes(self, frame: Layout, source: sql.SQL, params: Any) -> list[Change]:
         """The changes that a query gives as `pos` and FIELDS, oldest first, fitted to the columns of `frame`."""
         rows = self.conn.execute(source, params, binary=True).fetchall()
         rows.sort()

@@ -117,6 +117,8 @@ def build(tree: Tree, reread: frozenset[str] = _NOTHING) -> Node:
         return compose("cast", name, *each([body["arg"], *to.get("typmods", [])]))
     if kind == "A_Expr" and body["kind"] == "AEXPR_OP" and names(body["name"])[:-1] in ([], ["pg_catalog"]):
         return compose("op", names(body["name"])[-1], *each([body[s] for s in ("lexpr", "rexpr") if s in body]))
+    if kind == "A_Expr" and body["kind"] == "AEXPR_IN" and names(body["name"]) == ["="]:
+        return compose("op", "in", *each([body["lexpr"], *body["rexpr"]["List"]["items"]]))
     if kind == "NullTest" and body["nulltesttype"] == "IS_NOT_NULL":
         return compose("op", "is not null", *each([body["arg"]]))
     if kind == "CoalesceExpr":

@@ -1,6 +1,7 @@
 """Whether a statement's WHERE clause would still have passed on another value of the column."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Set
 
 from gmonk.ops.arithmetic import constant, terms
 from gmonk.ops.expression import Node
@@ -13,6 +14,9 @@ from gmonk.ops.numbers import NUMERIC_TYPES, Exact, number_type
 Limit = tuple[Exact, int]
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "<>": "<>"}
+_HOLDS = {
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq, "<>": operator.ne
+}  # fmt: skip
 
 
 class Guard:
@@ -73,6 +77,37 @@ def guard_of(column: Column, tests: Iterable[tuple[Node, Literals]], generated: 
             else:
                 guard.opaque = True
     return guard
+
+
+def rules_out(test: Node, literals: Literals, column: Column, value: str | None, chosen: Set[str | None]) -> bool:
+    """Whether a row with this value certainly fails the test. `chosen` has the values of the rows that passed."""
+    if test.kind != "op":
+        return False
+    if test.name in ("=", "in"):
+        options = [arg for arg in test.args if not arg.is_column(column.name)]
+        if len(options) == len(test.args) - 1 and all(option.is_plain() for option in options):
+            if value is None:
+                return True
+            if len(chosen) >= len(options):  # every option showed itself, whether bound or spelled out
+                return value not in chosen
+            texts = [option.text(literals) for option in options]
+            return all(text is not None and differs(column, text, value) for text in texts)
+    symbol, bound = _comparison(test, literals, column) or ("", None)
+    if bound is None or column.type in FLOATS:
+        return False
+    try:
+        return value is None or not _HOLDS[symbol](number_type(column.type, column.typmod).read(value), bound)
+    except Uncertain:
+        return False
+
+
+def differs(column: Column, literal: str, value: str) -> bool:
+    """Whether a literal is certainly unequal to a value in PostgreSQL's own spelling."""
+    if column.type in ("int2", "int4", "int8"):
+        return literal.removeprefix("-").isdecimal() and literal.isascii() and int(literal[:30]) != int(value)
+    if column.type == "uuid":
+        return literal.lower().strip("{}").replace("-", "") != value.replace("-", "")
+    return column.type in ("text", "varchar") and literal != value
 
 
 def _comparison(test: Node, literals: Literals, column: Column) -> tuple[str, Exact | None] | None:

@@ -68,7 +68,7 @@ class Inference:
             if code != UNWRITTEN:
                 old, new = before[index], after[index]
                 form = self._form(index, op_of(code), *((new, old) if inverse else (old, new)))
-                guard = None if inverse or code == "!" else self._guard(index)
+                guard = None if inverse or code == "!" else self.guard(index)
                 writes.append(Write(index, form, old, new, inverse, guard))
         return writes
 
@@ -99,7 +99,8 @@ class Inference:
         column = self._columns[index]
         return FORMS[op](column) if FORMS[op].accepts(column) else Set(column)
 
-    def _guard(self, index: int) -> Guard | None:
+    def guard(self, index: int) -> Guard | None:
+        """The tests that the statement made of a column."""
         if index not in self._guards:
             generated = frozenset(column.name for column in self._columns if column.generated)
             tests = [(test, literals) for template, literals in self._shape.candidates for test in template.tests]

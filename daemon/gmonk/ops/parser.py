@@ -43,6 +43,16 @@ def parse(skeleton: str, literals: Literals) -> Tree | None:
     return statements[0]["stmt"] if len(statements) == 1 else None
 
 
+def statements_in(text: str) -> list[str]:
+    """Text that does not parse is returned whole, for the server to say what is wrong with it."""
+    from pglast.parser import ParseError, split
+
+    try:
+        return [str(statement) for statement in split(text)]
+    except ParseError:
+        return [text]
+
+
 def _height(text: str) -> int:
     """An upper bound on the depth of the tree. Lists, AND, OR and CASE are flat; anything else may nest."""
     outer: list[tuple[int, int, int]] = []

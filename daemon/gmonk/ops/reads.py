@@ -1,6 +1,7 @@
 """Which relations a statement reads, and which of its names may be columns of its target."""
 
 from dataclasses import dataclass, field
+from itertools import chain, takewhile
 from typing import Any
 
 from gmonk.ops.expression import WHOLE_ROW, Node, build, conjuncts
@@ -21,6 +22,8 @@ class Source:
     pinned: dict[str, tuple[Node, ...]] = field(default_factory=dict)
     joined: dict[str, str] = field(default_factory=dict)
     renamed: bool = False
+    # For each use of a name, the sources of inner queries, which take it first if they have such a column.
+    behind: dict[str, set[tuple["Source", ...]]] = field(default_factory=dict)
 
 
 # The sources of each enclosing query, innermost last.
@@ -34,7 +37,7 @@ class Survey:
         self.sources: list[Source] = []
         self._writer = writer
         self._kind = kind
-        self._target = _source(writer["relation"])
+        self.target = _source(writer["relation"])
         self._walk(statement, (), frozenset())
 
     def _walk(self, item: Any, scope: Scope, ctes: frozenset[str]) -> None:
@@ -71,7 +74,7 @@ class Survey:
                 self._add(item, scope, ctes)
         skipped = {"withClause", "larg", "rarg", "selectStmt", *_SOURCES}
         if body is self._writer:
-            level.append(self._target)
+            level.append(self.target)
             skipped.add("returningClause")
         elif kind in WRITERS:
             # Another writer in the statement hands on what it finds through RETURNING.
@@ -95,6 +98,7 @@ class Survey:
             everything = body.get("isNatural") or "alias" in body
             for source in left + right:
                 source.columns.update([WHOLE_ROW] if everything else names(body.get("usingClause", [])))
+                source.behind |= {name: {()} for name in names(body.get("usingClause", []))}
             self._walk(body.get("quals"), scope, ctes)
             narrowed = {"JOIN_INNER": left + right, "JOIN_LEFT": right, "JOIN_RIGHT": left}
             self._narrow(body.get("quals"), narrowed.get(body["jointype"], []), scope)
@@ -111,7 +115,10 @@ class Survey:
     def _refer(self, reference: Tree, scope: Scope) -> None:
         for source, column in _resolve(reference, scope):
             source.columns.add(column)
-            if source is self._target and reference.get("own") != WHOLE_ROW:
+            nearer = takewhile(lambda level: source not in level, reversed(scope))  # noqa: B023
+            inner = tuple(chain(*nearer)) if len(reference["fields"]) == 1 else ()
+            source.behind.setdefault(column, set()).add(inner)
+            if source is self.target and reference.get("own") != WHOLE_ROW:
                 reference["own"] = column
 
     def _narrow(self, condition: Tree | None, sources: list[Source], scope: Scope) -> None:
@@ -129,7 +136,7 @@ class Survey:
                         continue
                     if all(value.uncast().kind == "literal" for value in values):
                         source.pinned.setdefault(column, values)
-                    elif len(partners) == 1 and partners[0][0] is self._target:
+                    elif len(partners) == 1 and partners[0][0] is self.target:
                         source.joined.setdefault(column, partners[0][1])
 
 

@@ -1,11 +1,13 @@
 """What a statement's text says about the rows that it wrote."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from gmonk.ops.cache import Cache
 from gmonk.ops.expression import WHOLE_ROW
+from gmonk.ops.guards import rules_out
 from gmonk.ops.lexer import Literals, split
+from gmonk.ops.model import Column
 from gmonk.ops.reads import Source
 from gmonk.ops.script import Firing, Script
 from gmonk.ops.statement import Template
@@ -62,6 +64,13 @@ class Shape:
     def inputs(self, column: str) -> frozenset[str]:
         """The names in the same row from which an assigned column was computed."""
         return frozenset(name for template, _ in self.candidates for name in template.inputs.get(column, ()))
+
+    def rules_out(self, column: Column, value: str | None, chosen: Set[str | None]) -> bool:
+        """Whether it certainly passes over a row with this value, given the values of the rows that it wrote."""
+        return self.known and all(
+            any(rules_out(test, literals, column, value, chosen) for test in template.tests)
+            for template, literals in self.candidates
+        )
 
     @property
     def reads(self) -> tuple[Read, ...]:

@@ -26,6 +26,7 @@ class Template:
     tests: list[Node] = field(default_factory=list)
     chooses_by: frozenset[str] = frozenset()
     sources: list[Source] = field(default_factory=list)
+    targets: list[Source] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,9 @@ def analyse(tree: Tree, schema: str, table: str, kind: str) -> Statement:
 
     template = Template()
     for writer, arm in arms:
-        sources = Survey(tree, writer, kind).sources
+        survey = Survey(tree, writer, kind)
+        sources = survey.sources
+        template.targets.append(survey.target)
         template.sources += sources
         own = [source for source in sources if source.table == table and source.schema in (None, schema)]
         reread = frozenset(column for source in own for column in source.columns)

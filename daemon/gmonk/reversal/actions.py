@@ -9,7 +9,8 @@ from gmonk.errors import GmonkError
 from gmonk.reversal.model import Action
 
 SELECT = """
-SELECT a.id, a.last_pos, r.run_id, a.seq, a.kind, a.committed_at, a.role, a.label, a.changes, a.undone, a.relations, a.ops
+SELECT a.id, a.last_pos, r.run_id, a.seq, a.kind, a.committed_at, a.role, a.label, a.changes, a.undone,
+       a.relations, a.ops
 FROM gmonk.action a JOIN gmonk.run r ON r.id = a.run """
 
 
@@ -43,7 +44,8 @@ def since(conn: Connection, pos: int) -> list[Action]:
 def at_positions(conn: Connection, positions: Collection[int]) -> dict[int, Action]:
     """The action that each position belongs to. Untagged ones are left out."""
     query = """SELECT p, a.id FROM unnest(%b::bigint[]) p,
-               LATERAL (SELECT id, last_pos FROM gmonk.action WHERE id <= p ORDER BY id DESC LIMIT 1) a WHERE last_pos >= p"""
+               LATERAL (SELECT id, last_pos FROM gmonk.action WHERE id <= p ORDER BY id DESC LIMIT 1) a
+               WHERE last_pos >= p"""
     owners = dict(conn.execute(query, [list(positions)]).fetchall()) if positions else {}
     actions = {action.id: action for action in by_id(conn, set(owners.values()))} if owners else {}
     return {pos: actions[owner] for pos, owner in owners.items()}

@@ -19,7 +19,8 @@ PROBE = """gmonk.change WHERE relation = %(relation)s AND key = k.key
            AND (pos >> 16)::integer >= (%(first)s::bigint >> 16)::integer AND pos + 0 BETWEEN %(first)s AND %(last)s"""
 MOVES = "gmonk.change WHERE relation = %(relation)s AND moved = k.key AND pos + 0 BETWEEN %(first)s AND %(last)s"
 SELECTED = """unnest(%(firsts)s::bigint[], %(lasts)s::bigint[]) s (first, last), LATERAL (
-    SELECT pos, key, moved FROM gmonk.change WHERE pos BETWEEN first AND last AND relation + 0 = %(relation)s OFFSET 0) c"""
+    SELECT pos, key, moved FROM gmonk.change
+    WHERE pos BETWEEN first AND last AND relation + 0 = %(relation)s OFFSET 0) c"""
 KEYS = """(SELECT unnest(string_to_array(%(keys)s, E'\\x03')) COLLATE "C" AS key) k"""
 
 CONTESTED_BY_SCAN = f"""
@@ -82,7 +83,11 @@ class History:
 
     def include_pending(self) -> None:
         """Call first, if the open reversal has already changed rows."""
-        self._pending = self._fetch(LOAD_PENDING)
+        self._pending = self.pending()
+
+    def pending(self) -> list[Change]:
+        """The open reversal's own changes so far."""
+        return self._fetch(LOAD_PENDING)
 
     def load(self, keys: Collection[str]) -> None:
         """These keys' changes, and those of every key that their rows have moved from or to."""

@@ -112,7 +112,7 @@ def reverse(
 
     def work(context: Context) -> Done[Plan]:
         rewound = Rewind(context, parts, spans, known).run()
-        if then and not rewound.staying:
+        if then:
             then(context, rewound)
         plan = Plan(request, _verdicts(side, request, selected, parts, rewound, effects))
         plan.refused = request.whole and plan.left
@@ -157,8 +157,9 @@ def _verdicts(
     for step in parts.schema:
         schema_ops.setdefault(step.action, set()).add(step.op)
     verdicts = []
-    for action in selected:
+    for action in sorted(selected + rewound.unselected, key=lambda a: a.id) if rewound.unselected else selected:
         verdict = Verdict(action, Status.NOOP, sorted(action.ops.union(schema_ops.get(action.id, ()))))
+        verdict.treatment = rewound.treatments.get(action.id)
         if effect := effects.get(action.id):
             verdict.status, verdict.reason = Status(effect.status), effect.reason
             verdict.compensation = effect.call.descriptor() if effect.call else None
@@ -167,7 +168,7 @@ def _verdicts(
                 verdict.reason = "Its compensation is called only with --approve-compensations."
             verdict.left = unapproved or verdict.status is Status.BLOCKED
         elif obstacle := rewound.obstacles.get(action.id):
-            if not action.undone:
+            if not action.undone or verdict.treatment == "overridden":
                 verdict.status, verdict.reason = obstacle.status, why[action.id]
                 verdict.troubled_change = None if isinstance(obstacle.detail, str) else obstacle.detail[1].change.pos
                 verdict.left = action.id in rewound.staying or action.id in rewound.incomplete

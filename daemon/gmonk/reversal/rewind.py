@@ -6,7 +6,7 @@ import psycopg
 
 from gmonk.journal.history import PENDING
 from gmonk.reversal.lines import image
-from gmonk.reversal.model import Mode, RowWrite, Status, Values
+from gmonk.reversal.model import Action, Mode, RowWrite, Status, Values
 from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps
 from gmonk.reversal.rows import CONTENDED, Context, Obstacle, Outcome, Stretch
 from gmonk.reversal.spans import Span, multirange
@@ -34,6 +34,8 @@ class Rewound(Outcome):
     overwritten: list[tuple[int, str, Values, Values | None]] = field(default_factory=list)
     writes: list[RowWrite] = field(default_factory=list)
     write_count: int = 0
+    unselected: list[Action] = field(default_factory=list)  # others that a repair has to name
+    treatments: dict[int, str] = field(default_factory=dict)
 
 
 class Rewind:

@@ -71,7 +71,8 @@ class Stage:
         """Stage each row's net effect: its (negative) ref, ctid, present and resulting values. Returns how many."""
         if self._has_planned:
             self._run("DELETE FROM {} WHERE relation = %s AND ref < 0")
-        encode, relation, lines = self._codec.encode, self._relation, []
+        encode, relation = self._codec.encode, self._relation
+        lines: list[tuple[object, ...]] = []
         for ref, tid, present, resulting in rows:
             if resulting is None:
                 if tid:

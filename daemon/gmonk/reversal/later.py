@@ -1,0 +1,65 @@
+"""The writes that a repair leaves standing, and whether what it writes would overwrite one. No I/O."""
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from gmonk.journal.history import Change
+from gmonk.journal.images import Row
+from gmonk.journal.statements import no_statement
+from gmonk.ops import Conflict, Write, commutes, registers, replay
+from gmonk.reversal.lines import standing
+
+
+class Clash(NamedTuple):
+    later: Change
+    columns: tuple[int, ...]
+
+
+class LaterWrites:
+    """One table's, by journal key. Of the writes that are alike for commuting, only the newest matters."""
+
+    def __init__(self, changes: Sequence[Change], rewound: Collection[int]) -> None:
+        self._whole: dict[str, Change] = {}
+        self._cells: dict[str, dict[int, dict[Hashable, tuple[Change, Write]]]] = {}
+        self._guarded: dict[str, list[tuple[Change, Write]]] = {}
+        self.changes = [change for change in standing(changes) if change.action not in rewound]
+        for change in self.changes:
+            if change.kind in "id" or change.moved is not None:
+                self._whole[change.key] = self._whole[change.moved or change.key] = change
+            for write in change.writes():
+                if not write.column.bookkeeping:
+                    alike = self._cells.setdefault(change.key, {}).setdefault(write.index, {})
+                    alike[write.op, registers(write)] = (change, write)
+                    if write.guarded:
+                        self._guarded.setdefault(change.key, []).append((change, write))
+
+    def wrote(self, key: str, index: int) -> bool:
+        return key in self._whole or index in self._cells.get(key, ())
+
+    def clashes(self, change: Change) -> Iterator[Clash]:
+        """What the change, written now, would overwrite though it counts as earlier."""
+        for key in (change.key, change.moved):
+            if key is not None and (whole := self._whole.get(key)) and whole.pos > change.pos:
+                yield Clash(whole, ())
+        cells = self._cells.get(change.key)
+        if not cells:
+            return
+        if change.kind != "u" or change.moved is not None:
+            for index, alike in cells.items():
+                yield from (Clash(later, (index,)) for later, _ in alike.values() if later.pos > change.pos)
+            return
+        for write in change.writes():
+            for later, other in cells.get(write.index, {}).values():
+                if later.pos > change.pos and not commutes(write, other):
+                    yield Clash(later, (write.index,))
+
+    def failing_guards(self, key: str, present: Row, resulting: Row) -> Iterator[Clash]:
+        """Those whose WHERE clause might not have passed, had the row been moved this way before them."""
+        for later, write in self._guarded.get(key, ()):
+            index = write.index
+            if present[index] != resulting[index]:
+                codes = "." * index + write.op.code
+                (shift,) = no_statement().inference(later.layout).writes(present, resulting, codes)
+                seen = replay(shift, write.before)
+                if isinstance(seen, Conflict) or isinstance(replay(write, seen), Conflict):
+                    yield Clash(later, (index,))
