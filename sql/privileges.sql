@@ -66,3 +66,18 @@ GRANT EXECUTE ON FUNCTION
     gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.open_stage, gmonk.look_up,
     gmonk.staged_writes, gmonk.stage_quiet, gmonk.record_quiet, gmonk.violations, gmonk.write_staged, gmonk.run_override
 TO gmonk_operator;
+
+-- Retention.
+GRANT SELECT ON gmonk.pressure TO gmonk_reader;
+GRANT EXECUTE ON FUNCTION
+    gmonk.untagged_size, gmonk.evidence, gmonk.unneeded_changes, gmonk.actions_needing, gmonk.expired_runs
+TO gmonk_reader;
+GRANT UPDATE ON gmonk.pressure TO gmonk_operator;
+GRANT DELETE ON gmonk.saved_row TO gmonk_operator;
+GRANT EXECUTE ON FUNCTION
+    gmonk.give_up_actions, gmonk.remove_runs, gmonk.expired_schema_changes, gmonk.remove_schema_changes,
+    gmonk.unused_statements, gmonk.unused_large_values, gmonk.changes_of_row, gmonk.erase_records
+TO gmonk_operator;
+
+-- Dependencies and past states.
+GRANT EXECUTE ON FUNCTION gmonk.schema_footprints TO gmonk_reader;

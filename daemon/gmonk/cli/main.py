@@ -1,12 +1,16 @@
 """The commands, and the one place that turns errors into messages and exit statuses."""
 
+import atexit
+import gc
+import io
 import os
 import sys
+from typing import Annotated
 
 import psycopg
 import typer
 
-from gmonk.cli import agent, demo, effects, monitor, reverse, runs, setup, show, wrap
+from gmonk.cli import agent, demo, deps, effects, monitor, report, retention, reverse, runs, setup, show, wrap
 from gmonk.cli.common import warn
 from gmonk.errors import GmonkError, UsageError
 
@@ -15,12 +19,32 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="To undo a run: gmonk runs, then gmonk reverse-plan RUN, then gmonk reverse-run RUN.",
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gmonk {version('gmonk')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
 
 for command in (setup.install, setup.uninstall, setup.daemon):
     app.command()(command)
 app.command()(runs.runs)
 app.command()(show.show)
+app.command()(deps.deps)
+app.command()(report.report)
 app.command()(monitor.status)
 app.command()(monitor.doctor)
 for undoing in (reverse.reverse_plan, reverse.reverse_run, reverse.excise, reverse.rrr):
@@ -29,16 +53,25 @@ app.command()(effects.effects)
 app.command()(effects.resolve)
 app.command("exec", context_settings=wrap.PARSING)(wrap.exec_)
 app.command(context_settings=wrap.PARSING)(wrap.mcp)
+for forgetting in (retention.prune, retention.pin, retention.unpin, retention.erase):
+    app.command()(forgetting)
 app.command()(demo.demo)
 app.add_typer(agent.app, name="agent")
+for listed in (*app.registered_commands, *agent.app.registered_commands):  # or the list cuts each one short
+    listed.short_help = (listed.callback.__doc__ or "").partition("\n\n")[0]
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # the collections at shutdown would take a tenth of a short command's time
     own = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
     verbose = "--verbose" in own
     if verbose:
         sys.argv.remove("--verbose")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an undo that has committed must not fail over a character
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if own and own[0].partition("=")[0] in ("--dsn", "--settings", "--json"):
+            raise UsageError("Options go after the command's name, as in: gmonk runs --dsn postgresql:///shop")
         app()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the final flush fails again
@@ -55,6 +88,10 @@ def _explain(error: Exception) -> str:
         return f"{error.diag.message_primary}. Reading needs the role gmonk_reader, and undoing gmonk_operator."
     if isinstance(error, psycopg.Error) and error.diag.message_primary:
         return " ".join(filter(None, (f"{error.diag.message_primary}.", error.diag.message_hint)))
+    if isinstance(error, psycopg.OperationalError) and str(error).startswith(
+        ("connection failed", "connection is bad")
+    ):
+        return f"{str(error).strip()}\nThe database is named by --dsn, GMONK_DSN, the settings file or PG* variables."
     if isinstance(error, GmonkError | psycopg.Error | OSError):
         return str(error).strip()
     return f"unexpected {type(error).__name__}: {error}. Add --verbose for the traceback."

@@ -1,0 +1,145 @@
+"""Fetching the changes that the sweep needs: a table's only once something could depend through it."""
+
+import dataclasses
+import heapq
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from gmonk.database import scalar
+from gmonk.graph.catalog import Catalog
+from gmonk.graph.constraints import Evaluated, watches_on
+from gmonk.graph.table import TableMarks
+from gmonk.graph.uses import Uses
+from gmonk.journal.history import Change, Journal
+from gmonk.journal.images import Row
+from gmonk.journal.layouts import Layout
+from gmonk.ops import UNWRITTEN
+from gmonk.reversal import lines
+from gmonk.reversal.contested import History
+from gmonk.reversal.lines import FORCED, Frame, Line
+from gmonk.reversal.model import Action
+from gmonk.reversal.spans import Span
+
+BULKY = 5000  # changes; such an action is loaded whole only when its keys alone cannot settle the matter
+
+KEYS_BETWEEN = (
+    """SELECT string_agg(key, E'\\x03') FROM gmonk.change WHERE pos BETWEEN %s AND %s AND relation + 0 = %s"""
+)
+_PER_COLUMN = ("column_ids", "names", "type_oids", "types", "typmods", "declared")
+
+
+class Entry(NamedTuple):
+    """A change that stands."""
+
+    pos: int
+    change: Change
+    line: Line
+    table: TableMarks
+
+
+class Loader:
+    def __init__(self, journal: Journal, catalog: Catalog, uses: Uses, actions: list[Action], last: int) -> None:
+        self._journal, self._catalog, self._uses, self._actions, self.last = journal, catalog, uses, actions, last
+        self._ids = [action.id for action in actions]
+        self.writers: dict[int, list[Action]] = defaultdict(list)
+        for action in actions:
+            for relation in () if action.undone else action.relations:
+                self.writers[relation].append(action)
+        self.tables: dict[int, TableMarks] = {}
+        self.opened_at: dict[int, int] = {}
+        self._histories: dict[int, History] = {}
+        self._whole: set[tuple[int, int]] = set()
+        # By the action that holds their positions, and for a repair's replays and overrides, the one they stand in for.
+        self._tagged: dict[tuple[int, int | None], list[Entry]] = defaultdict(list)
+        self._due: list[Entry] = []
+        self.untagged: list[Entry] = []
+
+    def open(self, relation: int, first: int) -> TableMarks:
+        """Load what actions wrote to the table from this position on, and whatever else was written to those rows."""
+        if relation in self.tables:
+            return self.tables[relation]
+        timeline = self._catalog.timelines[relation]
+        start = max(bisect_left(timeline, first, key=lambda named: named.pos) - 1, 0)
+        known = self._journal.layouts(named.layout for named in timeline[start:])
+        layouts = [known[named.layout] for named in timeline[start:]]
+        frame = _frame(layouts)
+        table = TableMarks(frame, list(watches_on(self._catalog, frame.layout)), self._uses.own)
+        self.tables[relation], self.opened_at[relation] = table, first
+        spans = [Span(a.id, a.last_pos, a.id) for a in self.writers[relation] if a.id >= first and a.changes <= BULKY]
+        history = self._histories[relation] = History(self._journal, frame.layout, spans, first, self.last)
+        if any(layout.identity != layouts[-1].identity for layout in layouts):
+            history.load_everything()
+        elif spans:
+            history.load_contested(all_selected=True)
+        self._sort(relation, 0)
+        return table
+
+    def load_whole(self, action: Action, relation: int) -> None:
+        self.open(relation, action.id)
+        if action.changes > BULKY and (action.id, relation) not in self._whole:
+            self._whole.add((action.id, relation))
+            keys = scalar(self._journal.conn, KEYS_BETWEEN, action.id, action.last_pos, relation)
+            self.load_keys(relation, [] if keys is None else keys.split("\x03"))
+
+    def load_keys(self, relation: int, keys: Collection[str]) -> None:
+        history = self._histories[relation]
+        known = len(history.changes)
+        history.load(keys)
+        self._sort(relation, known)
+
+    def _sort(self, relation: int, known: int) -> None:
+        """A load brings whole histories of rows, so it can be sorted without regard to the earlier ones."""
+        table, actions, ids = self.tables[relation], self._actions, self._ids
+        changes = sorted(islice(self._histories[relation].changes.values(), known, None), key=lambda c: c.pos)
+        self.learn(table, [row for change in changes for row in (change.before, change.after) if row])
+        for line in lines.group(changes, table.frame)[0]:
+            for change in _standing(line):
+                entry = Entry(change.pos, change, line, table)
+                index = bisect_right(ids, change.pos) - 1
+                if index >= 0 and change.pos <= actions[index].last_pos:
+                    self._tagged[ids[index], change.owner if change.undoes is None else None].append(entry)
+                else:
+                    self.untagged.append(entry)
+                    heapq.heappush(self._due, entry)
+
+    @staticmethod
+    def learn(table: TableMarks, rows: list[Row]) -> None:
+        for watch in table.watches:
+            if isinstance(watch.of, Evaluated):
+                watch.of.learn(rows)
+
+    def entries(self, host: Action, owner: int | None) -> list[Entry]:
+        """What is loaded of an action, oldest first."""
+        entries = self._tagged.get((host.id, owner), [])
+        entries.sort()
+        return entries
+
+    def untagged_before(self, pos: int) -> Iterator[Entry]:
+        while self._due and self._due[0].pos < pos:
+            yield heapq.heappop(self._due)
+
+
+def _standing(line: Line) -> Iterator[Change]:
+    changes = line.changes
+    for change in lines.standing(changes) if len(changes) > 1 else changes:
+        if change.undoes is not None and change.kind == "u" and change.codes and line.change_at(change.undoes):
+            # It cancels the write that it undid, but for the cells that it forced.
+            change.codes = "".join(code if code == FORCED else UNWRITTEN for code in change.codes)
+        if change.kind != "n":
+            yield change
+
+
+def _frame(layouts: list[Layout]) -> Frame:
+    """The newest layout with the columns that were dropped on the way, and the newest key that they all have."""
+    layout = layouts[-1]
+    for older in reversed(layouts):
+        if gone := [index for index, column in enumerate(older.column_ids) if column not in layout.column_ids]:
+            longer = {f: getattr(layout, f) + tuple(getattr(older, f)[i] for i in gone) for f in _PER_COLUMN}
+            layout = dataclasses.replace(layout, **longer)
+    always = set(layout.column_ids).intersection(*(other.column_ids for other in layouts))
+    keys = (other.identity for other in reversed(layouts) if other.key and always.issuperset(other.identity))
+    key = next(keys, None)
+    return Frame(layout, tuple(map(layout.column_ids.index, key or sorted(always))), keyed=key is not None)

@@ -1,0 +1,92 @@
+"""What an affected action leaves behind for later changes to find. No I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+from gmonk.graph.model import Clue, Kind
+from gmonk.journal.images import Row
+from gmonk.reversal.model import Action
+
+if TYPE_CHECKING:
+    from gmonk.graph.cells import CellMarks
+
+WHOLE = -1  # the column of an insert's or a delete's mark
+FREE_EDGES = 64
+
+
+class Fate(IntEnum):
+    VISIBLE = 0
+    SUPERSEDED = 1  # overwritten by another affected action
+    ERASED = 2  # overwritten by a write that stays
+
+
+@dataclass(slots=True, eq=False)
+class RowMarks:
+    now: Row | None  # as far as the sweep has come
+    whole: "Mark | None" = None  # the insert or delete that made it so
+    cells: "dict[int, CellMarks]" = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Mark:
+    action: Action
+    pos: int
+    row: RowMarks | None = None
+    column: int = WHOLE
+    before: Row | None = None
+    fate: Fate = Fate.VISIBLE
+
+    @property
+    def now(self) -> Row | None:
+        return self.row.now if self.row else None
+
+    @property
+    def image(self) -> Row | None:
+        return self.now if self.before is None else self.before
+
+
+Holds = Callable[[Mark], bool]
+
+
+class Marks:
+    """The marks on one thing, oldest first.
+
+    Handing all of them to every dependent would be quadratic. Once the allowance is spent, a dependent gets the
+    oldest, the newest and those that have no dependent yet. One is enough to make it affected.
+    """
+
+    __slots__ = ("_allowance", "_linked", "items")
+
+    def __init__(self, *marks: Mark) -> None:
+        self.items = list(marks)
+        self._linked = 0
+        self._allowance = FREE_EDGES
+
+    def add(self, mark: Mark) -> None:
+        self.items.append(mark)
+        self._allowance += 1
+
+    def take(self, holds: Holds | None = None) -> list[Mark]:
+        """Marks that no longer hold are dropped for good."""
+        items = self.items
+        start = 0 if len(items) <= self._allowance else min(self._linked, len(items) - 1)
+        if not start:
+            self._allowance = max(self._allowance - len(items), 1)
+        if holds:
+            items[start:] = filter(holds, items[start:])
+            while len(items) == start > 0:
+                start -= 1
+                if not holds(items[start]):
+                    items.pop()
+        self._linked = len(items)
+        return [items[0], *items[start:]] if start and (not holds or holds(items[0])) else items[start:]
+
+
+class Hit(NamedTuple):
+    """A change has met these marks."""
+
+    kind: Kind
+    marks: list[Mark]
+    clue: Clue

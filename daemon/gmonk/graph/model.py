@@ -1,0 +1,129 @@
+"""The dependency graph as its users see it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gmonk.journal.history import Change
+from gmonk.journal.images import Row
+from gmonk.journal.layouts import Layout
+from gmonk.reversal.model import Action, Values
+from gmonk.reversal.reasons import place
+from gmonk.reversal.staging import key_of
+
+if TYPE_CHECKING:
+    import networkx
+
+
+class Kind(StrEnum):
+    WRITE = "write"
+    ROW = "row"
+    FOREIGN_KEY = "foreign-key"
+    UNIQUE = "unique"
+    READ = "read"
+    DECLARED = "declared"
+
+
+class Clue(NamedTuple):
+    """What the later write did, as the words before and after a place. Few are ever read, so they are joined late."""
+
+    opening: str
+    closing: str = ""
+    layout: Layout | None = None
+    row: Row | None = None
+    columns: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        layout = self.layout
+        if layout is None:
+            return self.opening + self.closing
+        if self.row is not None:
+            where = place(layout, self.row, self.columns)
+        else:
+            where = layout.name + ("." + ", ".join(layout.names[i] for i in self.columns) if self.columns else "")
+        return f"{self.opening} {where}{self.closing}"
+
+    def document(self) -> dict[str, Any]:
+        layout = self.layout
+        key: Values | None = key_of(layout, self.row) if layout and self.row is not None else None
+        columns = [layout.names[i] for i in self.columns] if layout else []
+        return {"why": str(self), "table": layout and layout.name, "key": key, "columns": columns}
+
+
+def reference(action: Action) -> dict[str, Any]:
+    return {"run": action.run, "seq": action.seq}
+
+
+@dataclass(slots=True, eq=False)
+class Edge:
+    """`target` depends on `source`. `change` is the first of the target's that shows it, if a row change does."""
+
+    source: Action
+    target: Action
+    kind: Kind
+    clue: Clue
+    change: Change | None
+
+    @property
+    def why(self) -> str:
+        """What the target did. "It" is the source."""
+        return str(self.clue)
+
+    def document(self) -> dict[str, Any]:
+        ends = {"from": reference(self.source), "to": reference(self.target)}
+        return ends | {"kind": self.kind.value} | self.clue.document()
+
+
+@dataclass(slots=True, eq=False)
+class UntaggedWrite:
+    """It would be a dependent of `source`, if it belonged to a run."""
+
+    source: Action
+    kind: Kind
+    clue: Clue
+    pos: int
+    committed_at: datetime
+    xid: int | None
+
+    @property
+    def why(self) -> str:
+        return str(self.clue)
+
+    def document(self) -> dict[str, Any]:
+        when = {"xid": self.xid, "committed_at": self.committed_at}
+        return {"from": reference(self.source), "kind": self.kind.value} | when | self.clue.document()
+
+
+@dataclass
+class Graph:
+    """There is at most one edge of each kind between two actions.
+
+    A dependent has an edge for every kind of its dependencies. Edges that a path already implies are left out, and
+    where many actions depend on many, each keeps only a few of its sources.
+    """
+
+    seeds: list[Action]
+    affected: list[Action]  # oldest first, the seeds included
+    edges: list[Edge]  # in the order of their targets
+    in_the_way: list[UntaggedWrite]  # oldest first
+
+    @cached_property
+    def network(self) -> "networkx.MultiDiGraph[int]":
+        """Nodes are action ids, with an `action`; edges are keyed by kind, with an `edge`."""
+        import networkx  # slower to import than most graphs are to find
+
+        network: networkx.MultiDiGraph[int] = networkx.MultiDiGraph()
+        network.add_nodes_from((action.id, {"action": action}) for action in self.affected)
+        for edge in self.edges:
+            network.add_edge(edge.source.id, edge.target.id, key=edge.kind, edge=edge)
+        return network
+
+    def document(self) -> dict[str, Iterable[dict[str, Any]]]:
+        return {
+            "edges": [edge.document() for edge in self.edges],
+            "affected": [reference(action) for action in self.affected],
+            "in_the_way": [write.document() for write in self.in_the_way],
+        }
