@@ -6,7 +6,7 @@ DECLARE
 BEGIN
     FOR grantee IN
         SELECT DISTINCT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
-        FROM pg_default_acl, aclexplode(defaclacl) a WHERE a.grantee <> current_user::text::regrole
+        FROM pg_default_acl, aclexplode(defaclacl) a WHERE a.grantee <> quote_ident(current_user)::regrole
         UNION SELECT 'PUBLIC'
     LOOP
         EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA gmonk FROM %1$s;

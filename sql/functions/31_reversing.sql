@@ -87,7 +87,7 @@ DECLARE
     result jsonb;
 BEGIN
     -- Made anew unless untouched, since its owner's code may have altered it.
-    IF role <> current_user::text::regrole::oid AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = role)
+    IF role <> quote_ident(current_user)::regrole::oid AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = role)
        OR to_regproc(frame) IS NULL THEN
         EXECUTE format($make$
             CREATE OR REPLACE FUNCTION %1$s(statement text, user_path boolean) RETURNS jsonb LANGUAGE plpgsql
@@ -132,12 +132,12 @@ DECLARE
         SELECT FROM pg_index WHERE indrelid = ANY (family) AND (indexprs IS NOT NULL OR indpred IS NOT NULL)
         UNION ALL SELECT FROM pg_statistic_ext WHERE stxrelid = ANY (family)
         UNION ALL SELECT FROM pg_partitioned_table WHERE partrelid = ANY (family) AND partexprs IS NOT NULL)
-        THEN c.relowner ELSE current_user::text::regrole::oid END;
+        THEN c.relowner ELSE quote_ident(current_user)::regrole::oid END;
     forced boolean := c.relrowsecurity AND c.relforcerowsecurity
                       AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = role);
     result jsonb;
 BEGIN
-    IF role <> current_user::text::regrole::oid THEN
+    IF role <> quote_ident(current_user)::regrole::oid THEN
         EXECUTE format('GRANT SELECT ON %s TO %s', array_to_string(scratch, ', '), role::regrole);
         EXECUTE format('GRANT INSERT ON %s TO %s', scratch[1], role::regrole);
     END IF;
@@ -148,7 +148,7 @@ BEGIN
     IF forced THEN
         EXECUTE format('ALTER TABLE ONLY %s FORCE ROW LEVEL SECURITY', rel);
     END IF;
-    IF role <> current_user::text::regrole::oid THEN
+    IF role <> quote_ident(current_user)::regrole::oid THEN
         EXECUTE format('REVOKE ALL ON %s FROM %s', array_to_string(scratch, ', '), role::regrole);
     END IF;
     RETURN result;
@@ -164,7 +164,7 @@ BEGIN
         EXECUTE format('CREATE TEMPORARY TABLE %1$s (%2$s) ON COMMIT DROP; GRANT SELECT, INSERT, UPDATE, DELETE ON %1$s TO gmonk_operator',
                        qualified, definition);
     END IF;
-    IF (SELECT relowner <> current_user::text::regrole::oid FROM pg_class WHERE oid = to_regclass(qualified)) THEN
+    IF (SELECT relowner <> quote_ident(current_user)::regrole::oid FROM pg_class WHERE oid = to_regclass(qualified)) THEN
         RAISE 'the temporary table % is not gmonk''s', qualified;
     END IF;
     RETURN to_regclass(qualified);

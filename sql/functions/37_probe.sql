@@ -46,7 +46,7 @@ BEGIN
     SELECT jsonb_object_agg(rel, n) INTO earlier FROM gmonk.rows_written();
     PERFORM set_config('gmonk.probing', 'on', true), set_config('gmonk.run_id', 'override', true), set_config('row_security', 'on', true);
     EXECUTE catalog_writes INTO before;
-    PERFORM gmonk.run_as(coalesce(role, session_user::text::regrole::oid), '/**/' || statement, user_path => true)
+    PERFORM gmonk.run_as(coalesce(role, quote_ident(session_user)::regrole::oid), '/**/' || statement, user_path => true)
     FROM unnest(statements) statement;  -- behind a comment, a query's result is not asked for
     EXECUTE catalog_writes INTO after;
     PERFORM set_config('gmonk.probing', '', true), set_config('gmonk.run_id', '', true), set_config('row_security', 'off', true);
