@@ -21,8 +21,9 @@ from gmonk.reversal.rows import CONTENDED, Contention, Context, table_name
 
 T = TypeVar("T")
 
-ATTEMPTS = 8
-LOCK_WAIT = "2s"  # for each lock; the application queues behind those already taken
+ATTEMPTS = 16
+# For each lock. Under the default deadlock_timeout, so that the undo gives way before the application is made to.
+LOCK_WAIT = "600ms"
 RUN_LOCK_WAIT = "10min"
 
 
@@ -86,7 +87,7 @@ def transact(
                 raise _gave_up(side, relation, error) from error
             if relation is not None:  # the application evidently takes this table's locks earlier
                 lock_first = [relation, *(other for other in lock_first if other != relation)]
-            time.sleep(random.uniform(0, 0.02 * 2**failures))
+            time.sleep(random.uniform(0, 0.02 * 2 ** min(failures, 6)))
 
 
 def _gave_up(conn: Connection, relation: int | None, error: Exception) -> GmonkError:
