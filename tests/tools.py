@@ -22,7 +22,7 @@ class Source:
 
 
 SOURCES = {
-    "promtool": Source(debian="prometheus", conda_forge="prometheus"),
+    "promtool": Source(debian="prometheus"),  # conda-forge's build leaves it out
     "systemd-analyze": Source(debian="systemd"),
     "pgbouncer": Source(debian="pgbouncer"),
     "chromium-headless-shell": Source(debian="chromium-headless-shell", folder="usr/lib/chromium"),

@@ -1,5 +1,6 @@
 """Connections whose text forms and behaviour do not depend on the role's or the database's defaults."""
 
+import re
 from typing import Any
 
 import psycopg
@@ -35,14 +36,21 @@ PINNED = {
 }
 
 
+# libpq would take the rest of such a password for the host, port or database, and quote it in its error.
+_unescaped_password = re.compile(r"postgres(?:ql)?://(?:[^/@]*@[^/?]*|[^/]*/[^?]*)@").match
+
+
 def connect(dsn: str, **options: Any) -> Connection:
     """An autocommit connection."""
-    defaults = {"client_encoding": "UTF8", "fallback_application_name": "gmonk"}
+    defaults: dict[str, Any] = {"client_encoding": "UTF8", "fallback_application_name": "gmonk"}
+    if _unescaped_password(dsn):
+        raise GmonkError("The connection URL is malformed. In a name or password, write @ as %40 and / as %2F.")
     try:
         conn = psycopg.connect(dsn, autocommit=True, **defaults | options)
     except psycopg.ProgrammingError:  # libpq's message would quote the string, password and all
         raise GmonkError("The connection string is malformed. Give a URL or key=value pairs.") from None
-    pins = sql.SQL(", ").join(sql.SQL("pg_catalog.set_config({}, {}, false)").format(*pin) for pin in PINNED.items())
+    pinned = PINNED | {"transaction_timeout": "0"} if conn.info.server_version >= 170000 else PINNED
+    pins = sql.SQL(", ").join(sql.SQL("pg_catalog.set_config({}, {}, false)").format(*pin) for pin in pinned.items())
     conn.execute(sql.SQL("SELECT {}").format(pins), prepare=False)
     return conn
 

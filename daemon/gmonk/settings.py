@@ -1,6 +1,7 @@
 """What `gmonk.yaml` can say. Plain dataclasses, so that a command with no file loads no validator."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +10,13 @@ OpName = Literal["additive", "multiplicative", "jsonb-merge", "array-append", "s
 
 class Section:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+
+def _require_form(form: str, names: Iterable[str]) -> None:
+    """A name of another form would match nothing, and what it was meant to exclude would be journaled."""
+    for name in names:
+        if name.count(".") < form.count(".") or re.search(r'["\u2018-\u201f]|^\s|\s$', name):
+            raise ValueError(f"{name!r} must have the form {form}, spelt as in the catalog and without quotes")
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,10 @@ class Bookkeeping(Section):
 class Exclude(Section):
     tables: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        _require_form("schema.table", (name.replace("*", ".") if "." not in name else name for name in self.tables))
+        _require_form("schema.table.column", self.columns)
 
 
 @dataclass(frozen=True)
@@ -56,11 +68,19 @@ class SchemaChanges(Section):
 class Retention(Section):
     run_days: float = 30
     untagged_hours: float = 24
-    max_size_mb: float = 4096
+    max_size_mb: float = 4096  # of untagged history
+    alert_minutes: float = 30  # from the alert until the size limit may block actions
+    check_seconds: float = 60
 
     def __post_init__(self) -> None:
         if not (0 <= self.run_days <= 36500 and 0 <= self.untagged_hours <= 876000 and 0 < self.max_size_mb < 1e12):
             raise ValueError("retention takes ages from 0 to 100 years, and a size above 0")
+        if not (0 <= self.alert_minutes <= 525600 and 0.1 <= self.check_seconds <= 86400):
+            raise ValueError("alert_minutes must be from 0 to 525600, and check_seconds from 0.1 to 86400")
+
+    @property
+    def limit_bytes(self) -> int:
+        return max(round(self.max_size_mb * 2**20), 1)
 
 
 @dataclass(frozen=True)
@@ -96,6 +116,7 @@ class Settings(Section):
     monitor: Monitor = field(default_factory=Monitor)
 
     def __post_init__(self) -> None:
+        _require_form("schema.table.column", self.columns)
         if self.slot is not None and not re.fullmatch("[a-z0-9_]{1,63}", self.slot):
             raise ValueError("slot must be 1 to 63 lower-case letters, digits and underscores")
 

@@ -23,7 +23,11 @@ BEGIN
         WHEN state.slot IS NULL OR state.lsn = '0/0' THEN 'the install did not finish'
         WHEN split_part(state.origin, ' {', 1) <> split_part(gmonk.origin(), ' {', 1)
         THEN 'the journal was restored from another database'
-        WHEN state.origin <> gmonk.origin() THEN 'one of gmonk''s publications was dropped'
+        WHEN state.origin <> gmonk.origin() OR EXISTS (
+            SELECT FROM pg_publication
+            WHERE pubname = ANY (gmonk.publications()) AND NOT (pubinsert AND pubupdate AND pubdelete)
+               OR pubname = 'gmonk_inbox' AND (pubdelete OR NOT pubinsert))
+        THEN 'one of gmonk''s publications was dropped or altered'
         WHEN slot.slot_name IS NULL THEN format('the replication slot %s is gone', state.slot)
         WHEN slot.wal_status = 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL
         THEN format('the replication slot %s was invalidated', state.slot)
@@ -41,12 +45,15 @@ DECLARE
     publication name;
 BEGIN
     FOREACH publication IN ARRAY gmonk.publications() LOOP
-        CONTINUE WHEN EXISTS (SELECT FROM pg_publication WHERE pubname = publication);
+        CONTINUE WHEN EXISTS (SELECT FROM pg_publication WHERE pubname = publication AND pubinsert AND pubupdate AND pubdelete);
+        -- An altered one is made anew, so that gmonk.origin shows the gap even if this install gets no further.
+        EXECUTE format('DROP PUBLICATION IF EXISTS %I', publication);
         EXECUTE format('CREATE PUBLICATION %I WITH (publish = ''insert, update, delete''%s)', publication,
                        CASE WHEN current_setting('server_version_num')::integer >= 180000
                             THEN ', publish_generated_columns = stored' END);
     END LOOP;
-    IF NOT EXISTS (SELECT FROM pg_publication_tables WHERE pubname = 'gmonk_inbox') THEN
+    IF NOT EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+                   WHERE pubname = 'gmonk_inbox' AND prrelid = 'gmonk.inbox'::regclass AND pubinsert AND NOT pubdelete) THEN
         DROP PUBLICATION IF EXISTS gmonk_inbox;
         CREATE PUBLICATION gmonk_inbox FOR TABLE gmonk.inbox WITH (publish = 'insert');
     END IF;

@@ -17,6 +17,7 @@ from gmonk.journal.migrations import require_installed
 from gmonk.monitor.endpoint import Endpoint
 from gmonk.monitor.pulse import Pulse, State
 from gmonk.monitor.systemd import Notifier
+from gmonk.retention.pruner import Pruner
 from gmonk.settings import Monitor
 
 log = structlog.get_logger()
@@ -61,23 +62,20 @@ class Daemon:
 
     def _capture(self) -> None:
         with ExitStack() as while_capturing, open_session(self._dsn) as session:
-            store, before, opened_at = session.store, self.pulse.changes.copy(), session.store.lsn
+            store, before = session.store, self.pulse.changes.copy()
+            counted = opened_at = store.lsn
             # After an error, only a stored batch shows that it is over.
             if self.pulse.state != "interrupted":
                 self._enter("capturing")
-            counted = opened_at
             while self._turn():
                 session.step()
                 self.pulse.waiting_since = session.waiting_since
-                if store.lsn != opened_at:
-                    self.pulse.changes = before + store.stored.copy()
+                if store.lsn != counted:
                     if counted == opened_at:
-                        counted, self._pause = store.lsn, 0.0
+                        self._pause = 0.0
                         self._enter("capturing")
-                        self._start_pruning(while_capturing)
-
-    def _start_pruning(self, until: ExitStack) -> None:
-        pass
+                        while_capturing.enter_context(Pruner(lambda: connect(self._dsn, **NETWORK)))
+                    counted, self.pulse.changes = store.lsn, before + store.stored.copy()
 
     def _stand_by(self) -> None:
         """Watch the slot. Trying to take it each time would fill the server's log with errors."""

@@ -14,7 +14,7 @@ from gmonk.capture.batch import Batch, timestamp
 from gmonk.capture.store import Store
 from gmonk.capture.stream import Stream
 from gmonk.database import Connection, connect, scalar
-from gmonk.errors import GmonkError
+from gmonk.journal.barrier import require_capture
 from gmonk.journal.layouts import Layout
 from gmonk.journal.migrations import require_installed
 
@@ -123,8 +123,7 @@ def open_session(dsn: str) -> Iterator[Session]:
     with closing(connect(dsn, **NETWORK)) as conn:  # closed without a commit: it may hold half a transaction
         conn.execute(f"{SETTINGS}; SET lock_timeout = '2s'")  # until the store takes over, a wait stops the work loop
         require_installed(conn)
-        if fault := scalar(conn, "SELECT gmonk.capture_fault()"):
-            raise GmonkError(f"Cannot capture: {fault}. To repair capture, run: gmonk install")
+        require_capture(conn)
         # Rows and messages then arrive in one encoding, and go into the journal unconverted.
         encoding = scalar(conn, "SELECT replace(getdatabaseencoding(), 'SQL_ASCII', 'LATIN1')")
         conn.execute("SELECT set_config('client_encoding', %s, false)", [encoding])

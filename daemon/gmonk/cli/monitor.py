@@ -80,7 +80,7 @@ def _figures(facts: "Facts") -> dict[str, str]:
         lines["Journal"] = f"{size(history.journal_bytes)} on disk; runs: {history.runs}; gaps: {history.gaps}"
         lines["Reversals"] = "; ".join(f"{outcome}: {n}" for outcome, n in history.reversals.items()) or "none"
     if room := facts.room:
-        lines["Retention"] = f"{size(room.used_bytes)} of {size(room.limit_bytes)}"
+        lines["Retention"] = f"{size(room.size_bytes)} of untagged history; limit: {size(room.limit_bytes)}"
     if tables := facts.coverage:
         lines["Tables"] = f"{tables.covered} covered, {len(tables.uncovered)} not, {len(tables.excluded)} excluded"
     return lines

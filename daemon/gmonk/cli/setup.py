@@ -1,5 +1,6 @@
 """`install`, `uninstall` and `daemon`."""
 
+import signal
 import sys
 from typing import Annotated
 
@@ -20,12 +21,13 @@ def install(lock_timeout: LockTimeout = 10, dsn: Dsn = None, settings: SettingsF
     from gmonk.journal import install as installer
 
     target = Target(dsn, settings)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a first install is taken back then too
     with connect(target.dsn) as conn:
         done = installer.install(conn, target.settings if target.file else None, lock_timeout, track)
     if target.settings.slot not in (None, done.slot):
         warn(f"The slot stays {done.slot}: changing to {target.settings.slot} would leave a gap in the journal.")
     for name in done.unmatched_settings:
-        warn(f"The settings name {name}, and there is no such column yet. The form is schema.table.column.")
+        warn(f"The settings name {name}, which does not exist yet. If it should, check its spelling.")
 
     def render() -> None:
         say(f"gmonk is installed: {done.covered} tables are covered, through the slot {done.slot}.")

@@ -16,7 +16,7 @@ FROM gmonk.state s, gmonk.progress p"""
 
 def catch_up(conn: Connection, at_most: float = math.inf) -> None:
     """The connection must be in autocommit, since the barrier has to commit to be streamed."""
-    _require_capture(conn)
+    require_capture(conn)
     barrier = scalar(conn, "SELECT gmonk.barrier()")
     seen = None
     started = moved_at = checked_at = time.monotonic()
@@ -37,10 +37,12 @@ def catch_up(conn: Connection, at_most: float = math.inf) -> None:
             raise StaleJournalError(f"The journal is {behind} of WAL behind. See: gmonk doctor")
         if now - checked_at > 1:
             checked_at = now
-            _require_capture(conn)
+            require_capture(conn)
         time.sleep(min(0.001 + (now - started) / 20, 0.05))
 
 
-def _require_capture(conn: Connection) -> None:
-    if fault := scalar(conn, "SELECT gmonk.capture_fault()"):
-        raise StaleJournalError(f"Nothing is being captured: {fault}. To repair capture, run: gmonk install")
+def require_capture(conn: Connection) -> None:
+    fault, standby = conn.execute("SELECT gmonk.capture_fault(), pg_is_in_recovery()").fetchall()[0]
+    if fault:
+        fix = "Connect to the primary." if standby else "To repair capture, run: gmonk install"
+        raise StaleJournalError(f"Nothing is being captured: {fault}. {fix}")

@@ -13,8 +13,8 @@ from gmonk.errors import GmonkError
 from gmonk.journal import preflight
 from gmonk.journal.dependents import refuse_dependents
 from gmonk.journal.locks import briefly
-from gmonk.journal.migrations import installed_version, migrate
-from gmonk.journal.slot import drop_slot, replace_slot
+from gmonk.journal.migrations import installed_version, latest_version, migrate
+from gmonk.journal.slot import drop_slot, own_slots, replace_slot
 from gmonk.settings import Settings
 
 Tables = Sequence[tuple[int, str]]
@@ -26,8 +26,14 @@ SELECT oid, oid::regclass::text AS name FROM pg_class WHERE relkind IN ('r', 'p'
 ORDER BY cardinality(gmonk.ancestors(oid)), 1"""
 UNMATCHED_SETTINGS = """
 SELECT name FROM unnest(%s::text[]) name
-EXCEPT SELECT nspname || '.' || relname || '.' || attname
+EXCEPT SELECT unnest(ARRAY[nspname || '.' || relname, nspname || '.' || relname || '.' || attname])
        FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace"""
+
+OTHER_OWNER = """
+SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'gmonk' AND NOT pg_has_role(nspowner, 'USAGE')"""
+HOOKS = """
+SELECT evtname FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid WHERE pronamespace = 'gmonk'::regnamespace"""
+PUBLICATIONS = "SELECT pubname FROM pg_publication WHERE pubname ~ '^gmonk_([0-9]|inbox)$'"
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,10 @@ class Installed:
 
 def install(conn: Connection, settings: Settings | None, patience: float, track: Track = iter) -> Installed:
     """With no settings, those stored stay. A first install that fails takes back all that it did."""
-    conn.execute("SELECT pg_advisory_lock(hashtext('gmonk install'))")
+    _take_turn(conn, patience)
     if found := preflight.problems(conn):
-        raise GmonkError("Cannot install; nothing was changed.\n" + "\n".join(f"- {problem}" for problem in found))
+        listed = "".join(f"\n- {text} Fix: {fix}" for text, fix in found)
+        raise GmonkError(f"Cannot install; nothing was changed.{listed}")
     fresh = not installed_version(conn)
     try:
         return _install(conn, settings, patience, track)
@@ -53,10 +60,14 @@ def install(conn: Connection, settings: Settings | None, patience: float, track:
             try:
                 uninstall(conn, max(patience, 5))
             except GmonkError as second:
-                raise GmonkError(
-                    f"{error}\nTaking the install back failed too. {second} Then run: gmonk uninstall"
-                ) from error
+                raise GmonkError(f"{error}\nTaking the install back failed too. {second}") from error
         raise
+
+
+def _take_turn(conn: Connection, patience: float) -> None:
+    """One install or uninstall at a time. The lock lasts as long as the connection."""
+    lock = partial(conn.execute, "SELECT pg_advisory_lock(hashtext('gmonk install'))")
+    briefly(conn, None, "the journal against another install", patience, lock)
 
 
 def _install(conn: Connection, settings: Settings | None, patience: float, track: Track) -> Installed:
@@ -74,7 +85,8 @@ def _install(conn: Connection, settings: Settings | None, patience: float, track
     for oid, name in track(conn.execute(USER_TABLES).fetchall()):
         briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.install_table(%s)", [oid]))
     coverage = conn.execute("SELECT table_name, covered, reason FROM gmonk.coverage ORDER BY 1").fetchall()
-    named = [*settings.columns, *settings.exclude.columns] if settings else []
+    given = settings or Settings()
+    named = [*given.columns, *given.exclude.columns, *(name for name in given.exclude.tables if "*" not in name)]
     return Installed(
         slot=scalar(conn, "SELECT slot FROM gmonk.state"),
         covered=sum(covered for _, covered, _ in coverage),
@@ -86,10 +98,12 @@ def _install(conn: Connection, settings: Settings | None, patience: float, track
 
 
 def _set_up_schema(conn: Connection, settings: Settings | None) -> None:
+    if 0 < installed_version(conn) < latest_version():
+        conn.execute("UPDATE gmonk.state SET pos = pos + 1")  # a running daemon stops writing, and checks the format
     migrate(conn)
     conn.execute("SELECT gmonk.install_publications()")
     stored = scalar(conn, "SELECT settings FROM gmonk.config") or {}
-    wanted = settings.stored() if settings else Settings().stored() | stored
+    wanted = Settings().stored() | stored | (settings.stored() if settings else {})
     if wanted["exclude"] != stored.get("exclude"):
         conn.execute("UPDATE gmonk.relation SET excluded = false, hidden = '{}'")
     conn.execute(
@@ -102,26 +116,35 @@ def _set_up_schema(conn: Connection, settings: Settings | None) -> None:
 
 def uninstall(conn: Connection, patience: float, track: Track = iter) -> bool:
     """False if there was nothing to remove. One that is interrupted can be run again."""
-    conn.execute("SELECT pg_advisory_lock(hashtext('gmonk install'))")
+    _take_turn(conn, patience)
     if not installed_version(conn):
-        return False
+        return _remove_leftovers(conn)
+    if owner := scalar(conn, OTHER_OWNER):
+        raise GmonkError(f"The journal belongs to {owner}. Run the uninstall as that role.")
     refuse_dependents(conn)
     drop_slot(conn)  # first, so that an uninstall that stops halfway holds no WAL
-    hooks = (
-        "SELECT evtname FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid "
-        "WHERE pronamespace = 'gmonk'::regnamespace"
-    )
-    with conn.transaction():
-        for (name,) in conn.execute(hooks).fetchall():
-            conn.execute(sql.SQL("DROP EVENT TRIGGER {}").format(sql.Identifier(name)))
-    for oid, name in track(conn.execute(USER_TABLES).fetchall()):
-        briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.uninstall_table(%s)", [oid]))
-    names = map(sql.Identifier, [*scalar(conn, "SELECT gmonk.publications()"), "gmonk_inbox"])
-    drop = sql.SQL("DROP PUBLICATION IF EXISTS {}; DROP SCHEMA gmonk CASCADE").format(sql.SQL(", ").join(names))
-    briefly(conn, None, "the journal", patience, partial(_drop_schema, conn, drop))
+    try:
+        with conn.transaction():
+            for (name,) in conn.execute(HOOKS).fetchall():
+                conn.execute(sql.SQL("DROP EVENT TRIGGER {}").format(sql.Identifier(name)))
+        for oid, name in track(conn.execute(USER_TABLES).fetchall()):
+            briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.uninstall_table(%s)", [oid]))
+        briefly(conn, None, "the journal", patience, partial(_drop_schema, conn))
+    except GmonkError as error:
+        raise GmonkError(f"{error}\nCapture has stopped. To remove what is left, run: gmonk uninstall") from error
     return True
 
 
-def _drop_schema(conn: Connection, drop: sql.Composed) -> None:
+def _drop_schema(conn: Connection) -> None:
     refuse_dependents(conn)  # again: the tables may have taken a while
-    conn.execute(drop)
+    _remove_leftovers(conn)
+    conn.execute("DROP SCHEMA gmonk CASCADE")
+
+
+def _remove_leftovers(conn: Connection) -> bool:
+    """What lies outside the schema, and so survives if that is dropped by hand."""
+    slots, publications = own_slots(conn), conn.execute(PUBLICATIONS).fetchall()
+    drop_slot(conn)
+    for (name,) in publications:
+        conn.execute(sql.SQL("DROP PUBLICATION {}").format(sql.Identifier(name)))
+    return bool(slots or publications)

@@ -12,7 +12,10 @@ DECLARE role name;
 BEGIN
     FOREACH role IN ARRAY '{gmonk_reader,gmonk_operator,gmonk_agent}'::name[] LOOP
         IF to_regrole(role) IS NULL THEN
-            EXECUTE format('CREATE ROLE %I', role);
+            BEGIN
+                EXECUTE format('CREATE ROLE %I', role);
+            EXCEPTION WHEN unique_violation OR duplicate_object THEN NULL;  -- by an install into another database
+            END;
         END IF;
     END LOOP;
     IF NOT pg_has_role('gmonk_operator', 'gmonk_reader', 'MEMBER') THEN

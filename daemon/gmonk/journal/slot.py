@@ -10,15 +10,20 @@ from gmonk.errors import GmonkError
 from gmonk.journal.locks import briefly, in_the_way
 
 # A restored journal names the slot of the database that it was dumped from, which is not ours to drop.
-OWN = "FROM pg_replication_slots WHERE slot_name = (SELECT slot FROM gmonk.state) AND database = current_database()"
+# One with a default name is ours even if the schema that knew of it was dropped by hand.
+OWN = """
+SELECT slot_name FROM pg_replication_slots
+WHERE database = current_database() AND (slot_name = %s OR slot_name ~ ('^gmonk_.+_' || datoid || '$'))"""
+NAMED = "FROM pg_replication_slots WHERE slot_name = ANY (%s)"
 MAY_READ_STATE = """
 SELECT has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid
 WHERE (nspname, relname, attname) = ('gmonk', 'state', 'slot')"""
 
 
-def has_slot(conn: Connection) -> bool:
-    return bool(scalar(conn, MAY_READ_STATE) and scalar(conn, f"SELECT count(*) {OWN}"))
+def own_slots(conn: Connection) -> list[str]:
+    named = scalar(conn, MAY_READ_STATE) and scalar(conn, "SELECT slot FROM gmonk.state")
+    return [row[0] for row in conn.execute(OWN, [named or None])]
 
 
 def replace_slot(conn: Connection, name: str | None, fault: str, patience: float) -> None:
@@ -47,14 +52,13 @@ def replace_slot(conn: Connection, name: str | None, fault: str, patience: float
 def drop_slot(conn: Connection) -> None:
     """A running daemon takes the slot again within moments of being cut off, so this tries more often than it does."""
     deadline = time.monotonic() + 10
-    while True:
+    while slots := own_slots(conn):
         try:
-            conn.execute(f"SELECT pg_terminate_backend(active_pid) {OWN}")
+            conn.execute(f"SELECT pg_terminate_backend(active_pid) {NAMED}", [slots])
         except psycopg.errors.InsufficientPrivilege as error:
             raise GmonkError("A daemon is reading the slot, and this role may not end its session. Stop it.") from error
         try:
-            conn.execute(f"SELECT pg_drop_replication_slot(slot_name) {OWN}")
-            return
+            conn.execute(f"SELECT pg_drop_replication_slot(slot_name) {NAMED}", [slots])
         except psycopg.errors.ObjectInUse:
             if time.monotonic() > deadline:
                 raise

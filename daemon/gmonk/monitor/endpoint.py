@@ -17,7 +17,7 @@ from prometheus_client.exposition import choose_encoder
 
 from gmonk.database import connect, scalar
 from gmonk.monitor import metrics
-from gmonk.monitor.facts import Facts
+from gmonk.monitor.facts import Coverage, Facts
 from gmonk.monitor.pulse import Pulse
 from gmonk.monitor.reading import read_facts
 from gmonk.settings import Monitor
@@ -25,6 +25,7 @@ from gmonk.settings import Monitor
 log = structlog.get_logger()
 
 REBIND_SECONDS = 2.0
+REST = 50  # coverage looks at every table, so it is reused for this many times as long as a reading took
 
 
 class Endpoint(threading.Thread):
@@ -32,6 +33,8 @@ class Endpoint(threading.Thread):
         super().__init__(name="endpoint", daemon=True)
         self._dsn, self._settings, self._pulse = dsn, settings, pulse
         self._one_reader = threading.Lock()  # however many scrape at once, they cost the server one connection
+        self._coverage: Coverage | None = None
+        self._coverage_until = 0.0
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -72,8 +75,12 @@ class Endpoint(threading.Thread):
 
     def _facts(self) -> Facts | None:
         with self._one_reader, suppress(psycopg.Error), connect(self._dsn, connect_timeout=3) as conn:
-            conn.execute("SET statement_timeout = '8s'")
-            return read_facts(conn, probe=False)
+            conn.execute("SET statement_timeout = '4s'")
+            if (started := time.monotonic()) < self._coverage_until and self._coverage:
+                return read_facts(conn, probe=False, coverage=self._coverage)
+            facts = read_facts(conn, probe=False)
+            self._coverage, self._coverage_until = facts.coverage, started + REST * (time.monotonic() - started)
+            return facts
         return None
 
     def _fault(self) -> str | None:

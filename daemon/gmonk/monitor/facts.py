@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from gmonk.journal.preflight import Lack
+from gmonk.retention import Pressure
+
 
 @dataclass(frozen=True)
 class Server:
@@ -13,6 +16,7 @@ class Server:
     synchronous_standby_names: str
     has_standbys: bool
     synchronized_standby_slots: str | None  # None before 17
+    absent_standbys: list[str]  # those of its slots that no standby is reading
 
 
 @dataclass(frozen=True)
@@ -54,21 +58,17 @@ class Rights:
 
 
 @dataclass(frozen=True)
-class Room:
-    used_bytes: int
-    limit_bytes: int
-
-
-@dataclass(frozen=True)
 class Facts:
     server: Server
     unusable: str | None = None  # why there is no journal to read
-    lacks: list[str] = field(default_factory=list)  # what would stop an install, each with its fix
+    lacks: list[Lack] = field(default_factory=list)  # what would stop an install
+    stray_slots: list[str] = field(default_factory=list)  # gmonk's, with no journal
+    blockers: list[str] = field(default_factory=list)  # sessions whose locks keep the daemon from writing
     caught_up: bool | None = None  # whether a barrier came through; None if none was sent
     capture: Capture | None = None
     history: History | None = None
     coverage: Coverage | None = None
     rights: Rights | None = None
-    room: Room | None = None
+    room: Pressure | None = None
     locked: bool = False  # a part is missing because the journal is locked
     denied: bool = False  # or because this role may not read it

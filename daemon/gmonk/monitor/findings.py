@@ -1,13 +1,15 @@
 """From facts to findings, each with its fix. No I/O."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from gmonk.journal.preflight import SYNCHRONOUS, counts_as_standby
 from gmonk.monitor.facts import Capture, Coverage, Facts, Rights, Server
+from gmonk.retention import Pressure
 
 NEARLY_FULL = 0.8
+OVERGROWN = 1.5  # a busy journal lives at its limit, and passes it between two rounds of pruning
 RELOAD = "SELECT pg_reload_conf();"
 
 
@@ -23,6 +25,8 @@ def findings(facts: Facts) -> list[Finding]:
     found = [*_journal(facts), *_server(facts.server)]
     if facts.capture:
         found += _capture(facts.capture, facts)
+    if facts.room:
+        found += _room(facts.room)
     if facts.coverage:
         found += _coverage(facts.coverage)
     if facts.rights:
@@ -43,23 +47,31 @@ def _journal(facts: Facts) -> Iterator[Finding]:
         text, _, fix = facts.unusable.rpartition(". ")
         yield Finding("problem", "not-installed", f"{text}.", fix)
     for lack in facts.lacks:
-        text, _, fix = lack.partition(". ")
-        yield Finding("problem", "cannot-install", f"{text}.", fix.removeprefix("Fix: "))
+        if lack != SYNCHRONOUS:  # which has a finding of its own
+            yield Finding("problem", "cannot-install", *lack)
+    for slot in facts.stray_slots:
+        text = f"The slot {slot} has no journal, and keeps WAL that nothing will read."
+        yield Finding("problem", "stray-slot", text, "Run gmonk install, or to remove it: gmonk uninstall")
     if facts.denied:
         yield Finding("problem", "denied", "This role may not read the journal.", "GRANT gmonk_reader TO the role.")
-    if facts.locked:
-        fix = "Find the session in pg_locks and pg_stat_activity, and end its transaction."
-        yield Finding("problem", "locked", "A lock held by another session hides some of the figures.", fix)
+    if facts.locked or (facts.blockers and facts.caught_up is False):
+        text = f"The journal is locked by {', '.join(facts.blockers) or 'a session that has since ended'}."
+        yield Finding("problem", "locked", text, "End that transaction, if need be with pg_terminate_backend(pid).")
     if (history := facts.history) and history.recent_gap:
         text = f"A gap was recorded at {history.last_gap_at:%Y-%m-%d %H:%M:%S} UTC: {history.recent_gap}."
         yield Finding("warning", "gap", text, "None: older actions on the tables that it touches stay blocked.")
-    if (room := facts.room) and room.used_bytes > NEARLY_FULL * room.limit_bytes:
-        text = (
-            f"The journal holds {size(room.used_bytes)} against a limit of {size(room.limit_bytes)}. "
-            "At the limit, the actions whose evidence is pruned become blocked."
-        )
-        fix = "Raise the size limit under retention, or exclude the busiest tables; then run: gmonk install"
+
+
+def _room(room: Pressure) -> Iterator[Finding]:
+    held = f"Untagged history takes {size(room.size_bytes)} against a limit of {size(room.limit_bytes)}."
+    if at_risk := room.runs_at_risk:
+        named = ", ".join(at_risk[:5]) + (f" and {len(at_risk) - 5} more" if len(at_risk) > 5 else "")
+        text = f"{held} Pruning to that size may block actions of these runs: {named}."
+        fix = "Raise retention.max_size_mb, or exclude the busiest tables; then run: gmonk install"
         yield Finding("problem", "journal-full", text, fix)
+    elif room.size_bytes > OVERGROWN * room.limit_bytes:
+        fix = "Look in the daemon's log for why pruning is behind, or run: gmonk prune"
+        yield Finding("warning", "journal-large", held, fix)
 
 
 def _server(server: Server) -> Iterator[Finding]:
@@ -67,13 +79,8 @@ def _server(server: Server) -> Iterator[Finding]:
         text = "max_slot_wal_keep_size is unlimited, so WAL fills the disk if the daemon stays down."
         fix = f"ALTER SYSTEM SET max_slot_wal_keep_size = '20GB'; {RELOAD} Choose a size that the disk can spare."
         yield Finding("warning", "wal-unlimited", text, fix)
-    if re.search(r'(^|[\s,(])"?(\*|gmonk)"?($|[\s,)])', server.synchronous_standby_names, re.IGNORECASE):
-        text = (
-            f"synchronous_standby_names is '{server.synchronous_standby_names}', so the daemon counts as a "
-            "synchronous standby: commits may wait for it, and be acknowledged with no real copy."
-        )
-        fix = f"ALTER SYSTEM SET synchronous_standby_names = '<the real standbys, by name>'; {RELOAD}"
-        yield Finding("warning", "synchronous", text, fix)
+    if counts_as_standby(server.synchronous_standby_names):
+        yield Finding("problem", "synchronous", *SYNCHRONOUS)
 
 
 def _capture(capture: Capture, facts: Facts) -> Iterator[Finding]:
@@ -95,7 +102,11 @@ def _capture(capture: Capture, facts: Facts) -> Iterator[Finding]:
         )
         fix = "Get the daemon running, end long transactions, or raise max_slot_wal_keep_size."
         yield Finding("problem", "wal-nearly-lost", text, fix)
-    if server.has_standbys and not capture.failover:
+    if capture.failover and server.absent_standbys:
+        text = f"Capture waits for a standby that is not connected, on the slot {', '.join(server.absent_standbys)}."
+        fix = f"Start that standby, or take its slot out of synchronized_standby_slots and {RELOAD}"
+        yield Finding("problem", "standby-absent", text, fix)
+    elif server.has_standbys and not capture.failover:
         fix = "After a failover, run: gmonk install. Slots made on PostgreSQL 17 and later survive one."
         yield Finding("warning", "failover", "A failover would lose the slot and block all older actions.", fix)
     elif server.has_standbys and not server.synchronized_standby_slots:

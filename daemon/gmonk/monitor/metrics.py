@@ -11,6 +11,7 @@ from gmonk.monitor.findings import findings
 from gmonk.monitor.pulse import Pulse, State
 
 KINDS = {"i": "insert", "u": "update", "d": "delete"}
+OUTCOMES = ("applied", "partly applied", "nothing undone", "refused", "failed")
 
 
 def of_daemon(pulse: Pulse, healthy: bool) -> Iterator[Metric]:
@@ -27,6 +28,9 @@ def of_database(facts: Facts | None) -> Iterator[Metric]:
     yield _gauge("database_up", "Whether the database answered.", facts is not None)
     if facts is None:
         return
+    yield _by(
+        GaugeMetricFamily, "info", "The database that this daemon is for.", "database", {facts.server.database: 1}
+    )
     levels = [finding.level for finding in findings(facts)]
     counts = {level: levels.count(level) for level in ("problem", "warning")}
     yield _by(GaugeMetricFamily, "findings", "What gmonk doctor would report.", "level", counts)
@@ -43,13 +47,15 @@ def of_database(facts: Facts | None) -> Iterator[Metric]:
         yield _gauge("gaps", "Gaps in the journal.", history.gaps)
         last_gap = history.last_gap_at.timestamp() if history.last_gap_at else 0
         yield _gauge("last_gap_timestamp_seconds", "When the newest gap was recorded; 0 if there is none.", last_gap)
-        yield _by(CounterMetricFamily, "reversals", "Attempts to reverse, by anyone.", "outcome", history.reversals)
+        reversals = dict.fromkeys(OUTCOMES, 0) | history.reversals  # increase() misses a series' first value
+        yield _by(CounterMetricFamily, "reversals", "Attempts to reverse, by anyone.", "outcome", reversals)
     if coverage := facts.coverage:
         yield _gauge("covered_tables", "Tables whose writes are journaled.", coverage.covered)
         yield _gauge("uncovered_tables", "Tables that are neither covered nor excluded.", len(coverage.uncovered))
     if room := facts.room:
-        yield _gauge("retention_used_bytes", "What counts against the journal's size limit.", room.used_bytes)
+        yield _gauge("retention_used_bytes", "Untagged history, which the size limit is for.", room.size_bytes)
         yield _gauge("retention_limit_bytes", "The size at which evidence is pruned.", room.limit_bytes)
+        yield _gauge("retention_runs_at_risk", "Runs that the size limit is about to block.", len(room.runs_at_risk))
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

@@ -5,8 +5,12 @@ SELECT current_database() AS database, current_setting('server_version_num')::in
        pg_is_in_recovery() AS standby,
        nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1) AS wal_limit_bytes,
        current_setting('synchronous_standby_names') AS synchronous_standby_names,
-       EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT temporary) AS has_standbys,
-       current_setting('synchronized_standby_slots', true) AS synchronized_standby_slots"""
+       EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT temporary)
+           OR EXISTS (SELECT FROM pg_stat_replication WHERE application_name = 'walreceiver') AS has_standbys,
+       current_setting('synchronized_standby_slots', true) AS synchronized_standby_slots,
+       ARRAY(SELECT name[1]
+             FROM regexp_matches(lower(current_setting('synchronized_standby_slots', true)), '\\w+', 'g') name
+             EXCEPT SELECT slot_name FROM pg_replication_slots WHERE active) AS absent_standbys"""
 
 CAPTURE = """
 SELECT s.slot, gmonk.capture_fault() AS fault, coalesce(r.active, false) AS daemon_connected,

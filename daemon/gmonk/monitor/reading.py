@@ -8,39 +8,44 @@ import psycopg
 from psycopg import sql
 from psycopg.rows import class_row
 
-from gmonk.database import Connection
+from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError, StaleJournalError
-from gmonk.journal import preflight
+from gmonk.journal import locks, preflight
 from gmonk.journal.barrier import catch_up
 from gmonk.journal.migrations import require_installed
+from gmonk.journal.slot import own_slots
 from gmonk.monitor import queries
-from gmonk.monitor.facts import Capture, Coverage, Facts, History, Rights, Room, Server
+from gmonk.monitor.facts import Capture, Coverage, Facts, History, Rights, Server
+from gmonk.retention import pressure
 
 T = TypeVar("T")
 
 PROBE_SECONDS = 3.0
 
 
-def read_facts(conn: Connection, *, probe: bool) -> Facts:
-    """`probe` also sends a barrier through the daemon, which proves that it works."""
+def read_facts(conn: Connection, *, probe: bool, coverage: Coverage | None = None) -> Facts:
+    """`probe` also sends a barrier through the daemon, which proves that it works. `coverage` saves reading it again."""
     conn.execute("SET lock_timeout = '500ms'")
     server = _row(conn, Server, queries.SERVER)
     reader = _Reader()
     try:
         reader.attempt(partial(require_installed, conn))
     except GmonkError as refusal:
-        return Facts(server, unusable=str(refusal), lacks=preflight.problems(conn))
+        strays = own_slots(conn) if scalar(conn, "SELECT to_regnamespace('gmonk') IS NULL") else []
+        return Facts(server, unusable=str(refusal), lacks=preflight.problems(conn), stray_slots=strays)
     if reader.denied:
         return Facts(server, denied=True)
     may_set = sql.SQL(queries.MAY_SET_REPLICATION_ROLE if server.version >= 15 else "false")
+    caught_up = reader.attempt(partial(_probe, conn)) if probe else None
     return Facts(
         server,
-        caught_up=reader.attempt(partial(_probe, conn)) if probe else None,
+        caught_up=caught_up,
         capture=reader.attempt(partial(_row, conn, Capture, queries.CAPTURE)),
         history=reader.attempt(partial(_row, conn, History, queries.HISTORY)),
-        coverage=reader.attempt(partial(_row, conn, Coverage, queries.COVERAGE)),
+        coverage=coverage or reader.attempt(partial(_row, conn, Coverage, queries.COVERAGE)),
         rights=reader.attempt(partial(_row, conn, Rights, sql.SQL(queries.RIGHTS).format(may_set))),
-        room=reader.attempt(partial(_room, conn)),
+        room=reader.attempt(partial(pressure, conn)),
+        blockers=[] if caught_up and not reader.locked else locks.holders(conn, locks.STOPPING_CAPTURE),
         locked=reader.locked,
         denied=reader.denied,
     )
@@ -56,6 +61,8 @@ class _Reader:
             self.locked = True
         except psycopg.errors.InsufficientPrivilege:
             self.denied = True
+        except psycopg.errors.QueryCanceled:  # a scrape's time limit
+            pass
         return None
 
 
@@ -69,7 +76,3 @@ def _probe(conn: Connection) -> bool:
     except StaleJournalError:
         return False
     return True
-
-
-def _room(conn: Connection) -> Room | None:
-    return None
