@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n auto --maxprocesses 4
 VERSIONS ?= 14 15 16 17 18
 
-.PHONY: demo test test-versions lint bench tools
+.PHONY: demo test test-versions fuzz soak lint bench tools
 
 demo: $(VENV)/.installed
 	$(BIN)/gmonk demo $(DEMO_ARGS)
@@ -18,6 +18,12 @@ test-versions: tools
 	set -e; for version in $(VERSIONS); do \
 		echo "PostgreSQL $$version"; GMONK_PG_VERSION=$$version $(BIN)/pytest $(PYTEST_ARGS); \
 	done
+
+fuzz: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/fuzz --fuzz 100 $(FUZZ_ARGS)
+
+soak: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.soak $(SOAK_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -16,6 +16,11 @@ from tests.support import World
 SETTINGS = {"fsync": "off"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fuzz", type=int, default=1, help="Multiply the rounds of tests/fuzz by this.")
+    parser.addoption("--fuzz-seed", type=int, default=0, help="The seed of their first round.")
+
+
 @pytest.fixture(scope="session")
 def cluster() -> Iterator[Cluster]:
     if image := os.environ.get("GMONK_TEST_CONTAINER"):

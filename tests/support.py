@@ -118,5 +118,9 @@ class World:
         )
         return Answer(done.returncode, done.stdout, done.stderr)
 
+    def spawn(self, *args):
+        """The command in the background, for a test that will interrupt it."""
+        return subprocess.Popen([GMONK, *args], env=os.environ | self.env, cwd=self.folder, stdout=subprocess.DEVNULL)
+
     def gmonk(self, *args):
         return self.cli(*args, "--json")

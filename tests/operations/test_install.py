@@ -13,7 +13,7 @@ import gmonk
 from gmonk.sandbox import Cluster, server_programs
 from tests.operations.truth import BANK, Load
 from tests.operations.watching import SLOT, findings_of, log_of, wait_for_commits, wait_until
-from tests.support import GMONK, SIMPLE, World
+from tests.support import SIMPLE, World
 
 IDENTITIES = """
 create table by_key(id int primary key);
@@ -65,7 +65,7 @@ def test_a_first_install_that_fails_names_who_is_in_the_way_and_leaves_nothing(w
             assert f"pid {other.info.backend_pid} (postgres, idle in transaction" in failed.stderr
             assert schema_of(world) == before
 
-            with subprocess.Popen([GMONK, "install", "--lock-timeout=60", "--dsn", world.dsn]) as install:
+            with world.spawn("install", "--lock-timeout=60") as install:
                 wait_until(
                     lambda: world.query("select from pg_locks where relation = 'part'::regclass and not granted")
                 )

@@ -1,7 +1,5 @@
 """An undo that is killed, or that meets the application's locks, is applied whole or not at all."""
 
-import os
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +11,6 @@ from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.operations.truth import Replay
 from tests.operations.watching import wait_until
-from tests.support import GMONK
 
 TWO = """
 create table a(id int primary key, n int); create table b(id int primary key, n int);
@@ -34,7 +31,7 @@ def replay(world):
 def test_an_undo_killed_after_its_writes_and_before_its_commit(world, replay):
     with world.connect() as dba, dba.transaction():
         dba.execute("lock gmonk.audit")  # the entry is the last thing that an undo writes
-        with subprocess.Popen([GMONK, "reverse-run", "r1"], env=os.environ | world.env, cwd=world.folder) as undo:
+        with world.spawn("reverse-run", "r1") as undo:
             wait_until(lambda: world.query(WAITING, dba.info.backend_pid))
             undo.kill()
     replay.check()

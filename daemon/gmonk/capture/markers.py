@@ -14,7 +14,7 @@ SIGNATURE = 32
 
 # The frame after the marker's own, in any lc_messages: SQL statement "...", SQL-Anweisung »...«, and so on.
 _adjacent_frame = re.compile(
-    r'[^\n]*\n[^\n"«»]*SQL[^\n"«»]*["«»]\s*(.*?)\s*["«»](?:\Z|\n(?=SQL[ -]|[^\n"]*PL/|[^\n"]* SQL |COPY ))', re.DOTALL
+    r'[^\n]*\n[^\n"«»]*SQL[^\n"«»]*["«»](.*?)["«»](?:\Z|\n(?=SQL[ -]|[^\n"]*PL/|[^\n"]* SQL |COPY ))', re.DOTALL
 ).match
 
 
@@ -88,7 +88,8 @@ class Markers:
             frame = _adjacent_frame(text)
             # A function that the statement calls has no closing marker, so their rows cannot be told apart.
             enclosed = previous and previous.depth == depth and frame and _encloses(previous, text[frame.end() :], size)
-            statement = self._intern(relation, kind, 0 if frame and not enclosed else OPAQUE, frame[1] if frame else "")
+            own = frame[1].strip() if frame else ""  # not by the pattern, where a long run of spaces would take hours
+            statement = self._intern(relation, kind, 0 if frame and not enclosed else OPAQUE, own)
             frames.append(
                 previous._replace(statement=statement) if previous and enclosed else Frame(statement, depth, None)
             )
