@@ -1,19 +1,9 @@
 import os
 import subprocess
+from importlib.metadata import version
 
-from typer.main import get_command
-
-from gmonk.cli.main import app
+from tests.docs.reference import commands
 from tests.support import GMONK
-
-
-def commands(group=None, prefix="gmonk"):
-    """Each command, by what a person types."""
-    for name, command in (group or get_command(app)).commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, f"{prefix} {name}")
-        else:
-            yield f"{prefix} {name}", command
 
 
 def test_every_command_has_an_example_and_explains_its_options():
@@ -29,3 +19,18 @@ def test_the_shell_completes_commands_and_options():
 
     assert complete("gmonk", "reverse-") == ["reverse-plan", "reverse-run"]
     assert complete("gmonk", "runs", "--state", "p") == ["partly-undone"]
+
+
+def test_a_newcomers_first_tries_get_an_answer(tmp_path):
+    def gmonk(*words):
+        done = subprocess.run([GMONK, *words], cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    code, listing = gmonk("-h")
+    assert code == 0 and "...\n" not in listing.partition("Commands:")[2]
+    assert max(map(len, listing.splitlines())) <= 80
+    assert gmonk("--version") == (0, f"gmonk {version('gmonk')}\n")
+    code, message = gmonk("--dsn", "x", "runs")
+    assert code == 2 and "after the command's name" in message
+    code, message = gmonk("runs", "--dsn", f"host={tmp_path}")
+    assert code == 1 and "GMONK_DSN" in message

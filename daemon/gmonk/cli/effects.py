@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def effects(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Only this run's effects.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="Only this run's effects.")] = None,
     open_only: Annotated[bool, typer.Option("--open", help="Leave out those compensated or resolved.")] = False,
     dsn: Dsn = None,
     settings: SettingsFile = None,

@@ -67,7 +67,8 @@ def _explain(plan: Plan, verdict: Verdict) -> None:
 def _writes(plan: Plan) -> None:
     total = max(plan.write_count, len(plan.writes))
     line()
-    line(f"Would write {count(total, 'row')}{':' if plan.writes else '.'}", "bold")
+    besides = ", besides undoing schema changes and restoring the rows they removed" * plans.restores_schema(plan)
+    line(f"Would write {count(total, 'row')}{besides}{':' if plan.writes else '.'}", "bold")
     shown = plan.writes[:MOST_ROWS]
     for write in shown:
         row_diff(RowDiff(write.table, write.key, write.present, write.resulting))

@@ -42,11 +42,12 @@ def _heading(action: ActionDetail) -> None:
 
 
 def _statements(action: ActionDetail, full: bool) -> None:
-    shown = action.statements if full else action.statements[:MOST_STATEMENTS]
+    statements = [text for text in action.statements if text not in action.schema_changes]
+    shown = statements if full else statements[:MOST_STATEMENTS]
     for statement in shown:
         for part in textwrap.dedent(statement if full else clip(statement, 600)).strip().splitlines():
             line(f"| {part.expandtabs(4)}", "cyan", indent=2)
-    if rest := len(action.statements) - len(shown):
+    if rest := len(statements) - len(shown):
         line(f"... and {count(rest, 'more statement')}; --full shows them", "dim", indent=2)
 
 
@@ -58,7 +59,7 @@ def _other_work(action: ActionDetail, full: bool) -> None:
             line(f"{name:<9}  {text if full else clip(text, 200)}", indent=6)
     shown = action.schema_changes if full else action.schema_changes[:MOST_STATEMENTS]
     for change in shown:
-        line(f"schema change: {' '.join(change.split())}", "magenta", indent=2)
+        line(f"schema change: {' '.join((change if full else clip(change, 600)).split())}", "magenta", indent=2)
     if rest := len(action.schema_changes) - len(shown):
         line(f"... and {count(rest, 'more schema change')}; --full shows them", "dim", indent=2)
     for table in action.uncaptured:

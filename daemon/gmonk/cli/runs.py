@@ -22,7 +22,7 @@ def runs(
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Active up to a time or an age.")] = None,
     role: Annotated[str | None, typer.Option("--role", metavar="ROLE", help="Written by this login role.")] = None,
     table: Annotated[str | None, typer.Option("--table", metavar="TABLE", help="That wrote to this table.")] = None,
-    state: Annotated[State | None, typer.Option(help="In this state.")] = None,
+    state: Annotated[State | None, typer.Option(help="Only applied, partly-undone or undone ones.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 20,
     dsn: Dsn = None,
     settings: SettingsFile = None,

@@ -9,7 +9,7 @@ from gmonk.cli.common import Dsn, Json, Run, SettingsFile, Target, answer
 
 def show(
     run: Run,
-    seq: Annotated[int | None, typer.Argument(metavar="[SEQ]", help="Only this action, in more detail.")] = None,
+    seq: Annotated[int | None, typer.Argument(metavar="SEQ", help="Only this action, in more detail.")] = None,
     start: Annotated[int, typer.Option("--from", metavar="SEQ", help="Begin at this action.")] = 1,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Show at most this many actions.")] = 30,
     rows: Annotated[

@@ -28,7 +28,7 @@ class Stage:
         self.ledger = folder / "payments.json"
         self.dsn, self.twin_dsn = (make_conninfo(cluster.dsn, dbname=name) for name in ("shop", "twin"))
         refund = [sys.executable, "-m", payments.__name__, str(self.ledger)]
-        settings = {"dsn": self.dsn, "executors": {"billing.refund": {"command": refund}}}
+        settings = {"dsn": self.dsn, "executors": {"billing.refund": {"command": refund}}, "monitor": {"port": 0}}
         (folder / "gmonk.yaml").write_text(json.dumps(settings, indent=2))
         (folder / "gmonk.compensations.json").write_text(json.dumps([payments.COMPENSATION], indent=2))
         with psycopg.connect(cluster.dsn, autocommit=True) as admin:
@@ -54,6 +54,8 @@ def staged(keep: bool) -> Iterator[Stage]:
         cleanup.callback(shutil.rmtree, folder)
         stage = Stage(cluster, folder)
         stage.type("install")
+        line()
+        line("$ gmonk daemon &", "bold cyan")
         with (folder / "daemon.log").open("wb") as log:
             daemon = subprocess.Popen(
                 [*GMONK, "daemon"], cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
@@ -79,6 +81,6 @@ def _say_how_to_go_on(stage: Stage, cluster: Cluster, daemon: int) -> None:
     line()
     line("The server and the daemon are still running. To look around:")
     line(shlex.join([str(cluster.bin / "psql"), stage.dsn]), "cyan", 2, wrap=False)
-    line(f"cd {shlex.quote(str(stage.folder))} && gmonk runs", "cyan", 2, wrap=False)
+    line(f"cd {shlex.quote(str(stage.folder))} && {shlex.join(GMONK)} runs", "cyan", 2, wrap=False)
     line("To remove them:")
     line(f"kill {daemon}; kill -QUIT {server}; sleep 1; rm -rf {folders}", "cyan", 2, wrap=False)

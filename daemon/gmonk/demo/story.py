@@ -17,6 +17,8 @@ def play(keep: bool) -> None:
             _tell("The shop takes orders from now on. Meanwhile an agent prepares a sale.")
             shop.let_the_agent_work(stage.dsn, stage.ledger)
             stage.type("show", shop.RUN)
+            if keep:
+                stage.type("report", shop.RUN, "--output", str(stage.folder / "report.html"))
 
             _tell("A 90% coupon? Remove that action and what depends on it, and keep the rest.")
             stage.type("excise", shop.RUN, "2")

@@ -22,19 +22,34 @@ def tally(verdicts: Iterable[Verdict]) -> str:
 
 def headline(plan: Plan) -> str:
     actions = count(len(plan.verdicts), "action")
-    return f"Run {plan.request.run}, {actions}: {tally(plan.verdicts) or 'nothing to do'}."
+    subject = {"excise": "Excise from run", "rrr": "Repair of run"}.get(plan.request.command, "Run")
+    return f"{subject} {plan.request.run}, {actions}: {tally(plan.verdicts) or 'nothing to do'}."
 
 
 def is_troubled(verdict: Verdict) -> bool:
     return verdict.status in (Status.DRIFT, Status.BLOCKED)
 
 
+def restores_schema(plan: Plan) -> bool:
+    """Whether the undo does more than the row writes that a plan lists."""
+    undone = (v for v in plan.verdicts if v.status is not Status.NOOP and not v.left)
+    return any(set(verdict.ops) - verdict.action.ops for verdict in undone)
+
+
 def worth_listing(verdicts: Sequence[Verdict], most: int) -> tuple[list[Verdict], list[Verdict]]:
     """Those to list and the rest. A plan that fits keeps its order; a longer one starts with what needs a person."""
     if len(verdicts) <= most:
         return list(verdicts), []
-    ranked = sorted(verdicts, key=lambda v: (not is_troubled(v), "effect" not in v.ops, v.status is Status.NOOP))
+    ranked = sorted(verdicts, key=_urgency)
     return ranked[:most], ranked[most:]
+
+
+def _urgency(verdict: Verdict) -> int:
+    """Every undeclared call is blocked, and a thousand of those must not hide one drifted write."""
+    is_effect = "effect" in verdict.ops
+    if is_troubled(verdict):
+        return 1 if is_effect else 0
+    return 4 if verdict.status is Status.NOOP else 2 if is_effect else 3
 
 
 def action_name(verdict: Verdict, run: str) -> str:
@@ -55,8 +70,9 @@ def outcome(plan: Plan) -> str:
     if plan.request.mode is not Mode.APPLY:
         return f"This is a {'preview' if plan.request.mode is Mode.PREVIEW else 'dry run'}: nothing was changed."
     applied, left = sum(v.applied for v in plan.verdicts), sum(v.left for v in plan.verdicts)
-    done = f"Applied {count(applied, 'action')}" if applied else "Nothing was changed"
-    name = f" as run {plan.reversal}" if applied and plan.reversal else ""
+    verb = "Repaired" if plan.request.command == "rrr" else "Undid"
+    done = f"{verb} {count(applied, 'action')}" if applied else "Nothing was changed"
+    name = f", as run {plan.reversal}" if applied and plan.reversal else ""
     return f"{done}{name}{f'; {left:,} left for you' if left else ''}."
 
 

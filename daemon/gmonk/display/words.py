@@ -25,9 +25,9 @@ def when(moment: datetime) -> str:
 
 
 def clip(text: str, most: int, start: int = 0) -> str:
-    """At most `most` characters from `start`, saying how many follow."""
-    rest = len(text) - start - most
-    return ("..." if start else "") + text[start : start + most] + (f"... ({rest:,} more)" if rest > 0 else "")
+    """About `most` characters from `start`, saying how many follow."""
+    shown = f"{text[start : start + most]}... ({len(text) - start - most:,} more)"
+    return ("..." if start else "") + (text[start:] if len(text) - start <= len(shown) else shown)
 
 
 def value(text: str | None, most: int = 60, start: int = 0) -> str:

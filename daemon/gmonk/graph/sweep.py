@@ -20,12 +20,17 @@ from gmonk.reversal.model import Action
 WRITTEN_SINCE = "SELECT EXISTS (SELECT FROM gmonk.change WHERE pos BETWEEN %s AND %s AND relation + 0 = ANY (%s))"
 
 
-def dependents(conn: Connection, seeds: Sequence[Action], *, in_the_way: bool = True) -> Graph:
-    """The seeds and all that depends on them, in any run. Without `in_the_way`, untagged writes are not listed."""
+def dependents(
+    conn: Connection, seeds: Sequence[Action], *, in_the_way: bool = True, until: int | None = None
+) -> Graph:
+    """The seeds and all that depends on them, in any run. Without `in_the_way`, untagged writes are not listed.
+
+    With `until`, the journal counts as ending at that position.
+    """
     seeds = sorted(seeds, key=lambda action: action.id)
     given = {action.id: action for action in seeds}
     while given:
-        sweep = Sweep(conn, given, in_the_way)
+        sweep = Sweep(conn, given, in_the_way, until)
         sweep.run()
         # A repair moves an action's changes to a later place, behind those of an action that may have declared it.
         if not (missed := sweep.missed_declarations()):
@@ -36,11 +41,11 @@ def dependents(conn: Connection, seeds: Sequence[Action], *, in_the_way: bool = 
 
 
 class Sweep:
-    def __init__(self, conn: Connection, seeds: dict[int, Action], in_the_way: bool) -> None:
+    def __init__(self, conn: Connection, seeds: dict[int, Action], in_the_way: bool, until: int | None) -> None:
         self._conn, self._in_the_way = conn, in_the_way
         journal = open_journal(conn)
         self._catalog = Catalog(conn)
-        self._timeline = Timeline(conn, self._catalog, min(seeds))
+        self._timeline = Timeline(conn, self._catalog, min(seeds), until)
         self._uses = Uses(self._catalog, journal)
         self._loader = Loader(journal, self._catalog, self._uses, self._timeline.actions, self._timeline.last)
         self._unseen = self._timeline.unseen[::-1]
@@ -68,7 +73,7 @@ class Sweep:
             write = self._unseen.pop()
             self._pass_changes(write.pos)
             table = self._loader.tables.get(write.relation)
-            verb = "rewrote" if write.columns else "truncated"
+            verb = {"rewrite": "rewrote", "drop": "dropped"}.get(write.what, "truncated")
             self.obstacles.meet_unseen(write, schema.destroyed(table, verb, write.columns))
             if table and not write.columns:
                 table.wipe(Fate.ERASED)

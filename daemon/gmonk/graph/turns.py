@@ -38,9 +38,9 @@ class Turn(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, conn: Connection, catalog: Catalog, first: int) -> None:
+    def __init__(self, conn: Connection, catalog: Catalog, first: int, until: int | None) -> None:
         self._conn, self._catalog, self._first = conn, catalog, first
-        self.last: int = scalar(conn, "SELECT pos FROM gmonk.state")
+        self.last: int = scalar(conn, "SELECT least(pos, %s::bigint) FROM gmonk.state", until)
         self.actions = [action for action in actions.since(conn, first) if action.id <= self.last]
         self.declared: dict[int, list[str]] = dict(conn.execute(DECLARED, [first, self.last]).fetchall())
         self.schema_changes: dict[int, list[schema.SchemaChange]] = defaultdict(list)

@@ -94,6 +94,12 @@ class ActionDetail:
     rows: list[RowChange]
     rows_left_out: int
 
+    @property
+    def title(self) -> str:
+        """The best short answer to what it did."""
+        tool = self.effect.tool if self.effect else None
+        return next(filter(None, (self.label, tool, *self.schema_changes, *self.statements, *self.tables)), "").strip()
+
 
 def without_tag(statement: str) -> str:
     return _SDK_PREFIX.sub("", statement)

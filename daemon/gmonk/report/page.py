@@ -1,0 +1,47 @@
+"""A report as HTML. Every value passes through Jinja's escaping, and the page has no script and loads nothing."""
+
+import json
+from collections import Counter
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from gmonk.display import plans, words
+from gmonk.report import cells, picture
+from gmonk.report.gather import Report
+from gmonk.reversal.model import Status
+
+
+def render(report: Report) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gmonk.report"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "counted": words.count,
+        "when": words.when,
+        "clip": words.clip,
+        "number": "{:,}".format,
+        "json": lambda fact: json.dumps(fact, ensure_ascii=False),
+    }
+    environment.globals |= {"cells": cells, "command": words.command, "is_troubled": plans.is_troubled}
+    plan = report.plan
+    found = Counter(verdict.status for verdict in plan.verdicts)
+    return environment.get_template("report.html").render(
+        **vars(report),
+        omissions=report.omissions(),
+        tally={status.value: found[status] for status in Status},
+        strip=picture.strip(plan.verdicts),
+        restores_schema=plans.restores_schema(plan),
+        steps=plans.next_steps(plan),
+        listed={entry.verdict.action.id for entry in report.timeline},
+    )
+
+
+def _visible(value: Any) -> Any:
+    return words.plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
