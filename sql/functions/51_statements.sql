@@ -85,6 +85,15 @@ BEGIN
         ELSE substring(caller FROM format('^[^\n%1$s]*?[%1$s](.*?)[%1$s][^\n%1$s]*\n[^\n"]*PL/pgSQL', quotes)) END;
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.lasting_bookmark(key text) RETURNS integer LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE WHEN currval('gmonk.bookmark') >> 32 = abs(hashtext(key)::bigint) % 2147483647
+                THEN currval('gmonk.bookmark') & 2147483647 END;
+EXCEPTION WHEN object_not_in_prerequisite_state THEN
+    RETURN NULL;
+END $$;
+
 -- The next statement with this tag. A string can hold many, so a setting remembers how far its DDL has got.
 CREATE OR REPLACE FUNCTION gmonk.running_statement(tag text, stack text, OUT statement text, OUT words text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
@@ -101,6 +110,7 @@ DECLARE
         ELSE format('^%s( or| replace| unique| temp| temporary| unlogged| global| local|'
                     ' constraint| recursive| default| trusted| procedural)* %s\M',
                     lower(split_part(tag, ' ', 1)), lower(split_part(tag, ' ', 2))) END;
+    rolls_back boolean := NOT nested AND gmonk.current_run() IS NOT NULL AND source ~* ';.*\m(rollback|abort)\M';
     start integer := 1;
     at integer;
     size integer := 4000;
@@ -111,6 +121,7 @@ BEGIN
     IF split_part(current_setting(bookmark, true), ' ', 1) = key THEN
         start := substring(current_setting(bookmark) FROM ' ([0-9]{1,9})$');
     END IF;
+    start := greatest(start, CASE WHEN rolls_back THEN gmonk.lasting_bookmark(key) END);
     at := start;
     WHILE source IS NOT NULL AND at IS NOT NULL LOOP
         next := gmonk.first_statement(ahead);
@@ -124,7 +135,11 @@ BEGIN
             words := gmonk.words(CASE WHEN tag LIKE 'CREATE %' THEN left(next.code, 1000) ELSE next.code END);
             IF words ~ pattern THEN
                 statement := btrim(left(ahead, coalesce(next.taken - 1, length(ahead))), E' \t\r\n');
-                PERFORM set_config(bookmark, key || ' ' || at + coalesce(next.taken, length(ahead)), false);
+                at := at + coalesce(next.taken, length(ahead));
+                PERFORM set_config(bookmark, key || ' ' || at, false);
+                IF rolls_back THEN
+                    PERFORM setval('gmonk.bookmark', (abs(hashtext(key)::bigint) % 2147483647 << 32) + at);
+                END IF;
                 RETURN;
             END IF;
         END IF;

@@ -61,6 +61,22 @@ BEGIN
     END CASE;
 END $$;
 
+-- What its definition mentions: for a view that of its rule, for a column its default's too, for an array its element.
+CREATE OR REPLACE FUNCTION gmonk.needs(a gmonk.address) RETURNS text[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT DISTINCT gmonk.object_id(gmonk.at(refclassid, coalesce(
+            (SELECT nullif(typelem, 0) FROM pg_type WHERE tableoid = refclassid AND oid = refobjid), refobjid), refobjsubid))
+        FROM (SELECT a.classid, a.objid, a.objsubid
+              UNION ALL SELECT tableoid, oid, 0 FROM pg_rewrite
+              WHERE a.classid = 'pg_class'::regclass AND ev_class = a.objid AND a.objsubid = 0 AND rulename = '_RETURN'
+              UNION ALL SELECT tableoid, oid, 0 FROM pg_attrdef
+              WHERE a.classid = 'pg_class'::regclass AND (adrelid, adnum) = (a.objid, a.objsubid)) o (class, id, sub),
+             LATERAL (SELECT * FROM pg_depend WHERE (classid, objid, objsubid) = (class, id, sub) OFFSET 0) d
+        WHERE deptype = 'n' AND refobjid <> a.objid AND (refobjid >= 16384 OR refclassid = 'pg_namespace'::regclass));
+END $$;
+
 CREATE OR REPLACE FUNCTION gmonk.parts_of(a gmonk.address) RETURNS SETOF gmonk.part LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -112,11 +128,14 @@ BEGIN
         FROM gmonk.relation r WHERE relid = a.objid::regclass;
         p.filler := (SELECT (attmissingval::text::text[])[1] FROM pg_attribute WHERE attrelid = a.objid AND attnum = a.objsubid);
     END IF;
+    IF o.kind IN ('constraint', 'index') THEN
+        p.rule := gmonk.rule(a);
+    END IF;
+    p.needs := gmonk.needs(a);
     p.parent := gmonk.object_id(o.parent);
     RETURN QUERY SELECT p.id, o.kind, o.kind || ' ' || o.identity, p.parent, o.owner, f.facet, f.rank, f.state, f.make,
-        f.unmake, f.as_owner,
-                        e.names, e.args, p.relation, p.column_id, e.filler
-    FROM unnest(facets) f LEFT JOIN (SELECT p.names, p.args, p.filler) e ON f.facet = ''
+                        f.unmake, f.as_owner, e.names, e.args, p.relation, p.column_id, e.filler, e.needs, e.rule
+    FROM unnest(facets) f LEFT JOIN (SELECT p.names, p.args, p.filler, p.needs, p.rule) e ON f.facet = ''
     WHERE f.facet IS NOT NULL AND f.state IS NOT NULL;
 END $$;
 

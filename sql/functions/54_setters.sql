@@ -34,6 +34,10 @@ BEGIN
     PERFORM gmonk.set_grants(key, value) FROM jsonb_each(of_columns);
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.run_as_owner(rel regclass, statement text) RETURNS jsonb LANGUAGE sql
+RETURN gmonk.run_as((SELECT relowner FROM pg_class WHERE oid = rel), statement);
+
+-- The server first tries to prove it from the table's checks, which calls their functions.
 -- From version 18 NOT NULL is a constraint with a name, which a child may already have from its parent.
 CREATE OR REPLACE FUNCTION gmonk.set_not_null(rel regclass, col name, constraint_name name, definition text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -42,9 +46,9 @@ DECLARE
                         WHERE conrelid = rel AND contype = 'n' AND attname = col);
 BEGIN
     IF constraint_name IS NULL THEN
-        EXECUTE format('ALTER TABLE %s ALTER COLUMN %I SET NOT NULL', rel, col);
+        PERFORM gmonk.run_as_owner(rel, format('ALTER TABLE %s ALTER COLUMN %I SET NOT NULL', rel, col));
     ELSIF k.oid IS NULL THEN
-        EXECUTE format('ALTER TABLE %s ADD CONSTRAINT %I %s', rel, constraint_name, definition);
+        PERFORM gmonk.run_as_owner(rel, format('ALTER TABLE %s ADD CONSTRAINT %I %s', rel, constraint_name, definition));
     ELSIF k.coninhcount = 0 AND k.conname <> constraint_name THEN
         EXECUTE format('ALTER TABLE %s RENAME CONSTRAINT %I TO %I', rel, k.conname, constraint_name);
     END IF;

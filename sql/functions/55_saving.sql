@@ -11,29 +11,6 @@ BEGIN
     END LOOP;
 END $$;
 
--- SQL for the text of these columns of the row `t`. concat() gives the output function's text, which a cast may not.
-CREATE OR REPLACE FUNCTION gmonk.cells_sql(relation integer, columns integer[]) RETURNS text LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (SELECT format('ARRAY[%s]::text[] COLLATE "C"', string_agg(
-                CASE WHEN c.name IS NULL THEN 'NULL'
-                     ELSE format('CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) COLLATE "C" END', c.name) END, ', '
-                     ORDER BY n))
-            FROM unnest(columns) WITH ORDINALITY u (id, n) LEFT JOIN gmonk.live_columns(relation) c USING (id));
-END $$;
-
--- Only an exact answer under READ COMMITTED, with the table locked.
-CREATE OR REPLACE FUNCTION gmonk.has_rows(rel regclass) RETURNS boolean LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
-DECLARE
-    found_one boolean := pg_relation_size(rel) > 0;
-BEGIN
-    IF found_one AND current_setting('transaction_isolation') LIKE 'read %' THEN
-        EXECUTE format('SELECT EXISTS (SELECT FROM ONLY %s)', rel) INTO found_one;
-    END IF;
-    RETURN found_one;
-END $$;
-
 -- An empty copy for a table's rows, or for the `cells` of some columns. Rows are told apart by the key
 -- if the statement leaves that alone, and else by all the columns that it does; or as in the copy `like_copy`.
 CREATE OR REPLACE FUNCTION gmonk.new_copy(change bigint, relation integer, kind text, cells integer[] DEFAULT '{}',
@@ -59,20 +36,16 @@ BEGIN
     RETURN copy;
 END $$;
 
--- `source` names the rows `t`, and is a whole table unless it is a DELETE that returns them.
-CREATE OR REPLACE FUNCTION gmonk.fill_copy(copy gmonk.saved_copy, deletion text DEFAULT NULL) RETURNS bigint LANGUAGE plpgsql
+-- Copy the rows `t` that pass the test.
+CREATE OR REPLACE FUNCTION gmonk.fill_copy(copy gmonk.saved_copy, test text DEFAULT 'true') RETURNS bigint LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC
 SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off
-SET row_security = off SET jit = off AS $$
+SET row_security = off SET constraint_exclusion = off SET jit = off AS $$
 DECLARE
-    cells text := gmonk.cells_sql(copy.relation, copy.columns);
     copied bigint;
 BEGIN
-    EXECUTE CASE WHEN deletion IS NULL
-        THEN format('INSERT INTO gmonk.saved_row SELECT $1, %s FROM ONLY %s t', cells,
-                    (SELECT relid FROM gmonk.relation WHERE id = copy.relation))
-        ELSE format('WITH gone AS (%s RETURNING %s AS cells) INSERT INTO gmonk.saved_row SELECT $1, cells FROM gone',
-                    deletion, cells) END
+    EXECUTE format('INSERT INTO gmonk.saved_row SELECT $1, cells FROM %s r (cells)', gmonk.rows_sql(
+        (SELECT relid FROM gmonk.relation WHERE id = copy.relation), gmonk.cells_sql(copy.relation, copy.columns), test))
     USING copy.id;
     GET DIAGNOSTICS copied = ROW_COUNT;
     UPDATE gmonk.saved_copy SET rows = copied WHERE id = copy.id;

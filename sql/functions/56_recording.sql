@@ -111,7 +111,8 @@ BEGIN
 END $$;
 
 -- A sequence moves all the time, so only RESTART changes its position. Giving an object back to its former
--- owner is safe only while it is as it was, and rewritten columns must be, so those parts are kept though equal.
+-- owner is safe only while it is as it was, and rewritten columns and their defaults must be, so those parts are kept
+-- though equal.
 CREATE OR REPLACE FUNCTION gmonk.changed_parts(before gmonk.part[], after gmonk.part[], restarts boolean,
                                                rewritten gmonk.address[])
 RETURNS gmonk.difference[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -123,6 +124,7 @@ BEGIN
     RETURN found || ARRAY(
         SELECT ROW(id, facet, b, a)::gmonk.difference FROM unnest(before) b JOIN unnest(after) a USING (id, facet)
         JOIN (SELECT id, '' AS facet FROM unnest(found) x WHERE x.facet = 'owner' AND NOT gmonk.is_remade((x.after).kind)
+              UNION SELECT id, 'default' FROM unnest(found) x WHERE x.facet = 'type'
               UNION SELECT gmonk.object_id(c), 'type' FROM unnest(rewritten) c
               EXCEPT SELECT id, facet FROM unnest(found)) kept USING (id, facet));
 END $$;

@@ -42,7 +42,8 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.why_unwatched(relation integer, since bigint) RETURNS text LANGUAGE sql STABLE
 RETURN format('writes to %s since then may be missing from the journal: ', gmonk.table_name(relation)) || coalesce(
     (SELECT detail ->> 'reason' FROM gmonk.event e
-     WHERE kind = 'gap' AND (e.relation = why_unwatched.relation OR e.relation IS NULL) AND pos > since LIMIT 1),
+     WHERE kind = 'gap' AND (e.relation = why_unwatched.relation OR e.relation IS NULL) AND pos > since
+       AND NOT detail ? 'actions' LIMIT 1),  -- the planner blocks those that a gap lists
     (SELECT reason FROM gmonk.relation WHERE id = why_unwatched.relation AND capture IS NULL AND relid IS NOT NULL));
 
 -- A later rewrite of one of these columns (of any, if null), or a later TRUNCATE if that `counts`.
@@ -56,16 +57,16 @@ BEGIN
                           THEN 'truncated' ELSE 'rewritten by a change of type' END, date_trunc('second', at))
         FROM gmonk.event e
         WHERE kind = 'unseen' AND e.relation = unseen_write.relation AND pos > since AND NOT undone @> pos
-          AND CASE detail ->> 'what' WHEN 'truncate' THEN counts
+          AND CASE detail ->> 'what' WHEN 'truncate' THEN counts WHEN 'restore' THEN false
                    ELSE columns IS NULL OR columns && ARRAY(SELECT jsonb_array_elements(detail -> 'columns')::integer) END
-          AND (ref IS NULL OR ref <> ALL (assumed) AND NOT gmonk.schema_change_cancelled(ref, since))
+          AND NOT gmonk.schema_change_cancelled(ref, since, assumed)
         LIMIT 1);
 END $$;
 
--- A write that stored something in one of these columns. An insert that left a new column at its `filler` did not.
--- With `assigning`, an update counts if its statement sets the column, even to the value that it had.
+-- A write that stored something in one of these columns, even the value that it had.
+-- An insert that left a column which `is_new` at its `filler` did not.
 CREATE OR REPLACE FUNCTION gmonk.write_to_columns(relation integer, since bigint, undone int8multirange, columns integer[],
-                                                  filler text, assigning boolean)
+                                                  filler text, is_new boolean)
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 BEGIN
     RETURN (
@@ -73,29 +74,49 @@ BEGIN
         FROM gmonk.standing_rows(relation, since, undone) c JOIN gmonk.layout l ON l.id = c.layout,
              unnest(columns) wanted, array_position(l.column_ids, wanted) at, LATERAL (SELECT (gmonk.cells(c.after))[at]) v (cell)
         WHERE at IS NOT NULL AND CASE
-            WHEN c.kind = 'i' THEN cell IS NOT NULL AND cell IS DISTINCT FROM gmonk.cell(filler) OR assigning
-            ELSE cell IS DISTINCT FROM E'\x03' OR assigning AND EXISTS (
+            WHEN c.kind = 'i' THEN NOT is_new OR coalesce(cell, E'\x02') <> gmonk.cell(filler)
+            ELSE cell IS DISTINCT FROM E'\x03' OR EXISTS (
                 SELECT FROM gmonk.statement s JOIN gmonk.statement source ON source.id = s.source
                 WHERE s.id = c.statement AND source.text ~* format('(\mset|,)\s*"?%s"?\s*=',
                                                                    regexp_replace(l.names[at], '\W', '\\\&', 'g'))) END
         LIMIT 1);
 END $$;
 
--- A write to a row that has the key of one in the copy.
-CREATE OR REPLACE FUNCTION gmonk.write_at_saved_key(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- The writes to rows that have the key of one in the copy. `same` is whether one just put that very row back.
+CREATE OR REPLACE FUNCTION gmonk.writes_at_saved_keys(saved gmonk.saved_copy, since bigint, undone int8multirange)
+RETURNS TABLE (change gmonk.change, same boolean) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM gmonk.standing_rows(saved.relation, since, undone)) THEN
-        RETURN NULL;
+        RETURN;
     END IF;
-    RETURN (
-        WITH keys AS MATERIALIZED (
-            SELECT gmonk.short_key((SELECT string_agg(gmonk.cell(v), E'\x01') FROM unnest(cells[:saved.matched]) v)) AS key
-            FROM gmonk.saved_row WHERE copy = saved.id
-        ), hits AS MATERIALIZED (
-            SELECT c FROM gmonk.standing_rows(saved.relation, since, undone) c, LATERAL (VALUES (c.key), (c.moved)) v (key)
-            WHERE v.key IN (SELECT key FROM keys))
-        SELECT gmonk.write_in_words(c) FROM hits LIMIT 1);
+    RETURN QUERY
+    WITH keys AS MATERIALIZED (
+        SELECT gmonk.short_key((SELECT string_agg(gmonk.cell(v), E'\x01') FROM unnest(cells[:saved.matched]) v)) AS key, cells
+        FROM gmonk.saved_row WHERE copy = saved.id)
+    SELECT c, c.kind = 'i' AND l.column_ids <@ saved.columns AND keys.cells = ARRAY(
+               SELECT gmonk.value((gmonk.cells(c.after))[array_position(l.column_ids, u.id)]) COLLATE "C"
+               FROM unnest(saved.columns) u (id))
+    FROM gmonk.standing_rows(saved.relation, since, undone) c JOIN gmonk.layout l ON l.id = c.layout,
+         LATERAL (VALUES (c.key), (c.moved)) v (key) JOIN keys ON keys.key = v.key;
+END $$;
+
+-- Whether others have put back all that a TRUNCATE removed, just as it was.
+CREATE OR REPLACE FUNCTION gmonk.is_refilled(c gmonk.schema_change, since bigint, undone int8multirange) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN (c).op = 'truncate' AND (
+    SELECT coalesce(bool_and(keyed AND rows = (SELECT count(*) FROM gmonk.writes_at_saved_keys(s, since, undone) WHERE same)), false)
+    FROM gmonk.saved_copy s WHERE s.change = (c).id AND rows > 0);
+
+-- An undo that has since brought back rows which were deleted or truncated before `since`.
+CREATE OR REPLACE FUNCTION gmonk.return_of_older_rows(relation integer, since bigint, undone int8multirange, assumed bigint[])
+RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT gmonk.write_in_words(c) FROM gmonk.standing_rows(relation, since, undone) c
+         WHERE kind = 'i' AND root < since LIMIT 1),
+        (SELECT format('a TRUNCATE of %s was undone at %s', gmonk.table_name(e.relation), date_trunc('second', at))
+         FROM gmonk.event e WHERE kind = 'unseen' AND e.relation = return_of_older_rows.relation AND pos > since
+           AND detail = '{"what": "restore", "columns": []}' AND NOT gmonk.schema_change_cancelled(ref, since, assumed) LIMIT 1));
 END $$;
 
 -- A write after which saved cells might be given to the wrong row, or to none.
@@ -125,13 +146,13 @@ BEGIN
     FOR p IN WITH added AS (SELECT (after).* FROM gmonk.schema_part WHERE change = c.id AND facet = '' AND (before).id IS NULL)
              SELECT * FROM added WHERE relation IS NOT NULL AND (parent IS NULL OR parent NOT IN (SELECT id FROM added)) LOOP
         rel := (SELECT relid FROM gmonk.relation WHERE id = p.relation);
-        CONTINUE WHEN assumed = '{}' AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel));
+        CONTINUE WHEN assumed = '{}' AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel, snapshot => true));
         RETURN QUERY VALUES
-            ('blocked', CASE WHEN gmonk.has_rows(rel) THEN gmonk.why_unwatched(p.relation, since) END),
+            ('blocked', CASE WHEN gmonk.has_rows(rel, snapshot => true) THEN gmonk.why_unwatched(p.relation, since) END),
             ('drift', format('dropping %s would discard a later write: ', p.label) || coalesce(
                 CASE p.kind WHEN 'table' THEN (SELECT gmonk.write_in_words(x)
                                                FROM gmonk.standing_rows(p.relation, since, undone) x LIMIT 1)
-                            ELSE gmonk.write_to_columns(p.relation, since, undone, ARRAY[p.column_id], p.filler, false) END,
+                            ELSE gmonk.write_to_columns(p.relation, since, undone, ARRAY[p.column_id], p.filler, true) END,
                 gmonk.unseen_write(p.relation, since, undone, assumed,
                                    CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false)));
     END LOOP;
@@ -156,7 +177,8 @@ BEGIN
                  CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
                 ('drift', CASE WHEN saved.change <> c.id THEN 'a row that it brought back has changed: '
                                WHEN saved.keyed THEN 'another row has the key of one that it removed: ' END
-                          || gmonk.write_at_saved_key(saved, since, undone)),
+                          || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, since, undone) w
+                              WHERE saved.change <> c.id OR NOT w.same LIMIT 1)),
                 ('drift', CASE WHEN saved.rows > 0
                  THEN gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true) END);
         ELSE
@@ -171,7 +193,9 @@ BEGIN
                             THEN format('a column that told the rows of %s apart has since been dropped',
                                         gmonk.table_name(saved.relation)) END),
                 ('drift', 'changing the type back would overwrite a later write: '
-                          || gmonk.write_to_columns(saved.relation, since, undone, retyped, NULL, true)),
+                          || gmonk.write_to_columns(saved.relation, since, undone, retyped, NULL, false)),
+                ('drift', 'it did not save the values of rows that were away at the time: '
+                          || gmonk.return_of_older_rows(saved.relation, since, undone, assumed)),
                 ('drift', 'the saved values no longer match their rows for certain: ' || CASE WHEN saved.rows > 0 THEN coalesce(
                     gmonk.write_that_moved_rows(saved, since, undone),
                     gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true)) END);

@@ -7,14 +7,17 @@ RETURN (SELECT newest FROM gmonk.schema_change c,
                LATERAL (SELECT x FROM gmonk.schema_change x WHERE root = c.root ORDER BY id DESC LIMIT 1) n (newest)
         WHERE c.id = change AND ((newest).id = c.id OR c.id = c.root AND NOT (newest).negated));
 
--- Of the links of a chain that come after `since`, pairs cancel out. One with no event is this transaction's own.
-CREATE OR REPLACE FUNCTION gmonk.schema_change_cancelled(id bigint, since bigint) RETURNS boolean LANGUAGE plpgsql STABLE
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- Of the links of a chain that come after `since`, pairs cancel out. One with no event is this transaction's own,
+-- and a chain that is `assumed` undone has one more.
+CREATE OR REPLACE FUNCTION gmonk.schema_change_cancelled(id bigint, since bigint, assumed bigint[] DEFAULT '{}') RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
     RETURN (
-        SELECT count(*) > 0 AND (count(*) % 2 = 0 OR max(link.id) <> id)
+        SELECT count(*) > 0 AND ((count(*) % 2 = 1) = bool_or(assumed_one.id IS NOT NULL) OR max(link.id) <> id)
         FROM gmonk.schema_change c JOIN gmonk.schema_change link ON link.root = c.root
+        LEFT JOIN LATERAL (SELECT a.id FROM gmonk.schema_change a WHERE a.root = c.root AND a.id = ANY (assumed) LIMIT 1) assumed_one
+            ON true
         WHERE c.id = id AND NOT link.forgotten
           AND NOT EXISTS (SELECT FROM gmonk.event e
                           WHERE e.kind = 'schema' AND e.relation IS NULL AND e.ref = link.id AND e.pos <= since));
@@ -63,6 +66,45 @@ BEGIN
       AND ((p).parent IS NULL OR (p).kind = 'index' OR (p).parent = gmonk.object_id((gmonk.identify(holder)).parent));
 END $$;
 
+-- The tables, columns and schemas that the change renamed or moved, as they would be found by their old names.
+CREATE OR REPLACE FUNCTION gmonk.former_selves(c gmonk.schema_change) RETURNS TABLE (id text, before gmonk.part)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    o record;
+BEGIN
+    FOR id IN SELECT DISTINCT p.id FROM gmonk.schema_part p
+              WHERE change = c.id AND facet IN ('name', 'schema') AND (p.before).id = (p.after).id LOOP
+        o := gmonk.identify(gmonk.address_of(id));
+        before.kind := o.kind;
+        CONTINUE WHEN o.kind IS NULL OR o.kind NOT IN ('table', 'view', 'index', 'sequence', 'column', 'schema', 'type');
+        before.args := '{}';
+        before.names := CASE o.kind
+            WHEN 'schema' THEN '{}' WHEN 'column' THEN ARRAY[(gmonk.identify(gmonk.at('pg_namespace', o.home))).name,
+                                                             (gmonk.identify(o.parent)).name]
+            ELSE ARRAY[(gmonk.identify(coalesce(gmonk.address_of(c.names -> id ->> 1), gmonk.at('pg_namespace', o.home)))).name]
+            END || (c.names -> id ->> 0);
+        before.label := o.kind || ' ' || (SELECT string_agg(quote_ident(name), '.') FROM unnest(before.names) name);
+        IF o.kind = 'type' THEN
+            before.names := ARRAY[substr(before.label, 6)];
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+-- The name of a table, type or schema that is gone, unless another has taken it. `names` is from gmonk.names_around.
+CREATE OR REPLACE FUNCTION gmonk.missing_name(object text, names jsonb) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    a gmonk.address := object::gmonk.address;
+    whole text := gmonk.at(a.classid, a.objid);
+    name text := concat(quote_ident(names -> (names -> whole ->> 1) ->> 0) || '.', quote_ident(names -> whole ->> 0));
+BEGIN
+    RETURN CASE WHEN name = '' OR gmonk.is_live(object) OR a.objsubid > 0 AND gmonk.is_live(whole) THEN NULL
+                WHEN CASE a.classid::regclass::text WHEN 'pg_class' THEN to_regclass(name) IS NULL
+                                                    WHEN 'pg_namespace' THEN to_regnamespace(name) IS NULL
+                                                    ELSE a.classid = 'pg_type'::regclass END THEN name END;
+END $$;
+
 -- Each way in which the catalog is no longer as the change left it, as (status, reason); and 'ready' if there is work.
 CREATE OR REPLACE FUNCTION gmonk.schema_in_the_way(c gmonk.schema_change, assumed bigint[])
 RETURNS TABLE (status text, reason text)
@@ -70,8 +112,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     added gmonk.address[] := ARRAY(SELECT gmonk.address_of(id) FROM gmonk.schema_part
                                    WHERE change = c.id AND facet = '' AND (before).id IS NULL AND gmonk.is_live(id));
-    hanging gmonk.address[] := gmonk.with_members(ARRAY(
-        SELECT a FROM unnest(gmonk.dependents(added, detached => true)) a WHERE a.classid <> 'pg_attrdef'::regclass));
+    dependents gmonk.address[] := gmonk.dependents(added, detached => true);
+    hanging gmonk.address[] := gmonk.with_members(ARRAY(SELECT a FROM unnest(dependents) a WHERE a.classid <> 'pg_attrdef'::regclass));
     passing text[] := ARRAY(SELECT id FROM gmonk.schema_part WHERE change = ANY (assumed) AND facet IN ('', 'name', 'schema'));
 BEGIN
     RETURN QUERY
@@ -85,6 +127,7 @@ BEGIN
         WHERE (e.id IS NULL OR (e.before).id IS NOT NULL) AND facet <> 'position'),
     new AS (SELECT id, after FROM d WHERE facet = '' AND (before).id IS NULL),
     old AS (SELECT id, before FROM d WHERE facet = '' AND (after).id IS NULL),
+    foreign_part AS (SELECT gmonk.object_id(h) AS id FROM unnest(hanging) h EXCEPT SELECT id FROM d WHERE facet = ''),
     usurper AS (SELECT * FROM gmonk.usurpers(c.id, passing))
     SELECT 'blocked', format('%s exists again: drop or rename it first', label) FROM usurper WHERE NOT twin
     UNION ALL
@@ -97,11 +140,23 @@ BEGIN
     UNION ALL
     SELECT 'blocked', format('%s has since been made anew by another statement', (after).label) FROM new
     WHERE (after).kind IN ('index', 'constraint') AND id NOT IN (SELECT id FROM present)
-        AND gmonk.object_id(gmonk.namesake(after)) <> ALL (passing)
+        AND gmonk.namesake(after) IS NOT NULL AND gmonk.object_id(gmonk.namesake(after)) <> ALL (passing)
+    UNION ALL
+    SELECT 'blocked', format('the old name of %s is taken: drop or rename the new %s first', n.label, (was.before).label)
+    FROM d n JOIN gmonk.former_selves(c) was USING (id), gmonk.object_id(gmonk.namesake(was.before)) holder
+    WHERE n.facet IN ('name', 'schema') AND holder <> ALL (passing) AND holder NOT IN (SELECT id FROM d)
+    UNION ALL
+    SELECT 'blocked', format('%s needs %s, which has since been dropped', (before).label, name)
+    FROM old, unnest((before).needs) need, gmonk.missing_name(need, c.names) name
+    WHERE name IS NOT NULL AND need <> ALL (passing) AND need NOT IN (SELECT id FROM old)
     UNION ALL
     SELECT 'blocked', format('%s depends on what would be dropped, and this action did not make it', (p).label) FROM present
-    WHERE facet = '' AND id IN (SELECT gmonk.object_id(h) FROM unnest(hanging) h EXCEPT SELECT id FROM d WHERE facet = '')
-      AND id NOT IN (SELECT id FROM earlier)
+    WHERE facet = '' AND id IN (SELECT id FROM foreign_part) AND id NOT IN (SELECT id FROM earlier)
+      AND ((p).parent IN (SELECT id FROM foreign_part)) IS NOT TRUE
+    UNION ALL
+    SELECT 'blocked', format('the default of %s depends on what would be dropped', (gmonk.identify(a)).identity)
+    FROM unnest(dependents) x JOIN pg_attrdef f ON (f.tableoid, f.oid) = (x.classid, x.objid), gmonk.at('pg_class', adrelid, adnum) a
+    WHERE gmonk.object_id(a) NOT IN (SELECT id FROM d UNION SELECT id FROM earlier UNION SELECT id FROM foreign_part)
     UNION ALL
     SELECT CASE WHEN gmonk.same(p, d.after) OR facet IN ('name', 'schema') AND id IN (SELECT id FROM new)
         THEN 'ready' ELSE 'drift' END,
@@ -112,8 +167,10 @@ BEGIN
       AND (NOT gmonk.same(p, d.before) OR gmonk.same(p, d.after));
 END $$;
 
+-- `undone` is what the reversal takes back. A `preview` has written none of it, and has only `assumed` the newer schema
+-- changes undone. `relations` are the tables whose rows or constraints the undo would change.
 CREATE OR REPLACE FUNCTION gmonk.judge_schema_change(id bigint, pos bigint, assumed bigint[], undone int8multirange,
-                                                     force boolean,
+                                                     preview boolean,
                                                      OUT status text, OUT reason text, OUT relations integer[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -122,8 +179,9 @@ DECLARE
 BEGIN
     relations := ARRAY(
         SELECT r.id FROM gmonk.copied_tables(c) r
-        UNION SELECT (coalesce(p.before, p.after)).relation FROM gmonk.schema_part p
-        WHERE p.change = c.id AND p.facet IN ('', 'type') AND (coalesce(p.before, p.after)).relation IS NOT NULL ORDER BY 1);
+        UNION SELECT coalesce((x).relation, ((x).rule ->> 'relation')::integer)
+        FROM gmonk.schema_part p, LATERAL (VALUES (p.before), (p.after)) v (x)
+        WHERE p.change = c.id AND p.facet ~ '^(|type|not null|parent .*)$' EXCEPT SELECT NULL ORDER BY 1);
     IF c.id IS NULL THEN
         status := CASE WHEN EXISTS (SELECT FROM gmonk.schema_change x WHERE x.id = id) THEN 'noop' ELSE 'blocked' END;
         reason := CASE status WHEN 'blocked' THEN 'what its schema change saved has been pruned' END;
@@ -144,9 +202,11 @@ BEGIN
     assumed := ARRAY(SELECT s.id FROM unnest(assumed) a, gmonk.standing_schema_change(a) s WHERE s.id IS NOT NULL);
     SELECT f.status, CASE WHEN f.status IN ('drift', 'blocked') THEN f.reason END INTO status, reason FROM (
         SELECT w.* FROM gmonk.schema_in_the_way(c, assumed) w
-        UNION ALL SELECT w.* FROM gmonk.data_in_the_way(c, pos, coalesce(undone, '{}'), assumed) w WHERE w.reason IS NOT NULL
-        UNION ALL SELECT 'ready', NULL WHERE c.op LIKE '%truncate'
-            OR EXISTS (SELECT FROM gmonk.schema_part p
+        UNION ALL SELECT w.* FROM gmonk.data_in_the_way(c, pos, undone, assumed) w WHERE w.reason IS NOT NULL
+        UNION ALL SELECT 'blocked', w FROM nullif(CASE WHEN preview THEN gmonk.why_rows_misfit(c, pos, undone, assumed) END, '') w
+        WHERE w IS NOT NULL
+        UNION ALL SELECT 'ready', NULL WHERE c.op LIKE '%truncate' AND NOT gmonk.is_refilled(c, pos, undone)
+            OR c.op NOT LIKE '%truncate' AND EXISTS (SELECT FROM gmonk.schema_part p
                        WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL)
         UNION ALL VALUES ('noop', NULL)) f
     ORDER BY array_position('{blocked,drift,ready,noop}', f.status) LIMIT 1;

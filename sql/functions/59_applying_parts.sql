@@ -19,7 +19,8 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF statement IS NULL THEN
         RAISE '% did not come back with what it belongs to', p.label USING ERRCODE = 'undefined_object';
-    ELSIF p.as_owner OR p.kind = 'constraint' AND p.facet = '' AND gmonk.keys_may_run_user_code() THEN
+    ELSIF p.as_owner OR p.kind = 'constraint' AND p.facet = '' AND p.rank = 680
+       AND gmonk.keys_may_run_user_code(gmonk.relations_among(ARRAY(SELECT gmonk.address_of(unnest(p.needs || p.parent))))) THEN
         PERFORM gmonk.run_as(p.owner, statement);
     ELSE
         EXECUTE statement;
@@ -109,16 +110,10 @@ DECLARE
     a gmonk.address := gmonk.address_of(p.id);
     live pg_attribute := (SELECT x FROM pg_attribute x WHERE attrelid = a.objid AND attnum = a.objsubid);
     name text := live.attname;
-    type text := format_type(split_part(p.state, ' ', 1)::oid, split_part(p.state, ' ', 2)::integer);
-    misfit text;
+    misfit text := CASE WHEN NOT emptied THEN gmonk.why_too_wide(p) END;
 BEGIN
-    -- where narrowing would round or trim
-    IF NOT emptied AND greatest(split_part(p.state, ' ', 1)::oid, live.atttypid) < 16384 THEN
-        EXECUTE format('SELECT concat(%1$I) FROM %2$s WHERE %1$I::%3$s <> %1$I LIMIT 1', name, a.objid::regclass,
-                       type) INTO misfit;
-        IF misfit IS NOT NULL THEN
-            RAISE '% has since been given a value that % cannot hold', p.label, type USING ERRCODE = 'data_exception';
-        END IF;
+    IF misfit IS NOT NULL THEN
+        RAISE '%', misfit USING ERRCODE = 'data_exception';
     END IF;
     IF live.attidentity = '' AND live.attgenerated = '' THEN
         EXECUTE format('ALTER TABLE %s ALTER COLUMN %I DROP DEFAULT', a.objid::regclass, name);
@@ -127,6 +122,4 @@ BEGIN
         EXECUTE format('ALTER TABLE %s ALTER COLUMN %I DROP NOT NULL', a.objid::regclass, name);
     END IF;
     PERFORM gmonk.run_part(p, p.make || CASE WHEN emptied THEN ' USING NULL' ELSE '' END);
-EXCEPTION WHEN numeric_value_out_of_range THEN
-    RAISE '% has since been given a value that % cannot hold', p.label, type USING ERRCODE = 'data_exception';
 END $$;

@@ -23,14 +23,19 @@ BEGIN
     RETURN back;
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.lend(copies bigint[]) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE gmonk.saved_copy SET lent = NOT lent WHERE lent OR id = ANY (copies);
+END;
+
 CREATE OR REPLACE FUNCTION gmonk.write_as_owner(rel regclass, statement text, copies bigint[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     guards text[] := gmonk.unguard(rel);
 BEGIN
-    UPDATE gmonk.saved_copy SET lent = true WHERE id = ANY (copies);
-    PERFORM gmonk.run_as((SELECT relowner FROM pg_class WHERE oid = rel), statement);
-    UPDATE gmonk.saved_copy SET lent = false WHERE id = ANY (copies);
+    PERFORM gmonk.lend(copies);
+    PERFORM gmonk.run_as_owner(rel, statement);
+    PERFORM gmonk.lend('{}');
     EXECUTE array_to_string(guards, '; ');
 END $$;
 
@@ -71,18 +76,18 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rel regclass := (SELECT relid FROM gmonk.relation WHERE id = saved.relation);
 BEGIN
-    PERFORM gmonk.write_as_owner(rel, format($sql$
-        WITH pair AS MATERIALIZED (SELECT l.tid, s.cells, %s AS kept FROM %s l LEFT JOIN %s s USING (k, n) %s),
-             newer AS (UPDATE ONLY %5$s t SET %6$s FROM pair WHERE t.ctid = pair.tid AND pair.cells IS NULL)
-        UPDATE ONLY %5$s t SET %7$s FROM pair WHERE t.ctid = pair.tid AND pair.cells IS NOT NULL$sql$,
-        CASE WHEN present.id IS NULL
-            THEN 'NULL' ELSE 'p.cells' END, gmonk.paired_sql(saved, NULL), gmonk.paired_sql(saved, 'gmonk.lent_rows'),
+    PERFORM gmonk.write_as_owner(rel, format(
+        'UPDATE ONLY %s t SET %s FROM %s l LEFT JOIN %s s USING (k, n) %s WHERE t.ctid = l.tid', rel,
+        string_agg(format('%I = CASE WHEN s.cells IS NULL THEN %s ELSE s.cells[%s]::%s END', c.name,
+                          coalesce('p.cells[' || array_position(present.columns, id) || ']::' || c.type,
+                                   format('(%s)::%s', fallback, c.type)), at, c.type), ', '),
+        gmonk.paired_sql(saved, NULL), gmonk.paired_sql(saved, 'gmonk.lent_rows'),
         CASE WHEN present.id IS NOT NULL
-            THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END, rel,
-        string_agg(format('%I = %s', name,
-                          coalesce('pair.kept[' || array_position(present.columns, id) || ']::' || type, 'DEFAULT')), ', '),
-        string_agg(format('%I = pair.cells[%s]::%s', name, at, type), ', ')), ARRAY[saved.id, present.id])
-    FROM gmonk.live_columns(saved.relation), array_position(saved.columns, id) at WHERE at > saved.matched HAVING count(*) > 0;
+             THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END),
+        ARRAY[saved.id, present.id])
+    FROM gmonk.live_columns(saved.relation) c JOIN gmonk.columns(saved.relation) USING (attnum),
+         array_position(saved.columns, id) at
+    WHERE at > saved.matched HAVING count(*) > 0;
 END $$;
 
 -- Delete the rows that have the keys of those in these copies of one table, saving them for `change`.
@@ -91,25 +96,29 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = (copies[1]).relation);
     withheld text := gmonk.why_withheld(r, NULL);
-    guards text[];
+    ids bigint[] := ARRAY(SELECT id FROM unnest(copies));
+    test text := format('t.ctid IN (%s)', (
+        SELECT string_agg(format('SELECT tid FROM %s l JOIN %s s USING (k, n)', gmonk.paired_sql(c, NULL),
+                                 gmonk.paired_sql(c, 'gmonk.lent_rows')), ' UNION ALL ') FROM unnest(copies) c));
     removed bigint;
 BEGIN
     IF withheld IS NOT NULL THEN
         RAISE 'rows would have to be removed, and %', withheld;
     END IF;
-    guards := gmonk.unguard(r.relid);
-    removed := gmonk.fill_copy(gmonk.new_copy(change, r.id, 'rows'),
-                               format('DELETE FROM ONLY %s t WHERE t.ctid IN (%s)', r.relid, (
-        SELECT string_agg(format('SELECT tid FROM %s l JOIN %s s USING (k, n)', gmonk.paired_sql(c, NULL),
-                                 gmonk.paired_sql(c, 'gmonk.saved_row')), ' UNION ALL ') FROM unnest(copies) c)));
-    EXECUTE array_to_string(guards, '; ');
+    PERFORM gmonk.lend(ids);
+    removed := gmonk.fill_copy(gmonk.new_copy(change, r.id, 'rows'), test);
+    PERFORM gmonk.lend('{}');
+    IF removed > 0 THEN
+        PERFORM gmonk.write_as_owner(r.relid, format('DELETE FROM ONLY %s t WHERE %s', r.relid, test), ids);
+    END IF;
     RETURN removed;
 END $$;
 
--- Checking a foreign key can only do so through an implicit cast.
-CREATE OR REPLACE FUNCTION gmonk.keys_may_run_user_code() RETURNS boolean LANGUAGE sql STABLE
+-- Checking a foreign key between these tables can do so through an implicit cast, or as it is planned.
+CREATE OR REPLACE FUNCTION gmonk.keys_may_run_user_code(tables oid[]) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pg_cast JOIN pg_proc p ON p.oid = castfunc JOIN pg_roles r ON r.oid = proowner
-               WHERE castcontext = 'i' AND castfunc >= 16384 AND NOT rolsuper);
+               WHERE castcontext = 'i' AND castfunc >= 16384 AND NOT rolsuper)
+    OR EXISTS (SELECT FROM unnest(gmonk.descendants(tables)) t WHERE gmonk.planning_runs_code(t));
 
 -- Foreign keys were not checked while rows went into `filled` and out of `emptied`.
 CREATE OR REPLACE FUNCTION gmonk.check_foreign_keys(filled oid[], emptied oid[]) RETURNS void LANGUAGE plpgsql
@@ -138,8 +147,8 @@ BEGIN
         INTO query FROM unnest(k.conkey, k.confkey, k.conpfeqop) u (own, other, operator) JOIN pg_operator o ON o.oid = operator
         JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, own)
         JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, other);
-        IF gmonk.keys_may_run_user_code() THEN
-            orphan := gmonk.run_as((SELECT relowner FROM pg_class WHERE oid = k.conrelid), query);
+        IF gmonk.keys_may_run_user_code(ARRAY[k.conrelid, k.confrelid]) THEN
+            orphan := gmonk.run_as_owner(k.conrelid, query);
         ELSE
             EXECUTE query INTO orphan;
         END IF;
@@ -161,10 +170,15 @@ DECLARE
     copies gmonk.saved_copy[];
     emptied integer[] := '{}';
 BEGIN
-    FOR copies IN SELECT array_agg(x) FROM gmonk.saved_copy x
-                  WHERE kind = 'rows' AND rows > 0 AND (change = c.undoes OR change = c.id AND force AND keyed)
+    FOR copies IN SELECT array_agg(x ORDER BY change DESC) FROM gmonk.saved_copy x
+                  WHERE kind = 'rows' AND rows > 0 AND (change = c.undoes OR change = c.id AND keyed)
                   GROUP BY relation LOOP
         CONTINUE WHEN NOT gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = (copies[1]).relation));
+        saved := copies[1];
+        IF saved.change = c.id AND NOT force THEN  -- only those that someone has put back just as they were
+            saved.matched := cardinality(saved.columns);
+            copies[1] := saved;
+        END IF;
         IF gmonk.remove_rows(undo, copies) > 0 THEN
             emptied := emptied || (copies[1]).relation;
         END IF;

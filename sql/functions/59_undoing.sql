@@ -94,6 +94,16 @@ BEGIN
     END LOOP;
 END $$;
 
+-- What the undo of newer rows has left in temporary tables would keep their columns' types from being dropped.
+CREATE OR REPLACE FUNCTION gmonk.drop_typed_scratch() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE (SELECT coalesce(string_agg(format('DROP %s %s', CASE relkind WHEN 'v' THEN 'VIEW' ELSE 'TABLE' END, oid::regclass),
+                                        '; '), '')
+             FROM pg_depend JOIN pg_class c ON (c.tableoid, c.oid) = (classid, objid)
+             WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema()
+               AND relkind IN ('r', 'v') AND relname ~ '^gmonk_(final_|gone_|quiet$)');
+END $$;
+
 -- The undo is a schema change of its own, so that undoing it redoes the work.
 CREATE OR REPLACE FUNCTION gmonk.undo_schema_change(id bigint, action bigint, force boolean, OUT owner bigint,
                                                     OUT negated boolean)
@@ -101,6 +111,7 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC
 SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off
 SET standard_conforming_strings = on SET array_nulls = on SET xmloption = content SET row_security = off
+SET constraint_exclusion = off
 SET check_function_bodies = off SET default_tablespace = '' SET client_min_messages = warning SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
@@ -118,7 +129,7 @@ BEGIN
         RAISE 'schema change % cannot be undone: %', id, CASE WHEN gmonk.reversing() IS NULL THEN 'no reversal is open'
                                                               ELSE coalesce(c.blocked, 'it is undone already') END;
     END IF;
-    PERFORM gmonk.lock_for_schema_change(id), gmonk.quiet_writes(true);
+    PERFORM gmonk.lock_for_schema_change(id), gmonk.quiet_writes(true), gmonk.drop_typed_scratch();
     SELECT nextval('gmonk.schema_change_id_seq'), c.id, coalesce(c.owner, action), NOT c.negated,
            CASE WHEN c.negated THEN substr(c.op, 6) ELSE 'undo-' || c.op END
     INTO undo.id, undo.undoes, undo.owner, undo.negated, undo.op;
@@ -162,6 +173,9 @@ BEGIN
         SELECT gmonk.address_of((p.before).parent) FROM gmonk.schema_part p
         WHERE p.change = c.id AND p.facet = 'name' AND (p.before).kind = 'enum label' AND (p.after).id IS NOT NULL)), undo.id);
     PERFORM gmonk.post('unseen', r, undo.id, '{"what": "truncate"}') FROM unnest(emptied) r;
+    PERFORM gmonk.post('unseen', s.relation, undo.id, jsonb_build_object(
+        'what', 'restore', 'columns', CASE s.kind WHEN 'cells' THEN s.columns[s.matched + 1:] ELSE '{}' END))
+    FROM gmonk.saved_copy s WHERE s.change = c.id AND s.kind <> 'table' AND s.rows > 0;
     PERFORM gmonk.quiet_writes(was_quiet);
     SELECT undo.owner, undo.negated INTO owner, negated;
 END $$;

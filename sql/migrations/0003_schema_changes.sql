@@ -29,7 +29,9 @@ CREATE TYPE gmonk.part AS (
     args text[],
     relation integer,                      -- the journal's ids for a table or column,
     column_id integer,
-    filler text                            -- and the value that a column gave to the rows that it was added to
+    filler text,                           -- the value that a column gave to the rows that it was added to,
+    needs text[],                          -- the ids of the user's objects that it cannot be without,
+    rule jsonb                             -- and what a constraint asks of rows: see gmonk.rule
 );
 
 CREATE TYPE gmonk.difference AS (id text, facet text, before gmonk.part, after gmonk.part);
@@ -108,6 +110,9 @@ CREATE TABLE gmonk.saved_copy (
 );
 CREATE INDEX ON gmonk.saved_copy (change);
 CREATE INDEX ON gmonk.saved_copy (id) WHERE lent;
+
+-- Only its currval counts: a session's place in a string of statements, which a ROLLBACK there must not take back.
+CREATE SEQUENCE gmonk.bookmark;
 
 -- Text, because a typed copy would keep the user from dropping the type.
 CREATE TABLE gmonk.saved_row (copy bigint NOT NULL, cells text[] COLLATE "C" NOT NULL);

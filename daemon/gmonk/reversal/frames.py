@@ -1,24 +1,32 @@
 """Opening a table for a reversal, and working out how its history is to be read."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from gmonk.database import Connection, scalar
 from gmonk.journal.history import Journal
 from gmonk.journal.layouts import Layout
 from gmonk.reversal.lines import Frame, Unseen
+from gmonk.reversal.spans import Span
 
 LAYOUTS_SINCE = """
 SELECT ref FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AND pos >= coalesce(
     (SELECT max(pos) FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AND pos < %(first)s), 0)
 ORDER BY pos"""
 UNSEEN_SINCE = """
-SELECT pos, detail, ref, CASE WHEN ref IS NULL THEN false ELSE gmonk.schema_change_cancelled(ref, %(first)s) END
+SELECT pos, detail, gmonk.schema_change_cancelled(ref, %(first)s, %(assumed)s::bigint[])
 FROM gmonk.event WHERE kind = 'unseen' AND relation = %(relation)s AND pos > %(first)s ORDER BY pos"""
 
 
 class Untrusted(Exception):
     """Nothing on this table can be undone. The message completes "the table ..."."""
+
+
+@dataclass(frozen=True)
+class Assumed:
+    """What a preview counts as undone, though it is not."""
+
+    schema_changes: list[int]
+    spans: list[Span]
 
 
 @dataclass(frozen=True)
@@ -37,10 +45,10 @@ def open_table(
     *,
     lock: bool,
     many: bool,
-    assumed: Collection[int] | None,
+    assumed: Assumed | None,
 ) -> Opened:
-    """`assumed` makes the frame virtual: those schema changes count as undone, though they are not."""
-    params = {"relation": relation, "first": first}
+    """`assumed` makes the frame virtual."""
+    params = {"relation": relation, "first": first, "assumed": assumed.schema_changes if assumed else []}
     stage, stamps = None, []
     if assumed is None:
         opened = scalar(conn, "SELECT gmonk.open_stage(%s, %s, %s)", relation, lock, many)
@@ -51,12 +59,7 @@ def open_table(
     past = journal.layouts(ids)
     if assumed is not None:
         layout = past[ids[0]]
-    events = conn.execute(UNSEEN_SINCE, params).fetchall()
-    unseen = [
-        _unseen(layout, pos, detail)
-        for pos, detail, ref, cancelled in events
-        if not cancelled and ref not in (assumed or ())
-    ]
+    events = {_unseen(layout, pos, detail): cancelled for pos, detail, cancelled in conn.execute(UNSEEN_SINCE, params)}
     same_keys = all(other.identity == layout.identity for other in past.values())
     keyed = bool(layout.key) and (same_keys or assumed is not None)
     always_there = [
@@ -70,9 +73,11 @@ def open_table(
         identity=layout.key if keyed else tuple(always_there),
         keyed=keyed,
         stamps=stamps,
-        unseen=unseen,
-        churned=len(unseen) < len(events),
+        unseen=[unseen for unseen, cancelled in events.items() if not cancelled],
+        churned=bool(events) or len(past) > 1,
+        rewritten=frozenset(index for unseen in events if not unseen.gone_only for index in unseen.columns or ()),
         virtual=assumed is not None,
+        omitted=assumed.spans if assumed else (),
     )
     return Opened(frame, stage, uniform, same_keys)
 
@@ -82,4 +87,6 @@ def _unseen(layout: Layout, pos: int, detail: dict[str, object]) -> Unseen:
     if not isinstance(columns, list):
         return Unseen(pos, "a TRUNCATE", None)
     indexes = tuple(index for index, column in enumerate(layout.column_ids) if column in columns)
+    if detail["what"] == "restore":
+        return Unseen(pos, "an undo that brought the column back while the row was away", indexes, gone_only=True)
     return Unseen(pos, "a rewrite of the column", indexes)

@@ -1,6 +1,6 @@
 """Sorting a table's changes into the histories of single rows, which may change their keys on the way."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gmonk.journal.history import Change
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
+from gmonk.reversal.spans import Span
 
 Identify = Callable[[Row], Hashable]
 FORCED = "!"  # the code of a cell, or the ops of a whole row, that --force overwrote
@@ -20,6 +21,7 @@ class Unseen(NamedTuple):
     pos: int
     what: str
     columns: tuple[int, ...] | None
+    gone_only: bool = False  # it matters only to a row that is not there
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,10 @@ class Frame:
     keyed: bool
     stamps: Sequence[str | None] = ()
     unseen: Sequence[Unseen] = ()  # oldest first
-    churned: bool = False  # a schema change and its undo lie within the history
+    churned: bool = False  # a schema change lies within the history
+    rewritten: frozenset[int] = frozenset()  # columns whose images it has made incomparable
     virtual: bool = False  # a preview of a table that a schema change would first bring back: there are no live rows
+    omitted: Sequence[Span] = ()  # in such a preview, the newer changes that would be undone by then
 
     @property
     def identify(self) -> Identify:
@@ -59,6 +63,17 @@ def image(change: Change) -> Row:
     row = change.before if change.before is not None else change.after
     assert row is not None
     return row
+
+
+def remaining(changes: list[Change], omitted: Sequence[Span]) -> list[Change]:
+    """Those that are not in these spans, nor undos and redos of any that are."""
+    firsts = [span.first for span in omitted]
+    gone: set[int | None] = set()
+    for change in changes if omitted else ():
+        index = bisect_right(firsts, change.pos) - 1
+        if change.undoes in gone or (index >= 0 and change.pos <= omitted[index].last):
+            gone.add(change.pos)
+    return [change for change in changes if change.pos not in gone] if gone else changes
 
 
 def group(changes: Iterable[Change], frame: Frame) -> tuple[list[Line], dict[Hashable, list[Line]]]:

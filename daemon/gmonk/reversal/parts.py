@@ -2,16 +2,26 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gmonk.database import Connection
 from gmonk.reversal.model import Action, Status
 from gmonk.reversal.rows import Obstacle, table_name
 from gmonk.reversal.spans import Span, arrays, literal, without
+from gmonk.reversal.table import TableWork
 
-EVENTS = "SELECT pos, kind, relation, ref, detail FROM gmonk.event WHERE pos >= %s AND kind IN ('schema', 'uncaptured') ORDER BY pos"
-GAPS = "SELECT pos, at, relation, detail FROM gmonk.event WHERE kind = 'gap' AND pos >= %s ORDER BY pos"
+EVENTS = """
+SELECT pos, kind, relation, ref, detail FROM gmonk.event
+WHERE pos >= %s AND (kind IN ('schema', 'uncaptured') OR detail ? 'adopted') ORDER BY pos"""
+# Broken capture is a gap already, before `install` has recorded it. A gap that retention made lists the actions
+# that it touches, and the transactions, which may have been adopted since.
+GAPS = """
+SELECT pos, at, relation, detail ->> 'reason', (detail -> 'actions') || CASE WHEN detail -> 'xids' = '[]' THEN '[]' ELSE to_jsonb(ARRAY(
+    SELECT id FROM gmonk.action WHERE id BETWEEN %(first)s AND pos AND xid IN (SELECT jsonb_array_elements(detail -> 'xids')::bigint))) END
+FROM gmonk.event WHERE kind = 'gap' AND pos >= %(first)s
+UNION ALL SELECT pos + 1, now(), NULL, fault, NULL
+FROM gmonk.state, gmonk.capture_fault() fault WHERE fault IS NOT NULL ORDER BY 1"""
 STAND_INS = "SELECT pos, owner, relation FROM gmonk.change WHERE owner = ANY (%s::bigint[]) AND undoes IS NULL"
 # A repair belongs together, so once a later reversal has touched an action, none of its repair can be reversed.
 SUPERSEDED = """
@@ -20,6 +30,12 @@ WHERE v.run_id = %s AND v.command = 'rrr' AND EXISTS (SELECT FROM gmonk.mark WHE
 BY_TABLE = """
 SELECT relation, min(pos), max(pos), action FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) s (action, first, last),
 LATERAL (SELECT pos, relation FROM gmonk.change WHERE pos BETWEEN first AND last OFFSET 0) c GROUP BY action, first, relation"""
+
+FOREIGN_KEYS = """
+SELECT child.id, parent.id FROM pg_constraint,
+LATERAL (SELECT relid FROM pg_partition_tree(conrelid) UNION SELECT conrelid) c JOIN gmonk.relation child USING (relid),
+LATERAL (SELECT relid FROM pg_partition_tree(confrelid) UNION SELECT confrelid) p JOIN gmonk.relation parent USING (relid)
+WHERE contype = 'f' AND conparentid = 0"""
 
 
 @dataclass(frozen=True)
@@ -68,9 +84,10 @@ def cut(conn: Connection, actions: Sequence[Action]) -> Parts:
 
     spans: dict[int, list[Span]] = defaultdict(list)
     mixed = []
-    for span in without((Span(a.id + 1, a.last_pos, a.id) for a in writes), sorted(holes)):
+    altering = {step.action for step in parts.schema}
+    for span in without((Span(a.first_pos, a.last_pos, a.id) for a in writes), sorted(holes)):
         relations = by_id[span.action].relations
-        if len(relations) == 1:
+        if len(relations) == 1 and span.action not in altering:  # or it might hold no change at all
             spans[relations[0]].append(span)
         else:
             mixed.append(span)
@@ -81,22 +98,57 @@ def cut(conn: Connection, actions: Sequence[Action]) -> Parts:
     for own in spans.values():
         own.sort()
     parts.spans = dict(sorted(spans.items(), key=lambda item: item[1][0]))
-    parts.blocked |= behind_gaps(conn, parts, ids[0])
+    parts.blocked |= behind_gaps(conn, parts, ids[0], ids)
     return parts
 
 
-def behind_gaps(conn: Connection, parts: Parts, first: int) -> dict[int, Obstacle]:
-    """The actions whose later writes cannot be known."""
-    blocked = {}
-    for pos, at, relation, detail in conn.execute(GAPS, [first]).fetchall():
-        if relation is None:
+def behind_gaps(conn: Connection, parts: Parts, first: int, also: Sequence[int] = ()) -> dict[int, Obstacle]:
+    """The actions whose later writes cannot be known. `also` are selected too, though no part of them may be left."""
+    blocked: dict[int, Obstacle] = {}
+    for pos, at, relation, reason, listed in conn.execute(GAPS, {"first": first}).fetchall():
+        if listed is not None:
+            hit = {*also, *(span.action for spans in parts.spans.values() for span in spans)}.intersection(listed)
+        elif relation is None:
             hit = {s.action for spans in parts.spans.values() for s in spans if s.first < pos}
             hit |= {step.action for step in parts.schema if step.pos < pos}
         else:
             hit = {span.action for span in parts.spans.get(relation, ()) if span.first < pos}
-        hit = {action for action in hit if action <= detail.get("through", pos)} & set(detail.get("actions", hit))
         if hit:
             where = f" for {table_name(conn, relation)}" if relation else ""
-            why = f"the journal has a gap{where}, recorded at {at:%Y-%m-%d %H:%M:%S} UTC: {detail.get('reason')}"
+            why = f"the journal has a gap{where}, recorded at {at:%Y-%m-%d %H:%M:%S} UTC: {reason}"
             blocked |= dict.fromkeys(hit, Obstacle(Status.BLOCKED, f"{why}. Later writes cannot be ruled out"))
     return blocked
+
+
+def behind_rewritten_keys(tables: Iterable[TableWork]) -> dict[int, Obstacle]:
+    """The actions whose rows cannot be found again. Whatever has their old key may be another row."""
+    blocked = {}
+    for table in tables:
+        frame = table.frame
+        for unseen in frame.unseen:
+            if not unseen.gone_only and (columns := set(frame.identity).intersection(unseen.columns or ())):
+                name = f"{frame.layout.name}.{frame.layout.names[min(columns)]}"
+                why = f"{name} tells its rows apart, and a change of type has since rewritten it"
+                blocked |= {s.action: Obstacle(Status.BLOCKED, why) for s in table.spans if s.first < unseen.pos}
+    return blocked
+
+
+def virtual_tables(conn: Connection, parts: Parts, altered: Mapping[SchemaStep, list[int]]) -> set[int]:
+    """Those whose changes a preview cannot check against the live rows and constraints, as a schema change comes first.
+
+    A foreign key is checked at both ends or at neither.
+    """
+    neighbours: dict[int, set[int]] = defaultdict(set)
+    for child, parent in conn.execute(FOREIGN_KEYS) if parts.spans else ():
+        neighbours[child].add(parent)
+        neighbours[parent].add(child)
+    virtual = {
+        relation
+        for step, relations in altered.items()
+        for relation in set(relations).union(*(neighbours[r] for r in relations)) & parts.spans.keys()
+        if parts.spans[relation][0].first < step.pos
+    }
+    fresh = virtual
+    while fresh := {other for relation in fresh for other in neighbours[relation] if other in parts.spans} - virtual:
+        virtual |= fresh
+    return virtual

@@ -1,13 +1,16 @@
 """The one planner and apply path: undo these actions, newest first, or say why not."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import psycopg
 
 from gmonk.journal.history import PENDING
+from gmonk.reversal.frames import Assumed
 from gmonk.reversal.lines import image
 from gmonk.reversal.model import Action, Mode, RowWrite, Status, Values
-from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps
+from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps, behind_rewritten_keys, virtual_tables
 from gmonk.reversal.rows import CONTENDED, Context, Obstacle, Outcome, Stretch
 from gmonk.reversal.spans import Span, multirange
 from gmonk.reversal.staging import key_of, named
@@ -44,8 +47,7 @@ class Rewind:
     def __init__(self, context: Context, parts: Parts, selected: list[Span], known: Known) -> None:
         self._context, self._parts, self._selected, self._known = context, parts, selected, known
         self._begun: set[int] = set()
-        self._assumed: list[int] = []
-        self._virtual: set[int] = set()
+        self._assumed: dict[SchemaStep, list[int]] = {}  # newest first, with the tables that each would alter
         self.result = Rewound(obstacles=dict(known.staying), staying=set(known.staying))
 
     def run(self) -> Rewound:
@@ -53,26 +55,43 @@ class Rewind:
         for step in reversed(self._parts.schema):
             if step.action not in self.result.staying:
                 if self._context.ledger:
-                    self._rows(step.pos, before)
+                    self._rows(self._parts.between(step.pos, before, self.result.staying))
                     before = step.pos
                 self._schema(step)
-        self._rows(0, before)
+        if self._assumed:
+            self._imagine_rows()
+        else:
+            self._rows(self._parts.between(0, before, self.result.staying))
         return self.result
+
+    def _imagine_rows(self) -> None:
+        """A virtual table goes back one schema change at a time, each time as if the newer parts had never been."""
+        parts, staying = self._parts, self.result.staying
+        count, virtual = len(staying), virtual_tables(self._context.conn, parts, self._assumed)
+        steps = list(self._assumed)
+        bounds = [PENDING, *(step.pos for step in steps), 0]
+        for done, (before, after) in enumerate(pairwise(bounds)):
+            if spans := {r: own for r, own in parts.between(after, before, staying).items() if r in virtual}:
+                later = parts.between(before, PENDING, staying)
+                self._rows(spans, {r: Assumed([step.id for step in steps[:done]], later.get(r, [])) for r in spans})
+        self._rows({r: own for r, own in parts.between(0, PENDING, staying).items() if r not in virtual})
+        if len(staying) > count:  # the schema changes were judged as if those rows would go
+            raise StartAgain
 
     def _stay(self, obstacles: dict[int, Obstacle]) -> None:
         self._known.staying |= obstacles
         self.result.obstacles |= obstacles
-        self.result.staying |= obstacles.keys()
+        self.result.staying.update(obstacles)
         if self._begun & obstacles.keys():
             raise StartAgain
 
-    def _rows(self, after: int, before: int) -> None:
+    def _rows(self, spans: dict[int, list[Span]], virtual: Mapping[int, Assumed] | None = None) -> None:
         context, result = self._context, self.result
-        spans = self._parts.between(after, before, result.staying)
         if not spans:
             return
         stretch = Stretch(context, result.staying)
-        stretch.open(spans, self._virtual, self._assumed)
+        stretch.open(spans, virtual or {})
+        self._stay(behind_rewritten_keys(stretch.tables.values()))
         self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))
         outcome = stretch.decide(self._known.thorough)
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
@@ -113,7 +132,8 @@ class Rewind:
             conn.execute("SELECT gmonk.lock_for_schema_change(%s)", [step.id])
             context.catch_up()
         undone = multirange(span for span in self._selected if span.action not in result.staying)
-        status, reason, relations = conn.execute(JUDGE, [step.id, step.pos, self._assumed, undone, force]).fetchall()[0]
+        asked = [step.id, step.pos, [other.id for other in self._assumed], undone, context.ledger is None]
+        status, reason, relations = conn.execute(JUDGE, asked).fetchall()[0]
         if status == Status.NOOP:
             return
         if status != Status.READY:
@@ -135,7 +155,6 @@ class Rewind:
                 self._stay({step.action: Obstacle(Status.BLOCKED, error.diag.message_primary)})
                 return
         else:
-            self._assumed.append(step.id)
-            self._virtual.update(relations or ())
+            self._assumed[step] = relations
         self._begun.add(step.action)
         result.effective.add(step.action)

@@ -9,7 +9,7 @@ import psycopg
 from gmonk.database import Connection, scalar
 from gmonk.journal.history import Journal
 from gmonk.journal.layouts import Layout
-from gmonk.reversal.frames import Untrusted, open_table
+from gmonk.reversal.frames import Assumed, Untrusted, open_table
 from gmonk.reversal.ledger import Ledger
 from gmonk.reversal.model import Report, Request, Status
 from gmonk.reversal.spans import Span
@@ -80,7 +80,7 @@ class Stretch:
         self._found: dict[int, Obstacle] = {}
         self.tables: dict[int, TableWork] = {}
 
-    def open(self, spans: Mapping[int, list[Span]], virtual: Collection[int], assumed: Collection[int]) -> None:
+    def open(self, spans: Mapping[int, list[Span]], virtual: Mapping[int, Assumed]) -> None:
         """Read the history, lock the rows, catch up behind a barrier, and read what came in between."""
         context, report = self._context, self._context.request.report
         last = scalar(context.conn, "SELECT pos FROM gmonk.state")
@@ -89,7 +89,7 @@ class Stretch:
             report,
             "Reading",
             order,
-            lambda relation: self._load(relation, spans, last, assumed if relation in virtual else None),
+            lambda relation: self._load(relation, spans, last, virtual.get(relation)),
         )
         # Contested rows are the ones that others want, so they are locked last.
         self._each(report, "Finding rows", list(self.tables), lambda r: self._seize(r, first=r in context.lock_first))
@@ -116,7 +116,7 @@ class Stretch:
                 raise Contention(relation) from error
         return results
 
-    def _load(self, relation: int, spans: Mapping[int, list[Span]], last: int, assumed: Collection[int] | None) -> None:
+    def _load(self, relation: int, spans: Mapping[int, list[Span]], last: int, assumed: Assumed | None) -> None:
         context, own = self._context, spans[relation]
         try:
             opened = open_table(

@@ -61,7 +61,7 @@ class TableWork:
                 self.stage.remove_quiet(promoted)
                 self._removed |= promoted
             self.quiet = self.stage.quiet_actions()
-        changes = self.history.in_order()
+        changes = lines.remaining(self.history.in_order(), frame.omitted)
         self.lines, at = lines.group(changes, frame)
         self._lines_of = None
         self.unwound = []

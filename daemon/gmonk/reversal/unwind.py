@@ -123,6 +123,8 @@ class Unwinding:
                 self._cell(index).cancel(undo.pos)
 
     def _keep_unseen(self, unseen: Unseen) -> None:
+        if unseen.gone_only and self._line.live is not None:
+            return
         if unseen.columns is None:
             self._whole[unseen.pos] = "d"
         for index in unseen.columns or ():
@@ -138,7 +140,7 @@ class Unwinding:
                 self._whole[-change.pos] = "d" if following is None else "i"
             return
         for index, (left, found) in enumerate(zip(change.after, following, strict=True)):
-            if left != found and _is_known(left) and _is_known(found):
+            if left != found and _is_known(left) and _is_known(found) and index not in self._frame.rewritten:
                 self._keep_assignment(-change.pos, index)
 
     def _undo(self, change: Change, choice: Choice) -> bool:
@@ -305,9 +307,11 @@ def _is_known(value: str | None) -> bool:
 
 def _without_idle_pairs(changes: list[Change]) -> list[Change]:
     """A write and its undo, made while a column had another type, say nothing about the images around them."""
+    selected = {change.root or change.pos for change in changes if change.action is not None}
     kept: list[Change] = []
     for change in changes:
-        if kept and change.undoes == kept[-1].pos and change.action is None and FORCED not in (change.codes or ""):
+        is_idle = change.undoes is not None and change.root not in selected and FORCED not in (change.codes or "")
+        if is_idle and kept and change.root == (kept[-1].root or kept[-1].pos):
             kept.pop()
         else:
             kept.append(change)

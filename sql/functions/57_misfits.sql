@@ -1,0 +1,149 @@
+-- Foreseeing that others' rows will not fit what an undo brings back. The undo itself lets the server find that out,
+-- which a preview cannot. Values are compared as text, and only where that is certain.
+
+CREATE OR REPLACE FUNCTION gmonk.column_ids(rel oid, attnums smallint[]) RETURNS jsonb LANGUAGE sql STABLE
+RETURN (SELECT jsonb_agg(gmonk.column_id(r, attnum) ORDER BY n)
+        FROM gmonk.relation r, unnest(attnums) WITH ORDINALITY u (attnum, n) WHERE relid = rel::regclass);
+
+-- What a constraint or unique index asks of its `relation`: a `check`, or of some `columns` that they be
+-- `unique`, or be found in the `key` of a `parent`.
+CREATE OR REPLACE FUNCTION gmonk.rule(a gmonk.address) RETURNS jsonb LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    k pg_constraint := (SELECT x FROM pg_constraint x WHERE tableoid = a.classid AND oid = a.objid);
+    i pg_index := (SELECT x FROM pg_index x
+                   WHERE indexrelid = CASE WHEN k.oid IS NULL THEN a.objid WHEN k.contype <> 'f' THEN k.conindid END);
+    rel regclass := coalesce(k.conrelid, i.indrelid);
+BEGIN
+    RETURN (SELECT jsonb_build_object('relation', id) || CASE
+        WHEN k.contype = 'c' AND k.convalidated THEN jsonb_build_object('check', pg_get_expr(k.conbin, rel))
+        WHEN i.indisunique AND i.indexprs IS NULL AND i.indpred IS NULL AND NOT i.indisexclusion
+        THEN jsonb_build_object('unique', true, 'columns', gmonk.column_ids(rel, i.indkey[0:i.indnkeyatts - 1]))
+        WHEN k.contype = 'f' AND k.convalidated AND NOT EXISTS (
+            SELECT FROM pg_attribute WHERE (attrelid = rel AND attnum = ANY (k.conkey) OR attrelid = k.confrelid AND attnum = ANY (k.confkey))
+              AND (atttypid <> ALL ('{int2,int4,int8,uuid,text,varchar}'::regtype[]) OR attcollation >= 16384))
+        THEN jsonb_build_object('columns', gmonk.column_ids(rel, k.conkey), 'key', gmonk.column_ids(k.confrelid, k.confkey),
+                                'parent', (SELECT p.id FROM gmonk.relation p WHERE p.relid = k.confrelid::regclass))
+        ELSE '{}' END
+        FROM gmonk.relation WHERE relid = rel AND (k.oid IS NOT NULL OR i.indisunique));
+END $$;
+
+-- Whether a row of the table or of a partition passes the test.
+CREATE OR REPLACE FUNCTION gmonk.any_row(rel regclass, test text, evaluates boolean DEFAULT false) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET constraint_exclusion = off AS $$
+DECLARE
+    found_one boolean;
+BEGIN
+    EXECUTE (SELECT format('SELECT EXISTS (%s)', string_agg(
+                 format('SELECT FROM %s r', gmonk.rows_sql(t, 'NULL::text[]', test, evaluates)), ' UNION ALL '))
+             FROM unnest(gmonk.descendants(ARRAY[rel::oid])) t) INTO found_one;
+    RETURN found_one;
+END $$;
+
+-- Why a column that was only widened cannot go back to the type in `p`: a value would be rounded, cut or too large.
+CREATE OR REPLACE FUNCTION gmonk.why_too_wide(p gmonk.part) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    a gmonk.address := gmonk.address_of(p.id);
+    live pg_attribute := (SELECT x FROM pg_attribute x WHERE attrelid = a.objid AND attnum = a.objsubid);
+    old oid := split_part(p.state, ' ', 1);
+    type text := format_type(old, split_part(p.state, ' ', 2)::integer);
+    reason text := format('%s has since been given a value that %s cannot hold', p.label, type);
+BEGIN
+    RETURN CASE WHEN greatest(old, live.atttypid) >= 16384 OR (old, split_part(p.state, ' ', 2)::integer) = (live.atttypid, live.atttypmod)
+                THEN NULL
+                WHEN gmonk.any_row(a.objid, format('t.%1$I::%2$s <> t.%1$I', live.attname, type)) THEN reason END;
+EXCEPTION WHEN numeric_value_out_of_range THEN
+    RETURN reason;
+END $$;
+
+-- SQL for these columns of all the rows that a table will hold once `c` is undone. Null if that is not known.
+CREATE OR REPLACE FUNCTION gmonk.future_sql(c gmonk.schema_change, relation integer, columns jsonb) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ids integer[] := ARRAY(SELECT jsonb_array_elements(columns)::integer);
+    rel regclass := (SELECT r.relid FROM gmonk.relation r WHERE r.id = relation);
+    saved gmonk.saved_copy := (SELECT s FROM gmonk.saved_copy s WHERE change = c.id AND s.relation = future_sql.relation);
+    kept text;
+    stays text := 'true';
+BEGIN
+    IF saved.kind IN ('table', 'rows') AND ids <@ saved.columns THEN
+        kept := format('SELECT ARRAY[%s] FROM gmonk.saved_row WHERE copy = %s',
+                       (SELECT string_agg(format('cells[%s]', array_position(saved.columns, id)), ', ') FROM unnest(ids) id), saved.id);
+        IF saved.keyed THEN
+            stays := format('NOT EXISTS (SELECT FROM gmonk.saved_row s WHERE s.copy = %s AND s.cells[:%s] = %s)', saved.id,
+                            saved.matched, gmonk.cells_sql(relation, saved.columns[:saved.matched]));
+        END IF;
+    END IF;
+    RETURN CASE
+        WHEN rel IS NULL THEN kept
+        WHEN saved.kind = 'rows' AND kept IS NULL OR saved.kind = 'cells' AND ids && saved.columns[saved.matched + 1:]
+          OR NOT ids <@ ARRAY(SELECT id FROM gmonk.live_columns(relation)) OR (SELECT relkind FROM pg_class WHERE oid = rel) = 'p'
+        THEN NULL
+        ELSE concat(format('SELECT * FROM %s r', gmonk.rows_sql(rel, gmonk.cells_sql(relation, ids), stays)), ' UNION ALL ' || kept) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.why_broken(c gmonk.schema_change, rule jsonb) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relation integer := rule ->> 'relation';
+    rel regclass := (SELECT r.relid FROM gmonk.relation r WHERE r.id = relation);
+    own text := 'SELECT k FROM (' || gmonk.future_sql(c, relation, rule -> 'columns') || ') r (k) WHERE array_position(k, NULL) IS NULL';
+    other text := gmonk.future_sql(c, (rule ->> 'parent')::integer, rule -> 'key');
+    value text[];
+BEGIN
+    IF rule ? 'check' THEN
+        RETURN CASE WHEN rel IS NULL THEN NULL WHEN gmonk.any_row(rel, format('NOT (%s)', rule ->> 'check'), evaluates => true)
+                    THEN format('a row of %s fails it', rel) END;
+    ELSIF own IS NULL OR NOT rule ? 'unique' AND other IS NULL THEN
+        RETURN NULL;
+    END IF;
+    EXECUTE own || CASE WHEN rule ? 'unique' THEN ' GROUP BY k HAVING count(*) > 1' ELSE format(' EXCEPT (%s)', other) END
+                || ' LIMIT 1' INTO value;
+    RETURN gmonk.table_name(relation) || ' (' || left(array_to_string(value, ', '), 200) || ') would ' || CASE
+        WHEN rule ? 'unique' THEN 'be there twice'
+        ELSE format('refer to a row that %s does not have', gmonk.table_name((rule ->> 'parent')::integer)) END;
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN  -- its columns are not there yet
+    RETURN NULL;
+END $$;
+
+-- Only where others have written since, and the live rows are otherwise those that the undo will find.
+CREATE OR REPLACE FUNCTION gmonk.why_rows_misfit(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
+RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET constraint_exclusion = off
+SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex AS $$
+DECLARE
+    unsettled integer[] := ARRAY(
+        SELECT DISTINCT unnest(relations) FROM gmonk.action WHERE last_pos > since AND why_rows_misfit.undone @> id AND EXISTS (
+            SELECT FROM gmonk.change WHERE pos BETWEEN greatest(id, since) AND last_pos)
+        UNION SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed) OR change = c.undoes AND kind = 'rows');
+    written integer[] := ARRAY(SELECT id FROM gmonk.relation r WHERE id <> ALL (unsettled) AND (
+        EXISTS (SELECT FROM gmonk.change WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)
+        OR EXISTS (SELECT FROM gmonk.event WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id)));
+    p gmonk.part;
+    reason text;
+BEGIN
+    FOR p IN
+        SELECT (before).* FROM gmonk.schema_part
+        WHERE change = c.id AND ((before).rule IS NOT NULL OR facet IN ('not null', 'type') AND (before).kind = 'column')
+        UNION ALL
+        SELECT x.* FROM unnest(gmonk.parts(gmonk.belongings(ARRAY(
+            SELECT gmonk.at('pg_class', relid) FROM gmonk.copied_tables(c) WHERE relid IS NOT NULL AND c.op = 'truncate'
+            AND written <> '{}')))) x WHERE x.rule ? 'columns'
+    LOOP
+        CONTINUE WHEN NOT ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && written
+                   OR ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && unsettled;
+        reason := CASE
+            WHEN p.facet = '' THEN format('%s would not hold: ', p.label) || gmonk.why_broken(c, p.rule)
+            WHEN NOT gmonk.is_live(p.id) THEN CASE WHEN p.facet = 'not null' AND gmonk.is_live(p.parent) AND NOT EXISTS (
+                    SELECT FROM gmonk.schema_part WHERE change = c.id AND id = p.id AND facet IN ('default', 'generation'))
+                THEN format('%s is required and has no default: ', p.label) || (
+                    SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(p.relation, since, undone) x WHERE kind = 'i' LIMIT 1) END
+            WHEN EXISTS (SELECT FROM gmonk.saved_copy WHERE change = c.id AND relation = p.relation
+                         AND p.column_id = ANY (columns[matched + 1:])) THEN NULL
+            WHEN p.facet = 'type' THEN gmonk.why_too_wide(p)
+            WHEN gmonk.any_row((gmonk.address_of(p.id)).objid, format('num_nulls(t.%I) = 1', (gmonk.identify(gmonk.address_of(p.id))).name))
+            THEN format('%s has since been given null values', p.label) END;
+        EXIT WHEN reason IS NOT NULL;
+    END LOOP;
+    RETURN reason;
+END $$;

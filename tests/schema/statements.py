@@ -1,0 +1,68 @@
+"""Statements that a run may make on everything.sql, all of which can be undone."""
+
+REVERSIBLE = [
+    "drop schema shop cascade",
+    "drop table shop.customer cascade",
+    "drop table shop.orders, shop.visit, shop.animal cascade",
+    "drop table shop.visit_other cascade",
+    "drop type shop.span, shop.even cascade",
+    "drop function shop.is_even, shop.note cascade",
+    "drop sequence shop.ticket cascade",
+    "drop view shop.gold cascade; drop materialized view shop.summary",
+    "drop index shop.visit_by_n, shop.open_orders",
+    "drop index concurrently shop.open_orders",
+    "drop trigger noted on shop.orders; drop policy own on shop.orders; drop rule kept on shop.log",
+    "truncate shop.customer restart identity cascade",
+    "truncate shop.animal, shop.log, shop.scratch",
+    "alter table shop.customer drop email cascade",
+    'alter table shop.customer drop column if exists "Odd, ""name""" cascade, drop pairs cascade',
+    "alter table shop.customer drop id cascade",
+    "alter table shop.orders drop id cascade",
+    "alter table shop.visit drop n; alter table shop.animal drop legs",
+    "alter table shop.review drop visit",
+    "alter table shop.visit alter n type text using (n * 2)::text, drop constraint visit_n_check",
+    "alter table shop.orders alter ticket type int using ticket * 2, alter note type varchar(4) using left(note, 4)",
+    "alter table shop.orders alter ticket type int, alter status set data type character varying(20)",
+    "alter table shop.customer drop constraint customer_pkey cascade",
+    "alter table shop.visit drop constraint visit_pkey cascade, drop constraint visit_customer_fkey",
+    "alter table shop.animal drop constraint animal_name_check, alter name drop not null, alter legs drop default",
+    "alter table shop.customer alter id drop identity, alter tier set not null, alter spent set default 5",
+    "alter table shop.visit add extra serial, add check (n < 9), add unique (at, id, n)",
+    "alter table shop.orders add foreign key (customer) references public.outsider not valid",
+    "alter table shop.orders owner to current_user, disable trigger all, no force row level security",
+    "alter table shop.visit detach partition shop.visit_other",
+    "create table shop.v (like shop.visit including constraints); "
+    "alter table shop.visit attach partition shop.v for values from ('2030-01-01') to (maxvalue)",
+    "create table shop.v partition of shop.visit for values from ('2030-01-01') to (maxvalue)",
+    "alter table public.outsider alter id type text using 'n' || id",
+    "alter table shop.customer rename to client; alter table shop.client rename email to mail; "
+    "alter table shop.client set schema public; alter schema shop rename to store",
+    "alter index shop.orders_pkey rename to pk; alter table shop.orders rename constraint one_ticket to t; "
+    "alter type shop.tier rename value 'gold' to 'top'; alter type shop.tier rename to level",
+    "create index on shop.visit (customer); create unique index u on shop.log (what) where false",
+    "create index concurrently if not exists by_status on shop.orders (status)",
+    "create schema s create table a (id serial primary key) create view b as select * from a",
+    "create table c as select * from shop.customer; select 1 as n into d",
+    "create type e as enum ('a'); create domain f as e check (value = 'a'); create sequence g; "
+    "create function h(f) returns int language sql as $f$ select 1; $f$",
+    "create or replace view shop.gold as select id, email from shop.customer",
+    "create or replace view public.outside as select shop.glue(email), 1 as more from shop.gold",
+    "create or replace function shop.is_even(n int) returns boolean language sql immutable return true",
+    "create or replace trigger noted before delete on shop.orders execute function shop.note()",
+    "alter policy own on shop.orders using (false); create policy more on shop.log using (true)",
+    "revoke all on all tables in schema shop from shopkeeper cascade; grant create on schema shop to public",
+    "comment on table shop.customer is null; comment on column shop.orders.note is 'new'",
+    "alter sequence shop.ticket increment 1 restart; alter domain shop.even drop constraint even_check",
+    "alter table shop.log set unlogged; alter table shop.scratch set logged",
+    "set search_path = shop; /* ; drop table log /* ; */ */ select ';', E'\\';', $x$ ; drop table log $x$; -- ;\n"
+    'DROP TABLE IF EXISTS nothing, "oddity"; drop table review',
+    "begin; create type \"T_new\" as enum ('basic', 'gold', 'x'); "  # how Prisma changes an enum
+    'alter table outsider alter column "tier" type "T_new" using ("tier"::text::"T_new"); '
+    'alter type shop.tier rename to "T_old"; alter type "T_new" rename to tier; commit',
+    "create table n (like outsider including all); insert into n table outsider; drop table outsider; "
+    "alter table n rename to outsider; alter index n_pkey rename to outsider_pkey",
+    "create extension citext; alter table shop.log alter what type citext; create index on shop.log (what)",
+    f"select $a${'é;' * 5000}$a$; select '{';' * 9000}'; drop table shop.review",
+    'create table "Bücher; a" ("ß x" int); alter table "Bücher; a" drop "ß x"; create table é(); drop table é',
+    "do $$ begin drop table shop.review; execute format('drop table %s; drop table shop.log', 'shop.oddity'); end $$",
+]
