@@ -15,8 +15,8 @@ from gmonk.reversal.reasons import place
 
 RECORDED, REPAIRED = 0, 1
 
-# The tables behind what a statement read, each with how it was read.
-Resolve = Callable[[Read], Iterable[tuple[int, Read]]]
+# The tables that a statement read, through views and functions too, each with how it was read.
+Resolve = Callable[[Statement], Iterable[tuple[int, Read]]]
 
 _trigger_rows = re.compile(r'\b(?:new|old)\b(?:\s*\.\s*"?(\w+))?', re.IGNORECASE).findall
 
@@ -101,14 +101,14 @@ class Divergence:
         for (_, relation), own in by_statement.items():
             statement = own[0].statement
             shape = statement.shape
-            yield from self._in_reads(shape, own)
+            yield from self._in_reads(own)
             if own[0].kind != "i" and self.tables[relation].differing:
                 yield from _passed_over(self.tables[relation], shape, own)
             if touched and any(not name or name.lower() in touched for name in _trigger_rows(statement.text)):
                 yield f"a trigger wrote {place(own[0].layout, image(own[0]))} from a row that the repair changes"
 
-    def _in_reads(self, shape: Shape, own: Sequence[Change]) -> Iterator[str]:
-        for relation, read in _resolved(shape, self._resolve):
+    def _in_reads(self, own: Sequence[Change]) -> Iterator[str]:
+        for relation, read in self._resolve(own[0].statement):
             table = self.tables.get(relation)
             if table is None or not table.differing:
                 continue
@@ -133,15 +133,11 @@ def seen_by(statement: Statement, changes: Sequence[Change], resolve: Resolve) -
             rows = (row for row in (change.before, change.after) if row)
             if not all(_is_ruled_out(shape, change.layout, row, {}) for row in rows):
                 yield change
-    for relation, read in _resolved(shape, resolve):
+    for relation, read in resolve(statement):
         for change in changes:
             if change.layout.relation == relation and _alters(change, read.columns):
                 rows = (row for row in (change.before, change.after) if row)
                 yield from (change for row in rows if _may_match(change.layout, row, read.pinned))
-
-
-def _resolved(shape: Shape, resolve: Resolve) -> list[tuple[int, Read]]:
-    return [found for read in shape.reads for found in resolve(read)]
 
 
 def _is_ruled_out(shape: Shape, layout: Layout, row: Row, chosen: Mapping[int, Set[str | None]]) -> bool:
