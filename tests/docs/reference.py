@@ -39,8 +39,9 @@ def _parameter(param):
         name = (param.metavar or param.name.upper()).strip("[].") + ("..." if param.nargs == -1 else "")
         return f"`{name}`" if param.required else f"`[{name}]`", param.help
     value = "" if param.is_flag else f" {param.metavar or param.opts[0].rpartition('-')[2].upper()}"
-    default = "" if param.is_flag or param.default is None else f" Default: {param.default}."
-    return f"`{param.opts[0]}{value}`", param.help + default + (" Repeatable." if param.multiple else "")
+    default = "" if param.is_flag or param.default in (None, "") else f" Default: {param.default}."
+    repeats = " Repeatable." if param.multiple and "repeat" not in param.help else ""
+    return f"`{param.opts[0]}{value}`", param.help + default + repeats
 
 
 def cli_reference():

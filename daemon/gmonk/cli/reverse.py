@@ -18,7 +18,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be writ
 Force = Annotated[bool, typer.Option("--force", help="Overwrite later writes. The audit log keeps their values.")]
 Partial = Annotated[bool, typer.Option("--partial", help="Undo the clean rows of a drifted action.")]
 Approve = Annotated[bool, typer.Option("--approve-compensations", help="Call the executors of external effects.")]
-Limit = Annotated[int, typer.Option(min=0, help="How many row writes a dry run lists.")]
+Limit = Annotated[int, typer.Option(min=0, metavar="N", help="How many row writes a dry run lists.")]
 
 
 def _mode(dry_run: bool) -> Mode:
