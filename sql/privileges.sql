@@ -20,7 +20,8 @@ END $$;
 GRANT USAGE ON SCHEMA gmonk TO PUBLIC;
 GRANT EXECUTE ON FUNCTION
     gmonk.step, gmonk.current_run, gmonk.run_named, gmonk.refuse_run_id, gmonk.agent_roles, gmonk.may_be_tagged,
-    gmonk.needs_signed_marker, gmonk.cells, gmonk.cell, gmonk.value, gmonk.coded_value, gmonk.short_key
+    gmonk.needs_signed_marker, gmonk.cells, gmonk.cell, gmonk.value, gmonk.coded_value, gmonk.short_key,
+    gmonk.safe_path, gmonk.is_trusted, gmonk.deferrable_writes, gmonk.fire_deferred
 TO PUBLIC;
 
 -- Readers: the views, and the tables behind them that the commands read.
@@ -80,4 +81,11 @@ GRANT EXECUTE ON FUNCTION
 TO gmonk_operator;
 
 -- Dependencies and past states.
-GRANT EXECUTE ON FUNCTION gmonk.schema_footprints TO gmonk_reader;
+GRANT EXECUTE ON FUNCTION
+    gmonk.schema_footprints, gmonk.state_at, gmonk.history(text, jsonb), gmonk.history(text, text), gmonk.history(text, bigint),
+    gmonk.action_numbered, gmonk.are_two_rows, gmonk.as_stored, gmonk.await_journal, gmonk.base_type, gmonk.cells_sql,
+    gmonk.change_near, gmonk.changes_of, gmonk.column_id, gmonk.complete_from, gmonk.copies_of, gmonk.equal_rows,
+    gmonk.folded, gmonk.identity, gmonk.key_index, gmonk.key_of, gmonk.layout_at, gmonk.live_columns, gmonk.live_row,
+    gmonk.names_in, gmonk.names_of, gmonk.past_rows, gmonk.rewritten, gmonk.row_positions, gmonk.saved_rows, gmonk.start_of,
+    gmonk.table_name, gmonk.tables_named, gmonk.touched_keys, gmonk.typed_key, gmonk.walls, gmonk.walls_in, gmonk.with_cells
+TO gmonk_reader;

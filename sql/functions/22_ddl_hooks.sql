@@ -106,6 +106,8 @@ BEGIN
             WHEN 'table column' THEN objid
             WHEN 'trigger' THEN to_regclass(format('%I.%I', address_names[1], address_names[2])) END)))
     FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
+    PERFORM gmonk.post('unseen', id, body => '{"what": "drop"}') FROM gmonk.relation
+    WHERE relid = ANY (gone) AND capture IS NOT NULL AND gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
     BEGIN
         UPDATE gmonk.relation SET relid = NULL, capture = NULL, reason = 'dropped', own_identity = NULL WHERE relid = ANY (gone);
     EXCEPTION WHEN serialization_failure THEN NULL;  -- the next install notices

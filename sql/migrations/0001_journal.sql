@@ -21,7 +21,9 @@ CREATE TABLE gmonk.state (
     pos bigint NOT NULL DEFAULT 0,         -- the last position given out
     shared_from bigint NOT NULL DEFAULT 0, -- new changes may still refer to statements and large values from here on
     stored_at timestamptz,
-    last_commit_at timestamptz
+    last_commit_at timestamptz,
+    pruned_to bigint NOT NULL DEFAULT 0,   -- untagged history up to here may be missing
+    pruned_until timestamptz               -- when the change at pruned_to committed
 ) WITH (fillfactor = 10);
 INSERT INTO gmonk.state DEFAULT VALUES;
 
@@ -43,7 +45,8 @@ CREATE TABLE gmonk.relation (
     excluded boolean NOT NULL DEFAULT false,
     hidden integer[] NOT NULL DEFAULT '{}',  -- excluded columns, by id, so that a rename reveals nothing
     generation integer NOT NULL DEFAULT 0,   -- with rebound, see gmonk.column_id
-    rebound jsonb NOT NULL DEFAULT '{}'
+    rebound jsonb NOT NULL DEFAULT '{}',
+    storage jsonb                            -- see gmonk.notice_unseen_ddl
 );
 
 -- A table's shape at one time. The arrays run over the columns that images hold: all but the generated.

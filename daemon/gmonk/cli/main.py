@@ -10,7 +10,22 @@ from typing import Annotated
 import psycopg
 import typer
 
-from gmonk.cli import agent, demo, deps, effects, monitor, report, retention, reverse, runs, setup, show, wrap
+from gmonk.cli import (
+    adopt,
+    agent,
+    demo,
+    deps,
+    effects,
+    monitor,
+    past,
+    report,
+    retention,
+    reverse,
+    runs,
+    setup,
+    show,
+    wrap,
+)
 from gmonk.cli.common import warn
 from gmonk.errors import GmonkError, UsageError
 
@@ -43,7 +58,8 @@ for command in (setup.install, setup.uninstall, setup.daemon):
     app.command()(command)
 app.command()(runs.runs)
 app.command()(show.show)
-app.command()(deps.deps)
+for looking in (deps.deps, past.state_at, adopt.untagged, adopt.adopt):
+    app.command()(looking)
 app.command()(report.report)
 app.command()(monitor.status)
 app.command()(monitor.doctor)

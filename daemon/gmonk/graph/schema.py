@@ -18,7 +18,7 @@ SELECT e.pos, s.id, s.root, s.op, s.shown FROM gmonk.event e JOIN gmonk.schema_c
 WHERE e.kind = 'schema' AND e.pos BETWEEN %s AND %s ORDER BY e.pos"""
 UNSEEN = """
 SELECT pos, at, ref, relation, ARRAY(SELECT jsonb_array_elements_text(detail -> 'columns')::integer), detail ->> 'what'
-FROM gmonk.event WHERE kind = 'unseen' AND pos BETWEEN %s AND %s ORDER BY pos"""
+FROM gmonk.event WHERE kind = 'unseen' AND detail ->> 'what' <> 'restore' AND pos BETWEEN %s AND %s ORDER BY pos"""
 TRUNCATED = """
 SELECT c.columns, r.cells FROM gmonk.saved_copy c JOIN gmonk.saved_row r ON r.copy = c.id
 WHERE c.change = %s AND c.relation = %s AND c.kind = 'rows'"""

@@ -1,0 +1,132 @@
+"""`untagged` and `adopt`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer
+from gmonk.errors import UsageError
+
+if TYPE_CHECKING:
+    from gmonk.database import Connection
+    from gmonk.journal.adoption import Adopted
+    from gmonk.journal.untagged import Filters, Transaction
+
+MOST_LISTED = 30
+
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Committed since a time, or an age like 15m.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Committed up to a time or an age.")]
+Tables = Annotated[
+    list[str] | None,
+    typer.Option("--table", metavar="TABLE", help="That wrote to this table; repeat for any of several."),
+]
+
+
+def untagged(
+    since: Since = "24h",
+    until: Until = None,
+    table: Tables = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 20,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
+    """List transactions in no run, largest first.
+
+    Example: gmonk untagged --since 15m
+    """
+    from gmonk.journal.untagged import find
+
+    with Target(dsn, settings).journal() as conn:
+        found = find(conn, _filters(conn, since, until, table or [], []), limit + 1)
+    listed, more = found[:limit], len(found) > limit
+
+    def render() -> None:
+        from gmonk.cli.screen import line
+
+        if not listed:
+            line(f"No untagged transaction matches. This looked back to {since}; --since can look further.")
+            return
+        _list(listed)
+        if more:
+            line("There are more. Raise --limit, or filter with --since, --until or --table.", "dim")
+        line("To make one undoable: gmonk adopt RUN --xid XID")
+
+    answer(json, {"transactions": [transaction.document() for transaction in listed], "more": more}, render)
+
+
+def adopt(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run to make, or to add to.")],
+    since: Since = None,
+    until: Until = None,
+    table: Tables = None,
+    xid: Annotated[
+        list[int] | None, typer.Option(min=0, metavar="N", help="This transaction; repeat for several.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be adopted.")] = False,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
+    """Make a run out of untagged transactions.
+
+    Each transaction that meets all the filters becomes one action, whole, and can then be undone.
+
+    Example: gmonk adopt oops --since 15m --table orders --dry-run
+    """
+    from gmonk.journal import adoption
+
+    if since is None and until is None and not table and not xid:
+        raise UsageError("Give at least one of --since, --until, --table and --xid. To find them: gmonk untagged")
+    with Target(dsn, settings).journal(writes=not dry_run) as conn:
+        adopted = adoption.adopt(conn, run, _filters(conn, since, until, table or [], xid or []), dry_run)
+    actions = [{"run": run, "seq": each.seq} | each.transaction.document() for each in adopted]
+    answer(json, {"run": run, "adopted": not dry_run, "actions": actions}, lambda: _report(run, adopted, dry_run))
+
+
+def _filters(conn: "Connection", since: str | None, until: str | None, tables: list[str], xids: list[int]) -> "Filters":
+    from gmonk.journal.times import moment
+    from gmonk.journal.untagged import Filters
+
+    start, end = (None if text is None else moment(conn, text) for text in (since, until))
+    if start and end and start > end:
+        raise UsageError(f"--since {since} is later than --until {until}.")
+    return Filters(start, end, tables, xids)
+
+
+def _list(transactions: Sequence["Transaction"], seqs: Sequence[int] = ()) -> None:
+    from gmonk.cli.screen import table
+    from gmonk.display.words import when
+
+    def deeds(transaction: "Transaction") -> str:
+        told = list(dict.fromkeys(f"{each.table} {each.deed}" for each in transaction.unrecorded))
+        for name, counts in transaction.counts.items():
+            told.append(f"{name} {', '.join(f'{n:,} {deed}' for deed, n in counts.items())}")
+        return "; ".join(told[:4]) + (f"; and {len(told) - 4:,} more" if told[4:] else "")
+
+    rows = [
+        (seqs[n] if seqs else None, t.xid, when(t.committed_at), f"{t.rows:,}", deeds(t))
+        for n, t in enumerate(transactions)
+    ]
+    table(("SEQ", "XID", "COMMITTED (UTC)", "ROWS", "TABLES"), rows, right=("SEQ", "XID", "ROWS"))
+
+
+def _report(run: str, adopted: list["Adopted"], dry_run: bool) -> None:
+    from gmonk.cli.screen import line
+    from gmonk.display.words import command, count
+
+    shown = sorted(adopted, key=lambda each: (not each.transaction.unrecorded, -each.transaction.rows))[:MOST_LISTED]
+    shown.sort(key=lambda each: each.seq)
+    _list([each.transaction for each in shown], [each.seq for each in shown])
+    if len(adopted) > len(shown):
+        line(f"... and {len(adopted) - len(shown):,} smaller ones, which --json lists", "dim")
+    size = f"{count(len(adopted), 'transaction')} with {count(sum(e.transaction.rows for e in adopted), 'row')}"
+    line(f"Would adopt {size} as run {run}. Nothing was changed." if dry_run else f"Adopted {size} as run {run}.")
+    if blocked := sum(bool(each.transaction.unrecorded) for each in adopted):
+        line(
+            f"An untagged TRUNCATE or schema change saves nothing, which leaves {count(blocked, 'action')} blocked.",
+            "drift",
+        )
+    if not dry_run:
+        line(f"To preview the undo: {command('reverse-plan', run)}", wrap=False)
