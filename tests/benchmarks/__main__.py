@@ -1,0 +1,31 @@
+"""`make bench`, or `python -m tests.benchmarks [NAME ...]`. Run it on an otherwise idle machine."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from gmonk.sandbox import Cluster
+from tests.benchmarks import capture, undo, wide, writers
+from tests.benchmarks.harness import Bench
+
+BENCHMARKS = {
+    work.__name__: work for module in (writers, capture, undo, wide) for work in module.BENCHMARKS
+}  # fmt: skip
+SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "max_locks_per_transaction": 256}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+parser.add_argument("--scale", type=float, default=1, help="multiplies the sizes; the targets are for 1")
+parser.add_argument("--rounds", type=int, default=3)
+options = parser.parse_args()
+if unknown := set(options.names) - BENCHMARKS.keys():
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+
+missed = False
+for name in options.names or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder, Cluster(SETTINGS) as cluster:
+        for figure in BENCHMARKS[name](Bench(cluster, Path(folder), options.scale, options.rounds)):
+            print(figure, flush=True)
+            missed |= figure.missed
+sys.exit(missed)

@@ -1,0 +1,62 @@
+"""How fast the daemon drains a backlog, and in how much memory."""
+
+import os
+
+from tests.benchmarks.harness import Figure, seconds
+from tests.benchmarks.writers import load, pgbench_database
+
+
+def drain_rates(bench, db, make_backlog):
+    """Seconds for pg_recvlogical and for `daemon --once` to read the same WAL."""
+    db.install(daemon=False).timed("daemon", "--once")
+    db.write("select pg_create_logical_replication_slot('baseline', 'pgoutput')")
+    make_backlog()
+    db.settle()
+    ((end, publications),) = db.query("select pg_current_wal_lsn()::text, array_to_string(gmonk.publications(), ',')")
+    options = ["-o", "proto_version=1", "-o", f"publication_names={publications}", "-o", "messages=true"]
+    where = ["--dbname", db.dsn, "--slot=baseline", "--start", f"--endpos={end}", f"--file={os.devnull}"]
+    baseline = seconds(bench.program, "pg_recvlogical", *where, "--fsync-interval=0", *options)
+    own = db.timed("daemon", "--once")
+    return {"baseline": baseline, "own": own, "rows": db.query("select count(*) from gmonk.change")[0][0]}
+
+
+def drain(bench):
+    rows = bench.size(1_000_000)
+    backlogs = {
+        "one huge transaction": lambda db: db.write(f"update pgbench_accounts set abalance = abalance + 1 where aid <= {rows}"),
+        "one huge transaction of a run": lambda db: db.write(
+            f"update pgbench_accounts set abalance = abalance + 1 where aid <= {rows}", "agent"
+        ),
+        "many small transactions": lambda db: load(bench, db, rows // 8),
+        "many small ones, with literals": lambda db: load(bench, db, rows // 16, protocol="simple"),
+    }  # fmt: skip
+    for name, backlog in backlogs.items():
+
+        def one(backlog=backlog):
+            with pgbench_database(bench) as db:
+                return drain_rates(bench, db, lambda: backlog(db))
+
+        m = bench.medians(one)
+        detail = f"{m['rows'] / m['own']:,.0f} rows/s; pg_recvlogical {m['rows'] / m['baseline']:,.0f}"
+        target = ">= 0.5" if name in ("one huge transaction", "many small transactions") else ""
+        yield Figure(f"drain / pg_recvlogical: {name}", m["baseline"] / m["own"], target, detail)
+
+
+def memory(bench):
+    rows = bench.size(5_000_000)
+    setup = f"create table t(id int primary key, n int, note text); insert into t select g, g, 'row' from generate_series(1, {rows}) g"
+    with bench.database(setup) as db:
+        db.install().write("update t set n = n + 1", "agent")
+        db.catch_up()
+        spent, peak = db.measured("reverse-run", "agent")
+        db.catch_up()
+        yield Figure(f"daemon's peak MB on {rows:,} rows in one transaction", db.daemon_peak(), "<= 150")
+        yield Figure("the undo's peak MB", peak, "<= 300", f"{spent:.0f} s")
+        db.write("update t set n = n + 1", "contested")
+        db.write("update t set n = n + 7")
+        db.catch_up()
+        spent, peak = db.measured("reverse-run", "contested")
+        yield Figure("the undo's peak MB with a later write on every row", peak, "<= 300", f"{spent:.0f} s")
+
+
+BENCHMARKS = [drain, memory]

@@ -1,0 +1,115 @@
+"""Undo against hand-written SQL, which runs in a database without gmonk and is given its saved rows for free."""
+
+import subprocess
+import sys
+
+from tests.benchmarks.harness import Figure, seconds
+
+ROW = "g, g, md5(g::text)"
+TABLE = (
+    "create table t(id int primary key, n int, note text); insert into t select {row} from generate_series(1, {rows}) g"
+)
+# The agent's statement, someone's later one, what the hand-written inverse has saved, and that inverse.
+CASES = {
+    "updated": (
+        "update t set n = n + 10", None, "select id, n as old, n + 10 as new from t",
+        "update t set n = s.old from saved s where t.id = s.id and t.n = s.new",
+    ),
+    "inserted": (
+        "insert into t select -id, n, note from t", None, "select -id as id, n, note from t",
+        "delete from t using saved s where t.id = s.id and (t.n, t.note) = (s.n, s.note)",
+    ),
+    "deleted": ("delete from t", None, "table t", "insert into t table saved on conflict do nothing"),
+    "updated, then written again": (
+        "update t set n = n + 10", "update t set n = n + 5", "select id, 10 as added from t",
+        "update t set n = t.n - s.added from saved s where t.id = s.id",
+    ),
+}  # fmt: skip
+
+
+def table(rows):
+    return TABLE.format(row=ROW, rows=rows)
+
+
+def by_gmonk(bench, rows, damage, later=None):
+    with bench.database(table(rows)) as db:
+        db.install().write(damage, "agent")
+        if later:
+            db.write(later)
+        db.settle()
+        return db.timed("reverse-run", "agent")
+
+
+def bulk(bench):
+    rows = bench.size(200_000)
+    for name, (damage, later, saved, inverse) in CASES.items():
+
+        def one(damage=damage, later=later, saved=saved, inverse=inverse):
+            with bench.database(f"{table(rows)}; create table saved as {saved}") as db:
+                db.each(filter(None, [damage, later]))
+                db.settle()
+                by_hand = seconds(db.write, inverse)
+            return {"hand": by_hand, "own": by_gmonk(bench, rows, damage, later)}
+
+        m = bench.medians(one)
+        detail = f"{m['own']:.2f} s; by hand {m['hand']:.2f} s"
+        yield Figure(
+            f"undo / by hand: {rows:,} rows {name}", m["own"] / m["hand"], "<= 5" if later else "<= 2.5", detail
+        )
+
+
+def actions(bench):
+    many = bench.size(20_000)
+
+    def commands(count, statement):
+        """Each starts from the same state: the reversal before it is itself reversed."""
+        with bench.database(table(count)) as db:
+            db.install().each((statement.format(n + 1) for n in range(count)), "agent")
+            db.settle()
+            spent = {"deps": db.timed("deps", "agent", 1), "whole deps": db.timed("deps", "agent")}
+            spent["excise"] = db.timed("excise", "agent", 1)
+        with bench.database(table(count)) as db:
+            db.install().each((statement.format(n + 1) for n in range(count)), "agent")
+            db.settle()
+            return spent | {"reverse-run": db.timed("reverse-run", "agent")}
+
+    shapes = {
+        "separate rows": "update t set n = n + 10 where id = {}",
+        "one counter": "update t set n = n + {} where id = 1",
+        "one chain": "update t set n = {} where id = 1",
+    }
+    one_action = bench.medians(lambda: {"own": by_gmonk(bench, 10 * many, CASES["updated"][0])})["own"]
+    for name, statement in shapes.items():
+        small = bench.medians(lambda statement=statement: commands(many // 10, statement))
+        large = bench.medians(lambda statement=statement: commands(many, statement))
+        undo = large["reverse-run"]
+        yield Figure(
+            f"undo of {many:,} actions, {name} / {10 * many:,} rows", undo / one_action, "<= 1", f"{undo:.2f} s"
+        )
+        for command in ("deps", "whole deps", "excise"):
+            detail = f"{large[command]:.2f} s; {large[command] / small[command]:.1f} times a tenth's"
+            yield Figure(f"  {command} / reverse-run", large[command] / undo, "<= 2", detail)
+
+
+def one_row(bench):
+    rows = bench.size(1_000_000)
+    with bench.database(table(rows)) as db:
+        db.install()
+        runs = [f"agent-{n}" for n in range(3 * bench.rounds)]
+        for n, run in enumerate(runs, 1):
+            db.write(f"update t set n = n + 10 where id = {n}", run)
+        db.each(["update t set n = n + 1"] * 3)
+        db.settle()
+
+        def one():
+            baseline = seconds(subprocess.run, [sys.executable, "-c", "import psycopg"], check=True)
+            return {"baseline": baseline, "own": db.timed("reverse-run", runs.pop())}
+
+        m = type(bench)(bench.cluster, bench.folder, bench.scale, len(runs)).medians(one)
+    detail = f"{m['own']:.2f} s; import {m['baseline']:.2f} s"
+    yield Figure(
+        f"undo of one row under {3 * rows:,} changes / import psycopg", m["own"] / m["baseline"], "<= 3", detail
+    )
+
+
+BENCHMARKS = [bulk, actions, one_row]
