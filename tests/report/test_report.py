@@ -81,6 +81,10 @@ def test_it_tells_the_incident(world, page):
     report(world, page, reversal)
     assert "reversal of run r" in page.texts("header")[0]
 
+    world.write("truncate accounts", "wipe")
+    report(world, page, "wipe")
+    assert page.texts("#schema td") == ["Action 1", "ready", "truncate accounts"]
+
 
 def test_values_stay_text_and_nothing_is_loaded(world, page):
     markup = "</title></style></svg>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}\u202e"

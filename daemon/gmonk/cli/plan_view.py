@@ -60,7 +60,7 @@ def _explain(plan: Plan, verdict: Verdict) -> None:
         line(reason, indent=2)
     if call:
         would = plan.request.mode is Mode.DRY_RUN and plan.request.approve and verdict.status is Status.READY
-        verb = "Called" if verdict.applied else "Would call" if would and not plan.refused else "Reversed by calling"
+        verb = "Called" if verdict.applied else "Would call" if would and not plan.refused else "Its compensation is"
         line(f"{verb} {call}", indent=2)
 
 

@@ -32,8 +32,12 @@ def is_troubled(verdict: Verdict) -> bool:
 
 def restores_schema(plan: Plan) -> bool:
     """Whether the undo does more than the row writes that a plan lists."""
-    undone = (v for v in plan.verdicts if v.status is not Status.NOOP and not v.left)
-    return any(set(verdict.ops) - verdict.action.ops for verdict in undone)
+    return any(changes_schema(v) for v in plan.verdicts if v.status is not Status.NOOP and not v.left)
+
+
+def changes_schema(verdict: Verdict) -> bool:
+    """TRUNCATE counts."""
+    return not verdict.action.ops.issuperset(verdict.ops)
 
 
 def worth_listing(verdicts: Sequence[Verdict], most: int) -> tuple[list[Verdict], list[Verdict]]:
@@ -49,7 +53,7 @@ def _urgency(verdict: Verdict) -> int:
     is_effect = "effect" in verdict.ops
     if is_troubled(verdict):
         return 1 if is_effect else 0
-    return 4 if verdict.status is Status.NOOP else 2 if is_effect else 3
+    return 4 if verdict.status is Status.NOOP else 2 if is_effect or changes_schema(verdict) else 3
 
 
 def action_name(verdict: Verdict, run: str) -> str:
@@ -103,7 +107,7 @@ def next_steps(plan: Plan) -> list[Step]:
             steps.append(again("To undo only the clean rows of what drifted", "--partial"))
         steps.append(again("To see which later writes --force would overwrite", "--force", "--dry-run"))
     if plan.refused and request.command == "rrr":
-        steps.append(Step("To repair a later action too, add --also-exclude SEQ or --also-override SEQ=SQL."))
+        steps.append(Step("To settle a later action, add --also-exclude SEQ, --also-override SEQ=SQL or --keep SEQ."))
     by_hand = (v.action for v in effects if v.status is Status.BLOCKED or (applying and request.approve))
     if effect := next(by_hand, None):
         steps.append(Step("Once you have reversed an effect by hand", command("resolve", effect.run, effect.seq)))

@@ -37,6 +37,7 @@ def render(report: Report) -> str:
         omissions=report.omissions(),
         tally={status.value: found[status] for status in Status},
         strip=picture.strip(plan.verdicts),
+        schema_changes=[verdict for verdict in plan.verdicts if plans.changes_schema(verdict)],
         restores_schema=plans.restores_schema(plan),
         steps=plans.next_steps(plan),
         listed={entry.verdict.action.id for entry in report.timeline},
