@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 BODY = 25
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, MESSAGE = b"BCRIUDM"
+OLD_ROW = ord("O")  # anything else has at most the old key: the replica identity was not FULL
 NULL, UNCHANGED = b"\x02", b"\x03"  # the journal's own cells for these
 
 _length = struct.Struct("!I").unpack_from
@@ -13,7 +14,7 @@ _lsn = struct.Struct("!Q").unpack_from
 _column_type = struct.Struct("!Ii").unpack_from
 _CODES = bytes(range(1, 7))
 _needs_hex = re.compile(b"[\x01-\x06]").search
-_record_fields = re.compile(rb'[(,](?:"((?:[^"\\]++|""|\\.)*+)"|([^,)]*))', re.DOTALL).finditer
+_record_fields = re.compile(rb'[(,](?:"((?>[^"\\]++|""|\\.)*+)"|([^,)]*))', re.DOTALL).finditer
 _doubled = re.compile(rb'["\\](.)', re.DOTALL).sub
 
 

@@ -11,7 +11,7 @@ from gmonk.database import Connection
 
 Values = dict[str, str | None]
 
-_SDK_PREFIX = re.compile(r"\A(?:SET LOCAL gmonk\.\w+ TO +(?:DEFAULT|E?'(?:[^']|'')*+');)+\s*")
+_SDK_PREFIX = re.compile(r"\A(?:SET LOCAL gmonk\.\w+ TO +(?:DEFAULT|E?'(?>[^']|'')*+');)+\s*")
 
 ACTIONS = """
 SELECT a.id, v.seq, v.kind, v.label, v.role, v.committed_at, v.undone, v.changes, v.tables, v.statements,

@@ -4,7 +4,7 @@ import re
 
 from gmonk.ops.model import Uncertain
 
-_ELEMENT = r'"(?:[^"\\]++|\\.)*+"|[^,"{}]++'
+_ELEMENT = r'"(?>[^"\\]++|\\.)*+"|[^,"{}]++'
 
 
 def read_array(text: str | None) -> tuple[int, list[str]]:
@@ -35,7 +35,7 @@ def read_strings(text: str) -> list[str] | None:
     match = re.fullmatch(r"\s*\{(.*)\}\s*", text, re.DOTALL)
     if match is None:
         return None
-    elements = re.findall(r'\s*+"(?:[^"\\]++|\\.)*+"\s*+|[^,"{}\\]++', match[1], re.DOTALL)
+    elements = re.findall(r'\s*+"(?>[^"\\]++|\\.)*+"\s*+|[^,"{}\\]++', match[1], re.DOTALL)
     if ",".join(elements) != match[1] or any(element.strip().upper() in ("", "NULL") for element in elements):
         return None
     return [unquote(element) for element in elements]

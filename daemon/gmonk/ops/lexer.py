@@ -11,20 +11,20 @@ HOLE = "\0"
 
 # Negated classes, because compiling the non-ASCII range takes milliseconds.
 _LETTER = r"[^\x00-@\[-^`{-\x7f]"
-_TAG = rf"{_LETTER}(?:{_LETTER}|[0-9])*+"
+_TAG = rf"{_LETTER}(?>{_LETTER}|[0-9])*+"
 _WORD = r"[^\x00-#%-/:-@\[-^`{-\x7f]"
-_CONTINUED = r"(?:[ \t\f]*+(?:--[^\n\r]*+)?[\n\r](?:\s|--[^\n\r]*+)*+)?"
+_CONTINUED = r"(?:[ \t\f]*+(?:--[^\n\r]*+)?[\n\r](?>\s|--[^\n\r]*+)*+)?"
 _PLAIN = r"'[^']*+'"
-_ESCAPED = r"'(?:[^'\\]++|\\.)*+'"
+_ESCAPED = r"'(?>[^'\\]++|\\.)*+'"
 _LITERAL = rf"""
       [0-9](?:[xXoObB][0-9a-fA-F_]++|[0-9_]*+(?:\.[0-9_]*+)?(?:[eE][-+]?[0-9]++)?)
-    | (?:[bBxXnN]|[uU]&)?{_PLAIN}(?:{_CONTINUED}{_PLAIN})*+
-    | [eE]{_ESCAPED}(?:{_CONTINUED}{_ESCAPED})*+
+    | (?:[bBxXnN]|[uU]&)?{_PLAIN}(?>{_CONTINUED}{_PLAIN})*+
+    | [eE]{_ESCAPED}(?>{_CONTINUED}{_ESCAPED})*+
     | \.[0-9][0-9_]*+(?:[eE][-+]?[0-9]++)?
     | \$(?P<tag>(?:{_TAG})?)\$.*?\$(?P=tag)\$
 """
 # A run of code gives back its last letter when that is the prefix of a string, as in E'...'.
-_CODE = rf"""(?:
+_CODE = rf"""(?>
       [^'"$0-9./\-]+(?:(?!'|&')|(?<!(?<!{_WORD})[eEbBxXnN](?='))(?<![uU](?=&'))(?<![uU]&))
     | (?<={_WORD})[0-9$]++ | "[^"]*+" | \$[0-9]++ | \.(?![0-9]) | -(?!-) | /(?!\*)
 )*+"""

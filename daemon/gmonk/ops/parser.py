@@ -12,8 +12,8 @@ Tree = dict[str, Any]
 _MAX_HEIGHT = 1500
 
 _TOKEN = r'"[^"]*+"|\w++|\S'
-_ROW = r"\((?:[\s,0-9'$-]|null\b|default\b|true\b|false\b|::\w++)*+\)"
-_PLAIN_ROWS = rf'("[^"]*+")|(\bvalues\s*+{_ROW})(?:\s*+,\s*+{_ROW})++'
+_ROW = r"\((?>[\s,0-9'$-]|null\b|default\b|true\b|false\b|::\w++)*+\)"
+_PLAIN_ROWS = rf'("[^"]*+")|(\bvalues\s*+{_ROW})(?>\s*+,\s*+{_ROW})++'
 
 
 def parse(skeleton: str, literals: Literals) -> Tree | None:

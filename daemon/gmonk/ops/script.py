@@ -126,7 +126,7 @@ def _pieces(skeleton: str) -> list[str]:
     pieces: list[str] = []
     held: list[str] = []
     depth, atomic = 0, False
-    for piece in re.findall(r'(?:[^;"]++|"[^"]*+")++', skeleton):
+    for piece in re.findall(r'(?>[^;"]++|"[^"]*+")++', skeleton):
         if held or piece.lstrip()[:6].lower() == "create":
             held.append(piece)
             code = re.sub(r'"[^"]*"', "", piece).lower()

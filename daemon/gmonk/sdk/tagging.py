@@ -14,7 +14,7 @@ from gmonk.sdk.scope import Tag
 log = logging.getLogger("gmonk")
 
 _SETTINGS = ("run_id", "step", "depends_on", "step_number")
-_START = r"(?:\s|--[^\n]*+|/\*.*?\*/)*+"
+_START = r"(?>\s|--[^\n]*+|/\*.*?\*/)*+"
 _STANDS_ALONE = re.compile(
     _START + r"(?:begin|start|commit|end|rollback|abort|set|reset|show|discard|vacuum|reindex|cluster"
     r"|(?:create|drop|alter)\s+(?:database|tablespace|subscription|system)"
