@@ -64,9 +64,10 @@ GRANT EXECUTE ON FUNCTION gmonk.lock_for_schema_change, gmonk.undo_schema_change
 
 -- Reversals.
 GRANT EXECUTE ON FUNCTION
-    gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.open_stage, gmonk.look_up,
-    gmonk.staged_writes, gmonk.stage_quiet, gmonk.record_quiet, gmonk.violations, gmonk.write_staged, gmonk.run_override
+    gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.record_quiet, gmonk.write_staged,
+    gmonk.run_override
 TO gmonk_operator;
+GRANT EXECUTE ON FUNCTION gmonk.open_stage, gmonk.look_up, gmonk.staged_writes, gmonk.stage_quiet, gmonk.violations TO gmonk_reader;
 
 -- Retention.
 GRANT SELECT ON gmonk.pressure TO gmonk_reader;

@@ -17,6 +17,7 @@ BEGIN
             SELECT CASE WHEN e.relation IS NULL THEN 'other' ELSE 'lapse' END, 'the journal has a gap, recorded',
                    e.detail ->> 'reason'
             WHERE e.kind = 'gap' AND NOT e.detail ? 'actions'  -- see gmonk.complete_from for those of retention
+            UNION ALL SELECT 'other', 'the history of one of its rows was erased', NULL WHERE e.detail -> 'xids' <> '[]'
             UNION ALL
             SELECT CASE WHEN e.detail -> 'columns' <> '[]' THEN 'rewrite' WHEN s.undoes IS NULL THEN 'emptied' ELSE 'other' END,
                    CASE e.detail ->> 'what' WHEN 'truncate' THEN 'the table was truncated' WHEN 'drop' THEN 'the table was dropped'

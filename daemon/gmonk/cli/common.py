@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gmonk.display.words import plain
-from gmonk.errors import StaleJournalError
+from gmonk.errors import StaleJournalError, UsageError
 from gmonk.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,6 +38,15 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(plain(text), file=sys.stderr)
+
+
+def key_cells(entries: list[str]) -> dict[str, str | None]:
+    """The values of a repeated --key."""
+    pairs = [entry.partition("=") for entry in entries]
+    named: dict[str, str | None] = {column: value for column, sign, value in pairs if column and sign}
+    if len(named) < len(pairs):
+        raise UsageError("--key takes COL=VALUE, such as --key id=12, once for each column of the key.")
+    return named
 
 
 def answer(as_json: bool, document: Any, render: Callable[[], None]) -> None:

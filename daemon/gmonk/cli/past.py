@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer
-from gmonk.errors import UsageError
+from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer, key_cells
 
 if TYPE_CHECKING:
     from gmonk.journal.past import PastRow
@@ -31,10 +30,7 @@ def state_at(
     """
     from gmonk.journal import past
 
-    pairs = [entry.partition("=") for entry in key or []]
-    named: dict[str, str | None] = {column: value for column, sign, value in pairs if column and sign}
-    if len(named) < len(pairs):
-        raise UsageError("--key takes COL=VALUE, such as --key id=12, once for each column of the key.")
+    named = key_cells(key or [])
     target = Target(dsn, settings)
     with target.journal() as conn:
         rows = past.state_at(conn, target.dsn, run, seq, table, named, target.stale)

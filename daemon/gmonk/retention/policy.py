@@ -1,0 +1,150 @@
+"""One round of retention: runs by age, untagged changes by age and size, and evidence last of all.
+
+A round can be cut short anywhere: each step commits what makes the next one safe.
+"""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gmonk.database import Connection, scalar
+from gmonk.journal.barrier import catch_up
+from gmonk.retention import audit, runs, size, sweep
+from gmonk.retention.handover import Loss, give_up, outwait_users, runs_of
+from gmonk.retention.size import ALERT_AT, PRUNE_TO, Size
+from gmonk.reversal.spans import literal
+
+LOST = "later writes to its rows were pruned to keep the journal within retention.max_size_mb"
+
+AGED_TO = """
+SELECT coalesce((SELECT pos - 1 FROM gmonk.change WHERE pos > s.pruned_to AND committed_at >= %s ORDER BY pos LIMIT 1),
+                s.pos) FROM gmonk.state s"""
+UNPRUNED = "SELECT greatest(pruned_to, (SELECT min(pos) FROM gmonk.change)), pos FROM gmonk.state"
+ADVANCE = """
+UPDATE gmonk.state SET (pruned_to, pruned_until) = (SELECT pos, committed_at FROM gmonk.change WHERE pos = %(newest)s)
+WHERE pruned_to < %(newest)s"""
+ALERT_HAS_STOOD = "SELECT since <= now() - %s FROM gmonk.pressure"
+NOTE_PRESSURE = """
+UPDATE gmonk.pressure SET evidence_bytes = %s, runs_at_risk = %s,
+                          since = CASE WHEN %s THEN coalesce(since, now()) END"""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The stored settings, as of now."""
+
+    runs_before: datetime
+    untagged_before: datetime
+    limit: int
+    alert: timedelta
+
+
+@dataclass(frozen=True)
+class Pruned:
+    runs: list[str]
+    changes: int
+    blocked_runs: list[str]  # those with an action that lost its evidence
+    runs_at_risk: list[str]
+    size_bytes: int  # of the untagged history
+    limit_bytes: int
+
+
+def _rules(conn: Connection) -> Rules:
+    now, settings = scalar(conn, "SELECT now()"), size.stored_settings(conn)
+    for_runs = now - timedelta(days=settings.run_days)
+    for_untagged = max(for_runs, now - timedelta(hours=settings.untagged_hours))  # an expired run's changes go with it
+    return Rules(for_runs, for_untagged, settings.limit_bytes, timedelta(minutes=settings.alert_minutes))
+
+
+def preview(conn: Connection, force: bool) -> Pruned:
+    """The size is the present one, and evidence that would be given up is not among the changes."""
+    rules = _rules(conn)
+    old = [run for family in runs.expired(conn, rules.runs_before) for run in family if run.actions]
+    expired = literal(action for run in old for action in run.actions)
+    now = size.measure(conn, rules.limit, expired)
+    evidence = size.evidence_bytes(conn, now, expired)
+    last = max(scalar(conn, AGED_TO, rules.untagged_before), _to_fit(conn, now, evidence))
+    blocked = runs_of(conn, _due(conn, rules, now, evidence, force, expired))
+    at_risk = [run for run in _at_risk(conn, now, evidence, expired) if run not in blocked]
+    count, _ = _unneeded(conn, last, expired)
+    return Pruned([run.run_id for run in old], count, blocked, at_risk, now.total, now.limit)
+
+
+def prune(conn: Connection, *, force: bool = False, thorough: bool = True) -> Pruned:
+    """Call it inside `alone`. Unless `thorough` or near the limit, it does not read the whole journal."""
+    rules = _rules(conn)
+    catch_up(conn)
+    removed = runs.remove(conn, rules.runs_before)
+    if removed:
+        outwait_users(conn)
+    changes = _remove_unneeded(conn, scalar(conn, AGED_TO, rules.untagged_before))
+    if thorough:
+        sweep.texts(conn)
+    now = size.measure(conn, rules.limit)
+    blocked: list[str] = []
+    at_risk: list[str] = []
+    if thorough or now.total > ALERT_AT * now.limit or scalar(conn, "SELECT since FROM gmonk.pressure"):
+        now, evidence, freed = _fit(conn, now)
+        changes += freed
+        if lost := _due(conn, rules, now, evidence, force):
+            blocked = runs_of(conn, lost)
+            audit.record(conn, "prune", "blocked", LOST, runs=blocked)
+            give_up(conn, lost, LOST)
+            now, evidence, freed = _fit(conn, now)
+            changes += freed
+        at_risk = _at_risk(conn, now, evidence)
+        conn.execute(NOTE_PRESSURE, [evidence, at_risk, bool(at_risk)])
+    sweep.events(conn)
+    return Pruned(removed, changes, blocked, at_risk, now.total, now.limit)
+
+
+def _fit(conn: Connection, now: Size) -> tuple[Size, int, int]:
+    """Remove the oldest of what is no evidence. Returns the size then, that of the evidence, and how many went."""
+    held, freed = size.evidence_bytes(conn, now) / now.weight, 0
+    for _ in range(4):  # changes differ in size, so each cut is an estimate
+        if not now.is_over:
+            break
+        share = now.share_to_free(round(held * now.weight))
+        freed += _remove_unneeded(conn, _to_fit(conn, now, round(held * now.weight)))
+        if share == 1 or now.texts > (1 - PRUNE_TO) * now.total:
+            sweep.texts(conn)
+        now = size.measure(conn, now.limit)
+        if share == 1:
+            break
+    return now, round(held * now.weight), freed
+
+
+def _to_fit(conn: Connection, now: Size, evidence: int) -> int:
+    """The position up to which to prune."""
+    first, last = conn.execute(UNPRUNED).fetchall()[0]
+    return int(first + math.ceil((last - first) * now.share_to_free(evidence))) if now.is_over else 0
+
+
+def _due(conn: Connection, rules: Rules, now: Size, evidence: int, force: bool, expired: str = "{}") -> list[Loss]:
+    """Evidence goes only if it exceeds the limit by itself, and the alert has stood for long enough."""
+    if evidence > now.limit and (force or not rules.alert or scalar(conn, ALERT_HAS_STOOD, rules.alert)):
+        return size.losses(conn, now, PRUNE_TO, expired)
+    return []
+
+
+def _at_risk(conn: Connection, now: Size, evidence: int, expired: str = "{}") -> list[str]:
+    return runs_of(conn, size.losses(conn, now, ALERT_AT, expired)) if evidence > ALERT_AT * now.limit else []
+
+
+def _unneeded(conn: Connection, last: int, expired: str = "{}") -> tuple[int, int]:
+    """How many changes up to a position can go, and the position of the newest."""
+    if not scalar(conn, "SELECT min(pos) <= %s FROM gmonk.change", last):
+        return 0, 0
+    query = "SELECT count(*), coalesce(max(pos), 0) FROM gmonk.unneeded_changes(%s, %s) pos"
+    count, newest = conn.execute(query, [expired, last]).fetchall()[0]
+    return count, newest
+
+
+def _remove_unneeded(conn: Connection, last: int) -> int:
+    count, newest = _unneeded(conn, last)
+    if not count:
+        return 0
+    conn.execute(ADVANCE, {"newest": newest})
+    # An adopt that began before this may still make a run of these changes, so the sweep asks again afterwards.
+    outwait_users(conn)
+    return sweep.changes(conn, newest)

@@ -1,0 +1,64 @@
+"""Deleting in small transactions what one query has found."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gmonk.database import Connection
+
+BATCH = 2000
+
+# Only kept actions and those still to be adopted look at events, and only at later ones. Layouts are kept.
+EVENTS = """
+SELECT pos FROM gmonk.event WHERE kind IN ('gap', 'unseen', 'uncaptured')
+   AND pos < least((SELECT pruned_to FROM gmonk.state), (SELECT min(id) FROM gmonk.action WHERE kind <> 'effect'))"""
+# The daemon moves the position of a value that it wants again.
+LARGE_VALUES = """
+DELETE FROM gmonk.large_value WHERE digest IN (
+    SELECT digest FROM gmonk.large_value JOIN unnest(%s::text[], %s::bigint[]) u (digest, pos) USING (digest, pos)
+    FOR UPDATE OF large_value SKIP LOCKED)"""
+SAVED_ROWS = """SELECT ctid::text, copy FROM gmonk.saved_row
+                WHERE copy = ANY (ARRAY(SELECT id FROM gmonk.saved_copy WHERE change = ANY (%s::bigint[])))"""
+CHANGES = "DELETE FROM gmonk.change WHERE pos = ANY (%b::bigint[])"
+
+
+def batches(conn: Connection, query: str, *params: Any) -> Iterator[Sequence[Any]]:
+    """A held cursor keeps no snapshot, which would stop vacuum in the whole database."""
+    with conn.cursor("gmonk_sweep", withhold=True) as cursor:
+        cursor.execute(query, params or None)
+        while rows := cursor.fetchmany(BATCH):
+            yield rows
+
+
+def delete(conn: Connection, statement: str, query: str, *params: Any) -> int:
+    """`statement` takes an array for each column of `query`."""
+    deleted = 0
+    for rows in batches(conn, query, *params):
+        started = time.monotonic()
+        deleted += conn.execute(statement, [list(c) for c in zip(*rows, strict=True)], prepare=False).rowcount
+        if len(rows) == BATCH:  # the slot has to read past the WAL of each batch before it gets to newer writes
+            time.sleep(time.monotonic() - started)
+    return deleted
+
+
+def changes(conn: Connection, last: int) -> int:
+    return delete(conn, CHANGES, "SELECT gmonk.unneeded_changes('{}', %s)", last)
+
+
+def large_values(conn: Connection) -> None:
+    delete(conn, LARGE_VALUES, "SELECT * FROM gmonk.unused_large_values()")
+
+
+def texts(conn: Connection) -> None:
+    """The statements and large values that nothing refers to. This reads the whole journal."""
+    delete(conn, "DELETE FROM gmonk.statement WHERE id = ANY (%b::bigint[])", "SELECT gmonk.unused_statements()")
+    large_values(conn)
+
+
+def events(conn: Connection) -> None:
+    """With the copies that schema changes saved."""
+    for (chain,) in conn.execute("SELECT gmonk.expired_schema_changes()").fetchall():
+        rows = "DELETE FROM gmonk.saved_row WHERE ctid = ANY (%s::tid[]) AND copy + 0 = ANY (%s::bigint[])"
+        delete(conn, rows, SAVED_ROWS, chain)
+        conn.execute("SELECT gmonk.remove_schema_changes(%s::bigint[])", [chain])
+    delete(conn, "DELETE FROM gmonk.event WHERE pos = ANY (%b::bigint[])", EVENTS)

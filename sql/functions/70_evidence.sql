@@ -1,0 +1,137 @@
+-- Evidence: the changes outside any action that a kept action's drift check reads. `expired` lists actions to
+-- treat as gone already, for a dry run. The look-ups mirror those of gmonk/reversal/contested.py.
+
+-- With its share of the indexes. Large images are counted as stored, and not fetched.
+CREATE OR REPLACE FUNCTION gmonk.change_bytes(key text, moved text, before text, after text) RETURNS integer
+LANGUAGE sql STABLE
+RETURN 120 + 2 * pg_column_size(key) + coalesce(2 * pg_column_size(moved), 0)
+       + coalesce(pg_column_size(before), 0) + coalesce(pg_column_size(after), 0);
+
+CREATE OR REPLACE FUNCTION gmonk.owned_positions(expired bigint[]) RETURNS int8multirange LANGUAGE sql STABLE
+RETURN (SELECT coalesce(range_agg(int8range(id, last_pos, '[]')), '{}') FROM gmonk.action
+        WHERE NOT EXISTS (SELECT FROM unnest(expired) e WHERE e = id));
+
+-- The tables whose later writes gmonk.data_in_the_way reads for a schema change.
+CREATE OR REPLACE FUNCTION gmonk.tables_judged(judged bigint) RETURNS SETOF integer LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT s.relation FROM gmonk.schema_change c JOIN gmonk.saved_copy s ON s.change IN (c.id, c.undoes) WHERE c.id = judged
+    UNION SELECT (after).relation FROM gmonk.schema_part WHERE change = judged AND facet = '' AND (before).id IS NULL
+    UNION SELECT r.id FROM gmonk.schema_part p,
+                 unnest(gmonk.relations_among(gmonk.dependents(ARRAY[gmonk.address_of(p.id)], detached => true))) t
+          JOIN gmonk.relation r ON r.relid = t::regclass
+          WHERE change = judged AND (before).id IS NULL AND (facet LIKE 'parent %' OR facet = '' AND (after).kind = 'extension');
+END $$;
+
+-- From where on each action that is not yet given up watches which row; with a null key, the whole table.
+CREATE OR REPLACE FUNCTION gmonk.anchors(expired bigint[])
+RETURNS TABLE (action bigint, relation integer, key text, pos bigint) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH kept AS MATERIALIZED (
+        SELECT id, last_pos FROM gmonk.action a JOIN (
+            SELECT id FROM gmonk.action WHERE kind <> 'effect'
+            EXCEPT SELECT unnest(expired)
+            EXCEPT SELECT jsonb_array_elements(detail -> 'actions')::bigint FROM gmonk.event WHERE kind = 'gap') k USING (id)
+    ), rekeyed AS MATERIALIZED (  -- before this, the table's keys meant something else
+        SELECT s.relation, max(s.pos) AS at FROM (
+            SELECT e.relation, e.pos, identity <> lag(identity) OVER (PARTITION BY e.relation ORDER BY e.pos) AS differs
+            FROM gmonk.event e JOIN gmonk.layout l ON l.id = e.ref, LATERAL (
+                SELECT coalesce(array_agg(l.column_ids[k]), l.column_ids) FROM unnest(l.key) k) i (identity)
+            WHERE e.kind = 'layout') s
+        WHERE differs GROUP BY 1
+    ), own AS (
+        SELECT a.id, c.* FROM kept a, LATERAL (
+            SELECT x.relation, x.key, x.moved, x.pos FROM gmonk.change x WHERE x.pos BETWEEN a.id AND a.last_pos OFFSET 0) c
+        UNION ALL  -- a replay or an override stands in for the action that it repairs
+        SELECT a.id, x.relation, x.key, x.moved, x.pos FROM gmonk.change x JOIN kept a ON a.id = x.owner WHERE x.undoes IS NULL)
+    SELECT o.id, o.relation, CASE WHEN r.at IS NULL OR r.at < o.pos THEN k.key END, o.pos
+    FROM own o LEFT JOIN rekeyed r USING (relation), LATERAL (VALUES (o.key), (o.moved)) k (key) WHERE k.key IS NOT NULL
+    UNION ALL
+    SELECT a.id, t, NULL, e.pos FROM gmonk.event e, LATERAL (
+        SELECT id, last_pos FROM gmonk.action WHERE id <= e.pos ORDER BY id DESC LIMIT 1) a, gmonk.tables_judged(e.ref) t
+    WHERE e.kind = 'schema' AND a.last_pos >= e.pos AND a.id IN (SELECT id FROM kept) AND t IS NOT NULL;
+END;
+
+-- The same for all actions together, following each row to the keys that it has moved to. In a table with no key
+-- every update is such a move. The walk ignores time, which keeps it linear and at worst keeps too much.
+CREATE OR REPLACE FUNCTION gmonk.watched(expired bigint[]) RETURNS TABLE (relation integer, key text, since bigint)
+LANGUAGE sql STABLE SET enable_nestloop = on
+BEGIN ATOMIC
+    WITH RECURSIVE seed AS MATERIALIZED (
+        SELECT a.relation, a.key COLLATE "C", min(a.pos) AS since FROM gmonk.anchors(expired) a GROUP BY 1, 2
+    ), move AS MATERIALIZED (
+        SELECT c.relation, c.key, c.moved, c.pos
+        FROM (SELECT s.relation, min(s.since) AS first FROM seed s GROUP BY 1) t
+        JOIN gmonk.change c ON c.relation = t.relation AND c.moved IS NOT NULL AND c.pos + 0 > t.first
+    ), reached (relation, key, first) AS (
+        SELECT m.relation, m.moved, min(m.pos) OVER (PARTITION BY m.relation)
+        FROM move m JOIN seed s ON (s.relation, s.key) = (m.relation, m.key) AND m.pos > s.since
+        UNION
+        SELECT r.relation, c.moved, r.first FROM reached r, LATERAL (
+            SELECT x.moved FROM gmonk.change x
+            WHERE (x.relation, x.key) = (r.relation, r.key) AND x.moved IS NOT NULL AND x.pos + 0 > r.first OFFSET 0) c)
+    SELECT w.relation, w.key, min(w.since) FROM (SELECT * FROM seed UNION ALL SELECT * FROM reached) w GROUP BY 1, 2;
+END;
+
+-- `subject` is the watched key that needs the change; null if only a watch on the whole table does.
+CREATE OR REPLACE FUNCTION gmonk.evidence(expired bigint[])
+RETURNS TABLE (pos bigint, relation integer, subject text, moves boolean, bytes integer)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_column
+DECLARE
+    owned int8multirange := gmonk.owned_positions(expired);
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT ON (c.pos) c.pos, w.relation, w.key, c.moved IS NOT NULL, gmonk.change_bytes(c.key, moved, before, after)
+    FROM gmonk.watched(expired) w, LATERAL (
+        SELECT * FROM gmonk.change WHERE relation = w.relation AND key = w.key AND (pos >> 16)::integer >= (since >> 16)::integer
+        UNION ALL SELECT * FROM gmonk.change WHERE relation = w.relation AND moved = w.key
+        UNION ALL SELECT * FROM gmonk.change WHERE relation = w.relation AND w.key IS NULL OFFSET 0) c
+    WHERE c.pos > since AND NOT owned @> c.pos ORDER BY c.pos, w.key NULLS LAST;
+END $$;
+
+-- The changes up to `last` that are in no action and are no evidence.
+CREATE OR REPLACE FUNCTION gmonk.unneeded_changes(expired bigint[], last bigint) RETURNS SETOF bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
+DECLARE
+    owned int8multirange := gmonk.owned_positions(expired);
+BEGIN
+    RETURN QUERY EXECUTE $e$
+        WITH w AS MATERIALIZED (SELECT * FROM gmonk.watched($1))
+        SELECT pos FROM gmonk.change c WHERE pos <= $2 AND NOT (SELECT $3) @> pos
+           AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key = c.key AND since < pos)
+           AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key = c.moved AND since < pos)
+           AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key IS NULL AND since < pos) $e$
+    USING expired, last, owned;
+END $$;
+
+-- The actions that need a change at or before `lasts` of any of these rows (a null key: of a whole table only).
+CREATE OR REPLACE FUNCTION gmonk.actions_needing(expired bigint[], relations integer[], keys text[], lasts bigint[])
+RETURNS TABLE (relation integer, action bigint) LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE given AS (
+        SELECT relation, key COLLATE "C", last, max(last) OVER (PARTITION BY relation) AS latest
+        FROM unnest(relations, keys, lasts) u (relation, key, last)
+    ), source (relation, key, last) AS (  -- the keys that those rows had before
+        SELECT relation, c.key, latest FROM given g, LATERAL (
+            SELECT key FROM gmonk.change WHERE relation = g.relation AND moved = g.key AND pos + 0 <= g.last OFFSET 0) c
+        UNION
+        SELECT relation, c.key, last FROM source s, LATERAL (
+            SELECT key FROM gmonk.change WHERE relation = s.relation AND moved = s.key AND pos + 0 <= s.last OFFSET 0) c
+    ), lost AS (
+        SELECT relation, key, last FROM given WHERE key IS NOT NULL UNION ALL SELECT * FROM source
+        UNION ALL SELECT DISTINCT relation, E'\x03', latest FROM given)  -- no key holds this byte
+    SELECT DISTINCT relation, a.action FROM gmonk.anchors(expired) a JOIN lost l USING (relation)
+    WHERE coalesce(a.key, E'\x03') COLLATE "C" = l.key AND a.pos <= l.last;
+END $$;
+
+-- Block these actions, and any that is later adopted from these transactions, before their evidence goes.
+CREATE OR REPLACE FUNCTION gmonk.give_up_actions(relation integer, actions bigint[], xids bigint[], reason text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM gmonk.post('gap', relation, body => jsonb_build_object('reason', reason, 'actions', actions, 'xids', xids));
+END $$;
