@@ -5,6 +5,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,16 +17,19 @@ from gmonk.sandbox import packages, server_programs
 
 @dataclass(frozen=True)
 class Source:
-    debian: str
+    debian: str = ""
     conda_forge: str | None = None
     folder: str = "**/*bin"
     """Where Debian's package keeps the program."""
+    pypi: str | None = None
+    """A requirement that needs an environment of its own."""
 
 
 SOURCES = {
     "promtool": Source(debian="prometheus"),  # conda-forge's build leaves it out
     "systemd-analyze": Source(debian="systemd"),
     "pgbouncer": Source(debian="pgbouncer"),
+    "pgspot": Source(pypi="pgspot==0.9.4"),  # it pins an older pglast than gmonk's
     "chromium-headless-shell": Source(debian="chromium-headless-shell", folder="usr/lib/chromium"),
 }
 
@@ -50,6 +55,10 @@ def _find(name: str) -> Path | None:
 
 def _install(name: str, source: Source) -> None:
     prefix = packages.cache_dir() / name
+    if source.pypi:
+        subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
+        subprocess.run([prefix / "bin" / "pip", "install", "--quiet", source.pypi], check=True)
+        return
     if source.conda_forge and packages.from_conda_forge(source.conda_forge, prefix):
         return
     packages.from_debian(source.debian, prefix, f"{source.folder}/{name}")

@@ -23,8 +23,15 @@ DECLARE
         'label', nullif(current_setting('gmonk.step', true), ''),
         'depends_on', nullif(current_setting('gmonk.depends_on', true), '')::text[]::text,
         'at', (extract(epoch FROM clock_timestamp()) * 1e6)::bigint);
+    stack text;
 BEGIN
-    PERFORM pg_logical_emit_message(false, 'gmonk.announce', gmonk.signature(key, payload) || payload) FROM gmonk.secret;
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    IF strpos(stack, 'gmonk.run_as(') > 0 THEN  -- it would go under the operator's name
+        RAISE 'code that runs during an undo cannot record an effect';
+    END IF;
+    -- A writer can read the signatures of other things in its own settings. The word keeps them from passing here.
+    PERFORM pg_logical_emit_message(false, 'gmonk.announce', gmonk.signature(key, 'announce ' || payload) || payload)
+    FROM gmonk.secret;
 END $$;
 
 -- Once gmonk.state.lsn has reached the result, the journal holds all that was committed before this call.

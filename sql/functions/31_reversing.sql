@@ -86,9 +86,9 @@ DECLARE
     frame text := format('pg_temp.gmonk_as_%s', role);
     result jsonb;
 BEGIN
-    -- Made anew unless untouched, since its owner's code may have altered it.
+    -- Made anew unless untouched, since its owner's code may have altered it, and anyone's may have made one of that name.
     IF role <> quote_ident(current_user)::regrole::oid AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = role)
-       OR to_regproc(frame) IS NULL THEN
+       OR NOT EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure(frame || '(text, boolean)') AND proowner = role) THEN
         EXECUTE format($make$
             CREATE OR REPLACE FUNCTION %1$s(statement text, user_path boolean) RETURNS jsonb LANGUAGE plpgsql
             SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $frame$
@@ -98,13 +98,14 @@ BEGIN
             BEGIN
                 IF user_path THEN
                     SET LOCAL search_path TO DEFAULT;
+                    PERFORM pg_catalog.set_config('search_path', gmonk.safe_path(pg_catalog.current_schemas(false)), true);
                 END IF;
                 IF gives THEN
                     EXECUTE statement INTO first;
                 ELSE
                     EXECUTE statement;
                 END IF;
-                SET CONSTRAINTS ALL IMMEDIATE;  -- or a deferred trigger would run at commit, as the operator
+                PERFORM gmonk.fire_deferred();
                 SET LOCAL search_path = pg_catalog, pg_temp;
                 IF NOT gives THEN
                     RETURN NULL;
@@ -137,6 +138,7 @@ DECLARE
                       AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = role);
     result jsonb;
 BEGIN
+    PERFORM gmonk.admit(rel, false);
     IF role <> quote_ident(current_user)::regrole::oid THEN
         EXECUTE format('GRANT SELECT ON %s TO %s', array_to_string(scratch, ', '), role::regrole);
         EXECUTE format('GRANT INSERT ON %s TO %s', scratch[1], role::regrole);
@@ -161,7 +163,7 @@ DECLARE
     qualified text := format('pg_temp.%I', 'gmonk_' || name);
 BEGIN
     IF to_regclass(qualified) IS NULL AND definition IS NOT NULL THEN
-        EXECUTE format('CREATE TEMPORARY TABLE %1$s (%2$s) ON COMMIT DROP; GRANT SELECT, INSERT, UPDATE, DELETE ON %1$s TO gmonk_operator',
+        EXECUTE format('CREATE TEMPORARY TABLE %1$s (%2$s) ON COMMIT DROP; GRANT SELECT, INSERT, UPDATE, DELETE ON %1$s TO gmonk_reader',
                        qualified, definition);
     END IF;
     IF (SELECT relowner <> quote_ident(current_user)::regrole::oid FROM pg_class WHERE oid = to_regclass(qualified)) THEN

@@ -72,6 +72,7 @@ DECLARE
     live gmonk.layout;
     stage regclass;
 BEGIN
+    PERFORM gmonk.admit(r.relid, lock) WHERE r.relid IS NOT NULL;
     IF NOT gmonk.is_user_table(r.relid) THEN
         RETURN '{"problem": "has been dropped"}';
     END IF;
@@ -118,6 +119,7 @@ DECLARE
     whole text;
     part text;
 BEGIN
+    PERFORM gmonk.admit(r.relid, lock);
     SELECT format($e$array_to_string(ARRAY[%s]::text[], E'\x01')$e$, string_agg(as_cell, ', ' ORDER BY n)),
            format($e$array_to_string(ARRAY[%s]::text[], E'\x01')$e$, string_agg(as_cell, ', ' ORDER BY n) FILTER (WHERE n = ANY (subscripts)))
     INTO whole, part FROM gmonk.columns(relation) WHERE n IS NOT NULL;

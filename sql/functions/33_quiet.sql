@@ -39,6 +39,7 @@ DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
     untouched text;
 BEGIN
+    PERFORM gmonk.admit(r.relid, lock);
     SELECT string_agg(format($e$(%s OR %s = q.a[%s])$e$,
                CASE WHEN declared IN ('lock', 'stamp') THEN format($e$q.a[%1$s] = E'\x03' AND %2$s = q.b[%1$s]$e$, n, as_cell)
                     ELSE format($e$q.a[%s] = E'\x03'$e$, n) END, as_cell, n), ' AND ')

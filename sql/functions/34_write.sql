@@ -57,7 +57,23 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.write_updates(r gmonk.relation, written smallint[], replica boolean) RETURNS void
+-- The statement that writes a table's staged rows of one kind.
+CREATE OR REPLACE FUNCTION gmonk.write_sql(r gmonk.relation, kind text, written smallint[]) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE kind
+        WHEN 'd' THEN format('DELETE FROM ONLY %s t USING %s s WHERE t.ctid = s.tid', r.relid, gmonk.staged(r, kind))
+        WHEN 'u' THEN (
+            SELECT format('UPDATE ONLY %s t SET %s FROM %s s WHERE t.ctid = s.tid', r.relid,
+                          string_agg(name || ' = ' || gmonk.staged_value(n, type, 't.' || name), ', '), gmonk.staged(r, kind))
+            FROM gmonk.columns(r.id) WHERE n IS NOT NULL AND attnum = ANY (written))
+        ELSE (
+            SELECT format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s s', r.relid,
+                          string_agg(name, ', '), string_agg(gmonk.staged_value(n, type, fallback), ', '), gmonk.staged(r, kind))
+            FROM gmonk.columns(r.id) WHERE n IS NOT NULL) END || ' RETURNING 1';
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.write_updates(r gmonk.relation, written smallint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s record;
@@ -72,16 +88,11 @@ BEGIN
                 format($e$(s.c[%s] = E'\x03') IS NOT TRUE$e$, n) changes WHERE n IS NOT NULL;
     IF s.identity_changes IS NULL THEN
         BEGIN
-            PERFORM gmonk.write_rows(r, 'u', format('written AS (UPDATE ONLY %s t SET %s FROM %s s WHERE t.ctid = s.tid RETURNING 1)',
-                                                    r.relid, s.assignments, gmonk.staged(r, 'u')));
+            PERFORM gmonk.write_rows(r, 'u', format('written AS (%s)', gmonk.write_sql(r, 'u', written)));
             RETURN;
         EXCEPTION WHEN unique_violation OR exclusion_violation THEN
             NULL;
         END;
-    END IF;
-    IF NOT replica AND EXISTS (SELECT FROM pg_constraint WHERE confrelid = r.relid) THEN
-        RAISE 'rows of % must be deleted and inserted again, and foreign keys cannot be suspended for that', r.relid
-            USING ERRCODE = 'integrity_constraint_violation';
     END IF;
     -- One UPDATE can neither swap unique values nor set a GENERATED ALWAYS identity. Deleting those rows, all
     -- before the first comes back, can. It is the last resort, because a writer that waits for one would miss it.
@@ -121,21 +132,14 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.write_kind(r gmonk.relation, kind text, written smallint[], replica boolean) RETURNS void
+CREATE OR REPLACE FUNCTION gmonk.write_kind(r gmonk.relation, kind text, written smallint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    CASE kind
-    WHEN 'd' THEN
-        PERFORM gmonk.write_rows(r, kind, format('written AS (DELETE FROM ONLY %s t USING %s s WHERE t.ctid = s.tid RETURNING 1)',
-                                                 r.relid, gmonk.staged(r, kind)));
-    WHEN 'u' THEN
-        PERFORM gmonk.write_updates(r, written, replica);
+    IF kind = 'u' THEN
+        PERFORM gmonk.write_updates(r, written);
     ELSE
-        PERFORM gmonk.write_rows(r, kind, (
-            SELECT format('written AS (INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s s RETURNING 1)', r.relid,
-                          string_agg(name, ', '), string_agg(gmonk.staged_value(n, type, fallback), ', '), gmonk.staged(r, kind))
-            FROM gmonk.columns(r.id) WHERE n IS NOT NULL));
-    END CASE;
+        PERFORM gmonk.write_rows(r, kind, format('written AS (%s)', gmonk.write_sql(r, kind, written)));
+    END IF;
 END $$;
 
 -- `for_good` is false in a rehearsal, since a sequence would not roll back with it.
@@ -148,23 +152,30 @@ DECLARE
     kind text;
     back text;
     relation integer;
+    linked integer[];  -- with linked_kinds, the writes that foreign keys have a say in
+    linked_kinds text[];
 BEGIN
     FOREACH relation IN ARRAY relations LOOP
         SELECT * INTO r FROM gmonk.relation x WHERE id = relation;
         SELECT * INTO summary FROM gmonk.staged_summary(r);
         CONTINUE WHEN summary.kinds = '';
-        back := gmonk.silence(r.relid, replica);
+        back := concat(back, gmonk.silence(r.relid, replica) || ';');
         FOREACH kind IN ARRAY '{d,u,i}'::text[] LOOP
-            IF strpos(summary.kinds, kind) > 0 THEN
-                PERFORM gmonk.write_kind(r, kind, summary.written, replica);
+            CONTINUE WHEN strpos(summary.kinds, kind) = 0;
+            IF NOT replica AND gmonk.has_foreign_keys(r.relid) THEN
+                linked := linked || relation;
+                linked_kinds := linked_kinds || kind;
+            ELSE
+                PERFORM gmonk.write_kind(r, kind, summary.written);
             END IF;
         END LOOP;
-        IF back IS NOT NULL THEN
-            EXECUTE back;
-        END IF;
-        IF for_good THEN
-            PERFORM gmonk.raise_sequences(r);
-        END IF;
     END LOOP;
+    IF linked IS NOT NULL THEN
+        PERFORM gmonk.write_in_order(linked, linked_kinds);
+    END IF;
+    IF back <> '' THEN
+        EXECUTE back;
+    END IF;
+    PERFORM gmonk.raise_sequences(x) FROM gmonk.relation x WHERE for_good AND id = ANY (relations);
     PERFORM gmonk.quiet_writes(false);
 END $$;

@@ -48,7 +48,9 @@ BEGIN
     PERFORM gmonk.flag(r.id, attnums, false, k.confrelid, format($e$
         SELECT gmonk_ref, format(%1$L, %2$L, %3$L, ROW(%4$s))
         FROM (SELECT * FROM %5$s f WHERE %6$s AND num_nulls(%4$s) < %7$s AND NOT %8$s OFFSET 0) f WHERE NOT %9$s $e$,
-        'it references %s (%s)=%s, which is gone', k.confrelid::regclass, names.parent, names.child, gmonk.final(r),
+        CASE WHEN EXISTS (SELECT FROM gmonk.columns(r.id) WHERE declared = 'hidden' AND attnum = ANY (attnums))
+             THEN 'the row of %s that it references is gone' ELSE 'it references %s (%s)=%s, which is gone' END,
+        k.confrelid::regclass, names.parent, names.child, gmonk.final(r),
         gmonk.touches(r.id, attnums), CASE k.confmatchtype WHEN 'f' THEN cardinality(k.conkey) ELSE 1 END,
         replace(parent.staged, '@columns@', names.parent), parent.live), false, gmonk.final(r) || parent.scratch);
 END $$;
@@ -87,6 +89,7 @@ DECLARE
     k pg_constraint;
     stale regclass;
 BEGIN
+    PERFORM gmonk.admit(relid, lock) FROM gmonk.relation WHERE id = ANY (relations);
     FOR stale IN SELECT gmonk.scratch(name) FROM unnest(relations) id, unnest(ARRAY['final_' || id, 'gone_' || id]) name
                  UNION ALL SELECT gmonk.scratch('violation') LOOP
         CONTINUE WHEN stale IS NULL;

@@ -155,6 +155,8 @@ BEGIN
 END $$;
 
 -- What a blocked action shows. The daemon keeps the whole statement.
-CREATE OR REPLACE FUNCTION gmonk.shown_statement(statement text) RETURNS text LANGUAGE sql IMMUTABLE
-RETURN left(regexp_replace(CASE WHEN statement ~* 'password|secret|token|connection|options|://'
+CREATE OR REPLACE FUNCTION gmonk.shown_statement(statement text) RETURNS text LANGUAGE sql STABLE
+RETURN left(regexp_replace(CASE WHEN gmonk.setting('exclude') <> '{"tables": [], "columns": []}'
+                                THEN regexp_replace(statement, '([''$]|\m[0-9]|--|/\*).*', '...')
+                                WHEN statement ~* 'password|secret|token|connection|options|://'
                                 THEN regexp_replace(statement, '[''$].*', '...') ELSE statement END, '\s+', ' ', 'g'), 300);

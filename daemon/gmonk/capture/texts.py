@@ -46,6 +46,8 @@ class Texts:
         """These tables have excluded values, so no literal of a statement that touches or names them is kept."""
         self._private = {relation for layout in layouts for relation in (layout.relation, *layout.ancestors)}
         words = {"password", *(re.escape(layout.table_name) for layout in layouts)}
+        if layouts:
+            words.add(r";\s*\S")  # the other statements of a string may reach them through a view or a function
         self._sensitive = re.compile("|".join(words), re.IGNORECASE).search
 
     def intern(self, relation: int, kind: str, ordinal: int, text: str) -> Statement:

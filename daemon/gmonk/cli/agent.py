@@ -23,7 +23,7 @@ def add(role: Role, dsn: Dsn = None, settings: SettingsFile = None, json: Json =
     """
     with Target(dsn, settings).journal(wait=False) as conn:
         if agents.add(conn, role):
-            warn(f"{role} is a superuser, an operator or can read all data, so it could forge its attribution.")
+            warn(f"{role} can replicate, reach all data or act as an operator, so it could forge its attribution.")
     answer(json, {"role": role}, lambda: say(f"Every write of {role} now belongs to a run."))
 
 

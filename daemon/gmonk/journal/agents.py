@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from psycopg.rows import class_row
 
-from gmonk.database import Connection, scalar
+from gmonk.database import Connection
 from gmonk.errors import GmonkError
 
 IDLE_MINUTES = 30
@@ -14,6 +14,13 @@ AGENTS = """
 SELECT a.role, a.added_at,
        CASE WHEN r.last_at IS NULL OR r.last_at > now() - make_interval(mins => %s) THEN r.run_id END AS run
 FROM gmonk.agent a LEFT JOIN gmonk.agent_run r USING (role) ORDER BY 1"""
+ROLE = """
+SELECT rolcanlogin, rolreplication OR gmonk.is_trusted(oid) OR pg_has_role(oid, 'gmonk_operator', 'MEMBER')
+                    OR pg_has_role(oid, 'pg_read_all_data', 'MEMBER') OR pg_has_role(oid, 'pg_write_all_data', 'MEMBER')
+FROM pg_roles WHERE rolname = %s::text"""
+AUDIT = """
+INSERT INTO gmonk.audit (command, run_id, flags, outcome)
+VALUES (%s, %s, jsonb_build_object('role', %s::text), 'done')"""
 
 
 @dataclass(frozen=True)
@@ -33,28 +40,34 @@ def agents(conn: Connection) -> list[Agent]:
 
 def add(conn: Connection, role: str) -> bool:
     """Whether the role is powerful enough to get around gmonk, which the caller should say."""
-    powerful: bool | None = scalar(
-        conn,
-        "SELECT rolsuper OR pg_has_role(oid, 'gmonk_operator', 'MEMBER') OR pg_has_role(oid, 'pg_read_all_data', "
-        "'MEMBER') FROM pg_roles WHERE rolname = %s",
-        role,
-    )
-    if powerful is None:
+    found = conn.execute(ROLE, [role]).fetchone()
+    if found is None:
         raise GmonkError(f"There is no role named {role}. Create it first: CREATE ROLE ... LOGIN")
-    conn.execute("SELECT gmonk.set_agent(%s, true)", [role])
-    return powerful
+    logs_in, powerful = found
+    if not logs_in:
+        raise GmonkError(
+            f"{role} cannot log in, and a write counts as its login role's. Add each of its members instead."
+        )
+    _change(conn, "agent add", "SELECT gmonk.set_agent(%(role)s, true)", role)
+    return bool(powerful)
 
 
 def remove(conn: Connection, role: str) -> None:
     _require_agent(conn, role)
-    conn.execute("SELECT gmonk.set_agent(%s, false)", [role])
+    _change(conn, "agent remove", "SELECT gmonk.set_agent(%(role)s, false)", role)
 
 
 def start(conn: Connection, role: str, run: str | None) -> str:
     _require_agent(conn, role)
     run = generated_run_id(role, datetime.now(UTC)) if run is None else run
-    conn.execute("SELECT gmonk.start_agent_run(%s, %s)", [role, run])
+    _change(conn, "agent start", "SELECT gmonk.start_agent_run(%(role)s, %(run)s)", role, run)
     return run
+
+
+def _change(conn: Connection, command: str, statement: str, role: str, run: str | None = None) -> None:
+    with conn.transaction():
+        conn.execute(statement, {"role": role, "run": run})
+        conn.execute(AUDIT, [command, run, role])
 
 
 def _require_agent(conn: Connection, role: str) -> None:

@@ -146,7 +146,8 @@ def _rights(rights: Rights, server: Server) -> Iterator[Finding]:
     if not rights.silences_triggers:
         text = (
             f"The journal's owner, {rights.owner}, may not set session_replication_role. "
-            "An undo that would fire a table's own triggers or rules is blocked."
+            "An undo holds up all writers of a table that has triggers or rules, to switch them off, and fails if it "
+            "cannot be written with foreign keys in force, as when a key changed in tables of two owners."
         )
         grant = f"GRANT SET ON PARAMETER session_replication_role TO {_quoted(rights.owner)};"
         fix = grant if server.version >= 15 else "Install as a superuser, or upgrade to PostgreSQL 15 and grant it."

@@ -1,6 +1,7 @@
 """The audit log's entries for reversals."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,4 +37,6 @@ def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, V
 
 def record_failure(conn: Connection, request: Request, error: BaseException) -> None:
     detail = str(error).partition("\n")[0] or type(error).__name__
+    if scalar(conn, "SELECT true FROM gmonk.relation WHERE excluded OR hidden <> '{}' LIMIT 1"):
+        detail = re.sub('".*', '"..."', detail)  # the server quotes the value that it could not take
     conn.execute(INSERT, [request.command, request.run, None, _flags(request), "failed", detail, None])

@@ -1,0 +1,40 @@
+import re
+import subprocess
+from importlib import resources
+
+import pglast
+
+from gmonk.database import connect
+from gmonk.journal.migrations import migrate
+from tests.tools import tool
+
+# They run with the caller's own rights and path, and qualify every name.
+UNPINNED = {"may_be_tagged", "needs_signed_marker", "note_caller", "fire_deferred"}
+LOOSE = """
+select proname, prosecdef, pg_get_functiondef(oid) from pg_proc where pronamespace = 'gmonk'::regnamespace
+   and (prosecdef or prosqlbody is null) and ('search_path=pg_catalog, pg_temp' = any (proconfig)) is not true"""
+
+
+def pgspot(script, *options):
+    """Its findings, for a script that runs as an install does."""
+    prologue = "SET search_path = pg_catalog, pg_temp; CREATE SCHEMA gmonk;\n"
+    done = subprocess.run([tool("pgspot"), *options], input=prologue + script, capture_output=True, text=True)
+    assert "Errors: 0" in done.stdout and not done.stderr, done.stdout + done.stderr
+    return set(re.findall(r"^(PS\d+): .*?(\w+)\(", done.stdout, re.MULTILINE))
+
+
+def test_pgspot_finds_only_the_functions_that_qualify_their_own_names(database):
+    sql = resources.files("gmonk") / "sql"
+    files = [file for part in ("migrations", "functions", "views") for file in sorted((sql / part).iterdir())]
+    statements = [each for file in (*files, sql / "privileges.sql") for each in pglast.split(file.read_text())]
+    # pgspot reads neither SQL-standard bodies, which bind their names when they are created, nor PL/pgSQL that uses
+    # a field of a row type. The catalog answers for those: their path is pinned, or else their bodies are read below.
+    script = ";\n".join(each for each in statements if not getattr(pglast.parse_sql(each)[0].stmt, "sql_body", None))
+    findings = {("PS005", name) for name in UNPINNED}
+    assert pgspot(script, "--no-plpgsql") == findings
+
+    with connect(database) as conn, conn.transaction():
+        migrate(conn)
+        loose = conn.execute(LOOSE).fetchall()
+    assert {(name, definer) for name, definer, _ in loose} == {(name, False) for name in UNPINNED}
+    assert pgspot(";\n".join(definition for _, _, definition in loose), "--plpgsql") == findings
