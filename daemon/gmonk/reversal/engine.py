@@ -45,7 +45,7 @@ def excise(conn: Connection, dsn: str, settings: Settings, request: Request, seq
         from gmonk.graph import dependents
 
         named = actions.numbered(actions.of_run(conn, request.run), seqs)
-        return reverse(conn, side, settings, request, dependents(conn, named).affected)
+        return reverse(conn, side, settings, request, dependents(conn, named, in_the_way=False).affected)
 
 
 def _compensations_of(conn: Connection, run: str) -> list[Verdict]:

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from gmonk.journal.untagged import UNKNOWN_ROLE
 from gmonk.ops import op_of
 
 Values = dict[str, str | None]
@@ -43,6 +44,11 @@ class Action:
     codes: str
 
     @property
+    def first_pos(self) -> int:
+        """A captured action has a position to itself. None was kept free for an adopted one."""
+        return self.id if self.role == UNKNOWN_ROLE else self.id + 1
+
+    @property
     def name(self) -> str:
         return f"action {self.seq} of run {self.run}"
 
@@ -66,7 +72,7 @@ class Request:
     stale: bool = False  # a preview that already knows that the daemon is not running
     most_writes: int = 1000  # how many a dry run lists
     lists_writes: bool = False  # a preview lists them too
-    report: Report = lambda *_: None  # noqa: E731
+    report: Report = lambda *_: None
 
 
 @dataclass(slots=True)
