@@ -13,6 +13,7 @@ from gmonk.graph.watches import Watch
 from gmonk.reversal.spans import literal
 
 # The keys of changes that gained or lost one of some values, or any value, in a column.
+# The innermost SELECT keeps the values hashed, however many they are.
 CANDIDATES = """
 SELECT array_agg(DISTINCT c.key) FROM gmonk.change c
 JOIN (SELECT id, array_position(column_ids, %(column)s::integer) AS n FROM gmonk.layout
@@ -21,7 +22,7 @@ WHERE pos BETWEEN %(first)s AND %(last)s AND c.relation + 0 = %(relation)s AND (
     %(column)s::integer IS NULL OR (kind <> 'u' OR split_part(after, E'\\x01', n) <> E'\\x03') AND (
         %(values)s::text[] IS NULL
         OR gmonk.value(split_part(CASE WHEN %(lost)s THEN before ELSE after END, E'\\x01', n))
-           IN (SELECT unnest(%(values)s::text[]))))"""
+           IN (SELECT unnest((SELECT %(values)s::text[])))))"""
 WRITERS = "SELECT pos, committed_at, xid::bigint & 4294967295 FROM gmonk.change WHERE pos = ANY (%s::bigint[])"
 
 

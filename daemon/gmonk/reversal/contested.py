@@ -21,7 +21,8 @@ MOVES = "gmonk.change WHERE relation = %(relation)s AND moved = k.key AND pos + 
 SELECTED = """unnest(%(firsts)s::bigint[], %(lasts)s::bigint[]) s (first, last), LATERAL (
     SELECT pos, key, moved FROM gmonk.change
     WHERE pos BETWEEN first AND last AND relation + 0 = %(relation)s OFFSET 0) c"""
-KEYS = """(SELECT unnest(string_to_array(%(keys)s, E'\\x03')) COLLATE "C" AS key) k"""
+# The inner SELECT hides their number. A planner that saw more than fit in work_mem would compare pairs, not hash.
+KEYS = """(SELECT unnest(string_to_array((SELECT %(keys)s::text), E'\\x03')) COLLATE "C" AS key) k"""
 
 CONTESTED_BY_SCAN = f"""
 SELECT key FROM (SELECT pos, key, moved IS NOT NULL AS moves FROM {SCAN}
