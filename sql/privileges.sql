@@ -47,7 +47,13 @@ TO gmonk_operator;
 GRANT INSERT (command, run_id, reversal, flags, outcome, detail, actions) ON gmonk.audit TO gmonk_operator;
 GRANT INSERT ON gmonk.overwritten TO gmonk_operator;
 GRANT EXECUTE ON FUNCTION
+<<<<<<<
     gmonk.set_agent, gmonk.start_agent_run, gmonk.improvise_layout, gmonk.settle
+=======
+    gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.open_stage, gmonk.look_up,
+    gmonk.tally_quiet, gmonk.statements_since, gmonk.compose, gmonk.needs_staging, gmonk.write_direct,
+    gmonk.staged_writes, gmonk.stage_quiet, gmonk.record_quiet, gmonk.violations, gmonk.write_staged, gmonk.run_override
+>>>>>>>
 TO gmonk_operator;
 
 -- External effects: any role may record one.
@@ -60,7 +66,8 @@ GRANT EXECUTE ON FUNCTION gmonk.store_effect, gmonk.mask_secrets, gmonk.mask_tex
 GRANT SELECT ON gmonk.lent_rows TO PUBLIC;
 GRANT SELECT ON gmonk.schema_change, gmonk.saved_copy, gmonk.saved_row TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION gmonk.judge_schema_change, gmonk.schema_change_cancelled TO gmonk_reader;
-GRANT EXECUTE ON FUNCTION gmonk.lock_for_schema_change, gmonk.undo_schema_change TO gmonk_operator;
+GRANT EXECUTE ON FUNCTION gmonk.lock_for_schema_change, gmonk.undo_schema_change, gmonk.refresh_restored_views,
+    gmonk.overwritten_rows TO gmonk_operator;
 
 -- Reversals.
 GRANT EXECUTE ON FUNCTION

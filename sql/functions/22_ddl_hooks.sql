@@ -49,7 +49,8 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.is_own_ddl(stack text, caller name) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN strpos(stack, 'gmonk.undo_schema_change(') > 0 AND gmonk.reversing() IS NOT NULL
+    RETURN (strpos(stack, 'gmonk.undo_schema_change(') > 0 OR strpos(stack, 'gmonk.refresh_restored_views(') > 0)
+           AND gmonk.reversing() IS NOT NULL
         OR coalesce(substring(stack FROM E'\n[^\n"]*PL/pgSQL[^\n"]*') ~ E'\\mgmonk\\.\\w+\\(', false)
            AND pg_has_role(caller, current_user, 'USAGE');
 END $$;
@@ -89,6 +90,11 @@ BEGIN
     IF d.recorded THEN
         PERFORM gmonk.protect_journal(d);
     END IF;
+    IF d.before <> '{}' THEN  -- apart, since it can be large and the rest is read by each hook
+        d.before_in := concat('gmonk.ddl_before', length(around::text));
+        PERFORM gmonk.keep(d.before_in, to_jsonb(d.before::text));
+        d.before := NULL;
+    END IF;
     PERFORM gmonk.keep('gmonk.ddl', to_jsonb(d) || jsonb_build_object('around', around));
 END $$;
 
@@ -125,7 +131,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_ddl_end() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on SET jit = off AS $$
 DECLARE
     kept jsonb := gmonk.kept('gmonk.ddl');
     d gmonk.ddl := jsonb_populate_record(NULL::gmonk.ddl, kept);
@@ -135,6 +141,13 @@ BEGIN
     PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
     IF d.own THEN
         RETURN;
+    END IF;
+    IF d.before_in IS NOT NULL THEN
+        d.before := (gmonk.kept(d.before_in) #>> '{}')::gmonk.part[];
+        PERFORM gmonk.keep(d.before_in, NULL);
+        IF d.before IS NULL THEN
+            RAISE 'the setting % was changed while this % ran, so gmonk could not record it', d.before_in, TG_TAG;
+        END IF;
     END IF;
     d.tag := TG_TAG;
     touched := ARRAY(SELECT gmonk.at(classid, objid, objsubid) FROM pg_event_trigger_ddl_commands()

@@ -110,7 +110,9 @@ DECLARE
         ELSE format('^%s( or| replace| unique| temp| temporary| unlogged| global| local|'
                     ' constraint| recursive| default| trusted| procedural)* %s\M',
                     lower(split_part(tag, ' ', 1)), lower(split_part(tag, ' ', 2))) END;
-    rolls_back boolean := NOT nested AND gmonk.current_run() IS NOT NULL AND source ~* ';.*\m(rollback|abort)\M';
+    noted text[] := string_to_array(current_setting(bookmark, true), ' ');
+    rolls_back boolean := CASE WHEN noted[1] = key THEN noted[2] = 'true'
+                               ELSE NOT nested AND source ~* ';.*\m(rollback|abort)\M' END;
     start integer := 1;
     at integer;
     size integer := 4000;
@@ -118,8 +120,8 @@ DECLARE
     exhausted boolean := false;
     next record;
 BEGIN
-    IF split_part(current_setting(bookmark, true), ' ', 1) = key THEN
-        start := substring(current_setting(bookmark) FROM ' ([0-9]{1,9})$');
+    IF noted[1] = key THEN
+        start := substring(noted[3] FROM '^[0-9]{1,9}$');
     END IF;
     start := greatest(start, CASE WHEN rolls_back THEN gmonk.lasting_bookmark(key) END);
     at := start;
@@ -136,7 +138,7 @@ BEGIN
             IF words ~ pattern THEN
                 statement := btrim(left(ahead, coalesce(next.taken - 1, length(ahead))), E' \t\r\n');
                 at := at + coalesce(next.taken, length(ahead));
-                PERFORM set_config(bookmark, key || ' ' || at, false);
+                PERFORM set_config(bookmark, concat_ws(' ', key, rolls_back::text, at), false);
                 IF rolls_back THEN
                     PERFORM setval('gmonk.bookmark', (abs(hashtext(key)::bigint) % 2147483647 << 32) + at);
                 END IF;

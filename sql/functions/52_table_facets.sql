@@ -1,11 +1,14 @@
 -- Tables, views, sequences and what hangs on them, as the SQL that makes and unmakes each facet.
 
-CREATE OR REPLACE FUNCTION gmonk.column_clause(rel oid, number integer) RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT format('%I %s', attname, gmonk.type_clause(atttypid, atttypmod, attcollation)) || CASE WHEN attgenerated = ''
-        THEN ''
-            ELSE format(' GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),
-                        CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END
-        FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = rel AND attnum = number);
+CREATE OR REPLACE FUNCTION gmonk.column_clause(rel oid, number integer) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT format('%I %s', attname, gmonk.type_clause(atttypid, atttypmod, attcollation)) || CASE WHEN attgenerated = ''
+            THEN ''
+                ELSE format(' GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),
+                            CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END
+            FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = rel AND attnum = number);
+END $$;
 
 -- A partition is made by itself and attached once it has its rows and indexes, which keeps their names.
 CREATE OR REPLACE FUNCTION gmonk.table_facets(c pg_class) RETURNS gmonk.facet[] LANGUAGE plpgsql STABLE
@@ -78,8 +81,9 @@ BEGIN
         gmonk.clause('type', depth, alter_all, 'TYPE ' || gmonk.type_clause(a.atttypid, a.atttypmod, a.attcollation), NULL,
                      concat_ws(' ', a.atttypid, a.atttypmod, a.attcollation), true),
         default_value,
-        ROW(CASE WHEN a.attnotnull
-            THEN 'not null' END, 520 + depth, concat(not_null.conname, not_null.definition LIKE '% NOT VALID'),
+        -- A partition's comes before its parent's, and so keeps its name.
+        ROW(CASE WHEN a.attnotnull THEN 'not null' END, 520 + CASE WHEN c.relispartition THEN -depth ELSE depth END,
+            concat(not_null.conname, not_null.definition LIKE '% NOT VALID'),
             format('SELECT gmonk.set_not_null(%L, %L, %L, %L)', rel, a.attname, not_null.conname, not_null.definition),
             alter_all || 'DROP NOT NULL', false)::gmonk.facet,
         gmonk.clause('identity', 550, alter_all,
@@ -139,7 +143,8 @@ BEGIN
                                   'DROP SEQUENCE ' || rel) END,
         gmonk.fixed('persistence', CASE WHEN user_of.deptype IS NULL THEN c.relpersistence END),
         gmonk.clause('options', 560, alter_sequence, typed, NULL),
-        gmonk.clause('position', 570, format('SELECT gmonk.raise_sequence(%L, ', rel), stand, NULL),
+        gmonk.clause('position', CASE user_of.deptype WHEN 'i' THEN 570 ELSE 390 END,  -- before new rows draw their defaults
+                     format('SELECT gmonk.raise_sequence(%L, ', rel), stand, NULL),
         gmonk.clause('column', 560, alter_sequence,
                      CASE WHEN user_of.deptype = 'a' THEN format('OWNED BY %s.%I', user_of.rel, user_of.attname) END,
                      'OWNED BY NONE', user_of.id)];

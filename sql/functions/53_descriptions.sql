@@ -56,7 +56,7 @@ BEGIN
     WHEN 'pg_default_acl' THEN RETURN ARRAY(SELECT gmonk.default_grants_facet(d) FROM pg_default_acl d WHERE oid = a.objid);
     WHEN 'pg_publication_rel' THEN
         RETURN (SELECT ARRAY[f] FROM pg_publication_rel m, gmonk.membership_facet(m) f WHERE oid = a.objid AND f.facet = '');
-    WHEN 'pg_attrdef' THEN RETURN NULL;
+    WHEN 'pg_attrdef', 'pg_amop', 'pg_amproc' THEN RETURN NULL;
     ELSE RETURN ARRAY[gmonk.existence(250, '', NULL, unmake)];
     END CASE;
 END $$;
@@ -144,7 +144,8 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.parts(objects gmonk.address[]) RETURNS gmonk.part[] LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC
 SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off
-SET standard_conforming_strings = on SET array_nulls = on SET jit = off AS $$
+SET standard_conforming_strings = on SET array_nulls = on SET jit = off
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
     RETURN ARRAY(SELECT p FROM unnest(gmonk.with_members(objects)) a, gmonk.parts_of(a) p);
 END $$;

@@ -9,7 +9,9 @@ BEGIN
             SELECT concat(indexprs, indpred) FROM pg_index WHERE indrelid = c.oid
             UNION ALL SELECT stxexprs::text FROM pg_statistic_ext WHERE stxrelid = c.oid
             UNION ALL SELECT partexprs::text FROM pg_partitioned_table WHERE partrelid = c.oid) e (tree)
-        WHERE c.oid = rel AND NOT rolsuper AND gmonk.runs_user_code(tree, simplified => true));
+        WHERE c.oid = rel AND NOT rolsuper AND EXISTS (
+            SELECT FROM regexp_matches(tree, 'funcid ([0-9]{5,})', 'g') m JOIN pg_proc p ON p.oid = m[1]::oid
+            JOIN pg_roles author ON author.oid = proowner WHERE NOT author.rolsuper));
 END $$;
 
 -- Unlike gmonk.run_as, this may run in the middle of a user's transaction, and leaves its settings and
@@ -40,16 +42,18 @@ BEGIN
                 ELSE '(' || query || ')' END;
 END $$;
 
--- SQL for the text of these columns of the row `t`. concat() gives the output function's text, which a cast may not.
+-- SQL for the text of a column of the row `t`. concat() gives the output function's text, which a cast may not.
+CREATE OR REPLACE FUNCTION gmonk.text_sql(name text, type text) RETURNS text LANGUAGE sql STABLE
+RETURN format(CASE
+    WHEN name IS NULL THEN 'NULL'
+    WHEN type IN ('text', 'character varying', 'smallint', 'integer', 'bigint', 'numeric', 'uuid', 'jsonb', 'date',
+                  'double precision', 'timestamp with time zone', 'timestamp without time zone') THEN 't.%I::text COLLATE "C"'
+    ELSE 'CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) COLLATE "C" END' END, name);
+
 CREATE OR REPLACE FUNCTION gmonk.cells_sql(relation integer, columns integer[]) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT format('ARRAY[%s]::text[] COLLATE "C"', string_agg(format(CASE
-                WHEN c.name IS NULL THEN 'NULL'
-                WHEN c.type IN ('text', 'character varying') THEN 't.%I::text COLLATE "C"'
-                WHEN c.type IN ('smallint', 'integer', 'bigint', 'numeric', 'uuid', 'jsonb', 'date', 'double precision',
-                                'timestamp with time zone', 'timestamp without time zone') THEN 't.%I::text'
-                ELSE 'CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) COLLATE "C" END' END, c.name), ', ' ORDER BY n))
+    RETURN (SELECT format('ARRAY[%s]::text[] COLLATE "C"', string_agg(gmonk.text_sql(c.name, c.type), ', ' ORDER BY n))
             FROM unnest(columns) WITH ORDINALITY u (id, n) LEFT JOIN gmonk.live_columns(relation) c USING (id));
 END $$;
 

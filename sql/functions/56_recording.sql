@@ -46,6 +46,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     losses gmonk.address[] := gmonk.losses(d);
     tables oid[] := gmonk.relations_among(losses);
+    size bigint;
 BEGIN
     IF d.tag = 'ALTER TABLE' AND d.words !~ ' (attach|detach) partition ' THEN
         -- the least that any ALTER TABLE takes
@@ -58,15 +59,19 @@ BEGIN
     d.before := gmonk.parts(d.scope);
     d.names := gmonk.names_around(d.scope);
     IF losses <> '{}' THEN
-        -- Neither a generated column nor what the settings exclude is copied.
-        d.unsaved := (gmonk.why_unsaved(ARRAY(
+        -- Neither a generated column nor an excluded table is copied.
+        SELECT reason, bytes INTO d.unsaved, size FROM gmonk.why_unsaved(ARRAY(
             SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation r ON r.relid = l.objid::regclass
             WHERE r.excluded IS NOT TRUE AND NOT EXISTS (
-                SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), 0)).reason;
+                SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), 0);
         IF d.unsaved IS NULL THEN
             d.change := nextval('gmonk.schema_change_id_seq');
             d.withheld := gmonk.save(d.change, losses);
-            d.saved := losses;
+            IF d.withheld IS NOT NULL AND size > 0 THEN  -- only excluded tables may go unsaved, and only alone
+                d.unsaved := d.withheld;
+            ELSE
+                d.saved := losses;
+            END IF;
         END IF;
     END IF;
     RETURN d;

@@ -23,10 +23,10 @@ BEGIN
                                         coalesce((gmonk.running_statement('TRUNCATE', stack)).statement, current_query()));
         END IF;
         copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[TG_RELID] END, coalesce((open ->> 'bytes')::bigint, 0));
-        IF copying.reason IS NOT NULL THEN
-            PERFORM gmonk.refuse_unsaved('TRUNCATE', copying.reason);
+        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', TG_RELID)], 'rows'), open ->> 'blocked');
+        IF c.blocked IS NOT NULL AND copying.bytes > 0 THEN  -- only excluded tables may go unsaved, and only alone
+            PERFORM gmonk.refuse_unsaved('TRUNCATE', c.blocked);
         END IF;
-        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', TG_RELID)], 'rows'));
         UPDATE gmonk.schema_change SET blocked = c.blocked WHERE id = c.id AND blocked IS NULL AND c.blocked IS NOT NULL;
         INSERT INTO gmonk.schema_part  -- for RESTART IDENTITY
         SELECT c.id, p.id, p.facet, p, p FROM unnest(gmonk.parts(ARRAY(
@@ -34,7 +34,7 @@ BEGIN
             WHERE classid = 'pg_class'::regclass AND refclassid = classid
                 AND refobjid = ANY (TG_RELID || gmonk.ancestors(TG_RELID))))) p
         WHERE p.facet = 'position' ON CONFLICT DO NOTHING;
-        PERFORM gmonk.keep('gmonk.truncating', jsonb_build_object('change', c.id, 'bytes', copying.bytes));
+        PERFORM gmonk.keep('gmonk.truncating', jsonb_build_object('change', c.id, 'bytes', copying.bytes, 'blocked', c.blocked));
     END IF;
     PERFORM gmonk.attribute();
     PERFORM gmonk.post('unseen', r.id, c.id, '{"what": "truncate"}');
@@ -46,4 +46,25 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM gmonk.keep('gmonk.truncating', NULL);
     RETURN NULL;
+END $$;
+
+-- "Empty every table" must not reach the journal that would undo it.
+CREATE OR REPLACE FUNCTION gmonk.refuse_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF gmonk.current_run() IS NOT NULL THEN
+        PERFORM gmonk.refuse_unsaved('TRUNCATE', 'it empties a part of gmonk itself');
+    END IF;
+    RETURN NULL;
+END $$;
+
+DO $$
+DECLARE
+    rel regclass;
+BEGIN
+    FOR rel IN SELECT oid FROM pg_class c WHERE relnamespace = 'gmonk'::regnamespace AND relkind = 'r'
+               AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'refuse_truncate') LOOP
+        EXECUTE format('CREATE TRIGGER refuse_truncate BEFORE TRUNCATE ON %1$s EXECUTE FUNCTION gmonk.refuse_truncate();
+                        ALTER TABLE %1$s ENABLE ALWAYS TRIGGER refuse_truncate', rel);
+    END LOOP;
 END $$;

@@ -82,6 +82,10 @@ BEGIN
         LIMIT 1);
 END $$;
 
+-- The journal's key for these cells of a saved row.
+CREATE OR REPLACE FUNCTION gmonk.saved_key(cells text[]) RETURNS text LANGUAGE sql STABLE
+RETURN gmonk.short_key((SELECT string_agg(gmonk.cell(v), E'\x01') FROM unnest(cells) v));
+
 -- The writes to rows that have the key of one in the copy. `same` is whether one just put that very row back.
 CREATE OR REPLACE FUNCTION gmonk.writes_at_saved_keys(saved gmonk.saved_copy, since bigint, undone int8multirange)
 RETURNS TABLE (change gmonk.change, same boolean) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -91,7 +95,7 @@ BEGIN
     END IF;
     RETURN QUERY
     WITH keys AS MATERIALIZED (
-        SELECT gmonk.short_key((SELECT string_agg(gmonk.cell(v), E'\x01') FROM unnest(cells[:saved.matched]) v)) AS key, cells
+        SELECT gmonk.saved_key(cells[:saved.matched]) AS key, cells
         FROM gmonk.saved_row WHERE copy = saved.id)
     SELECT c, c.kind = 'i' AND l.column_ids <@ saved.columns AND keys.cells = ARRAY(
                SELECT gmonk.value((gmonk.cells(c.after))[array_position(l.column_ids, u.id)]) COLLATE "C"

@@ -1,9 +1,12 @@
 -- Foreseeing that others' rows will not fit what an undo brings back. The undo itself lets the server find that out,
 -- which a preview cannot. Values are compared as text, and only where that is certain.
 
-CREATE OR REPLACE FUNCTION gmonk.column_ids(rel oid, attnums smallint[]) RETURNS jsonb LANGUAGE sql STABLE
-RETURN (SELECT jsonb_agg(gmonk.column_id(r, attnum) ORDER BY n)
-        FROM gmonk.relation r, unnest(attnums) WITH ORDINALITY u (attnum, n) WHERE relid = rel::regclass);
+CREATE OR REPLACE FUNCTION gmonk.column_ids(rel oid, attnums smallint[]) RETURNS jsonb LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT jsonb_agg(gmonk.column_id(r, attnum) ORDER BY n)
+            FROM gmonk.relation r, unnest(attnums) WITH ORDINALITY u (attnum, n) WHERE relid = rel::regclass);
+END $$;
 
 -- What a constraint or unique index asks of its `relation`: a `check`, or of some `columns` that they be
 -- `unique`, or be found in the `key` of a `parent`.

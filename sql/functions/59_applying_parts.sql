@@ -21,7 +21,9 @@ BEGIN
         RAISE '% did not come back with what it belongs to', p.label USING ERRCODE = 'undefined_object';
     ELSIF p.as_owner OR p.kind = 'constraint' AND p.facet = '' AND p.rank = 680
        AND gmonk.keys_may_run_user_code(gmonk.relations_among(ARRAY(SELECT gmonk.address_of(unnest(p.needs || p.parent))))) THEN
-        PERFORM gmonk.run_as(p.owner, statement);
+        PERFORM gmonk.run_saved(p.owner, statement);
+    ELSIF p.kind IN ('index', 'constraint') THEN  -- the server builds an index as its table's owner
+        PERFORM gmonk.run_saved((SELECT oid FROM pg_roles WHERE rolname = current_user), statement);
     ELSE
         EXECUTE statement;
     END IF;

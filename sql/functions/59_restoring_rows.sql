@@ -28,15 +28,39 @@ BEGIN ATOMIC
     UPDATE gmonk.saved_copy SET lent = NOT lent WHERE lent OR id = ANY (copies);
 END;
 
-CREATE OR REPLACE FUNCTION gmonk.write_as_owner(rel regclass, statement text, copies bigint[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION gmonk.write_as_owner(rel regclass, statement text, copies bigint[]) RETURNS jsonb LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     guards text[] := gmonk.unguard(rel);
+    result jsonb;
 BEGIN
     PERFORM gmonk.lend(copies);
-    PERFORM gmonk.run_as_owner(rel, statement);
+    result := gmonk.run_as_owner(rel, statement);
     PERFORM gmonk.lend('{}');
     EXECUTE array_to_string(guards, '; ');
+    RETURN result;
+END $$;
+
+-- Building an index anew is several times quicker than adding to it row by row. Drops those of the copy's table
+-- that nothing else depends on, if the copy is large and most of the table, and returns their parts.
+CREATE OR REPLACE FUNCTION gmonk.set_indexes_aside(saved gmonk.saved_copy) RETURNS gmonk.part[] LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel regclass := (SELECT relid FROM gmonk.relation WHERE id = saved.relation);
+    parts gmonk.part[];
+BEGIN
+    IF saved.rows < 20000 OR saved.kind = 'rows' AND pg_relation_size(rel) > 20 * saved.rows THEN
+        RETURN '{}';
+    END IF;
+    parts := gmonk.parts(ARRAY(
+        SELECT CASE WHEN k.oid IS NULL THEN gmonk.at('pg_class', indexrelid) ELSE gmonk.at('pg_constraint', k.oid) END
+        FROM pg_index LEFT JOIN pg_constraint k ON (conindid, conrelid) = (indexrelid, indrelid) AND contype <> 'f'
+        WHERE indrelid = rel AND indisvalid AND indexprs IS NULL AND indpred IS NULL AND NOT indisreplident
+          AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid)
+          AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype = 'n' AND (refclassid, refobjid)
+                          IN (('pg_class'::regclass, indexrelid), ('pg_constraint'::regclass, k.oid)))));
+    PERFORM gmonk.apply_parts(ARRAY(SELECT x FROM unnest(parts) x WHERE x.facet = ''), making => false);
+    RETURN parts;
 END $$;
 
 -- Columns that have since been dropped are left out, and those since added take their defaults.
@@ -75,19 +99,26 @@ CREATE OR REPLACE FUNCTION gmonk.restore_cells(saved gmonk.saved_copy, present g
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rel regclass := (SELECT relid FROM gmonk.relation WHERE id = saved.relation);
+    sql record;
 BEGIN
+    SELECT string_agg(format('%s = s.cells[%s]', gmonk.text_sql(c.name, c.type), at), ' AND ') FILTER (WHERE NOT lost) AS key,
+           string_agg(format('%I = s.cells[%s]::%s', c.name, at, c.type), ', ') FILTER (WHERE lost) AS saved,
+           string_agg(format('%I = CASE WHEN s.cells IS NULL THEN (%s)::%s ELSE s.cells[%s]::%3$s END', c.name,
+                             coalesce('p.cells[' || array_position(present.columns, id) || ']', fallback), c.type, at), ', ')
+               FILTER (WHERE lost) AS either
+    INTO sql FROM gmonk.live_columns(saved.relation) c JOIN gmonk.columns(saved.relation) USING (attnum),
+         array_position(saved.columns, id) at, LATERAL (SELECT at > saved.matched) x (lost) WHERE at IS NOT NULL;
+    -- Rows are mostly found by their key, and then there are mostly no others.
+    IF sql.saved IS NULL OR saved.keyed AND gmonk.write_as_owner(rel, format(
+        'WITH done AS (UPDATE ONLY %1$s t SET %2$s FROM gmonk.lent_rows s WHERE %3$s RETURNING 1)
+         SELECT count(*) = (SELECT count(*) FROM ONLY %1$s) FROM done', rel, sql.saved, sql.key), ARRAY[saved.id]) = 'true' THEN
+        RETURN;
+    END IF;
     PERFORM gmonk.write_as_owner(rel, format(
-        'UPDATE ONLY %s t SET %s FROM %s l LEFT JOIN %s s USING (k, n) %s WHERE t.ctid = l.tid', rel,
-        string_agg(format('%I = CASE WHEN s.cells IS NULL THEN %s ELSE s.cells[%s]::%s END', c.name,
-                          coalesce('p.cells[' || array_position(present.columns, id) || ']::' || c.type,
-                                   format('(%s)::%s', fallback, c.type)), at, c.type), ', '),
+        'UPDATE ONLY %s t SET %s FROM %s l LEFT JOIN %s s USING (k, n) %s WHERE t.ctid = l.tid %s', rel, sql.either,
         gmonk.paired_sql(saved, NULL), gmonk.paired_sql(saved, 'gmonk.lent_rows'),
-        CASE WHEN present.id IS NOT NULL
-             THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END),
-        ARRAY[saved.id, present.id])
-    FROM gmonk.live_columns(saved.relation) c JOIN gmonk.columns(saved.relation) USING (attnum),
-         array_position(saved.columns, id) at
-    WHERE at > saved.matched HAVING count(*) > 0;
+        CASE WHEN present.id IS NOT NULL THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END,
+        CASE WHEN saved.keyed THEN 'AND s.cells IS NULL' END), ARRAY[saved.id, present.id]);
 END $$;
 
 -- Delete the rows that have the keys of those in these copies of one table, saving them for `change`.
@@ -126,6 +157,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k pg_constraint;
     query text;
+    guards text[];
     orphan jsonb;
 BEGIN
     FOR k IN SELECT * FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND convalidated
@@ -148,7 +180,9 @@ BEGIN
         JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, own)
         JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, other);
         IF gmonk.keys_may_run_user_code(ARRAY[k.conrelid, k.confrelid]) THEN
+            guards := gmonk.unguard(k.conrelid) || gmonk.unguard(k.confrelid);
             orphan := gmonk.run_as_owner(k.conrelid, query);
+            EXECUTE array_to_string(guards, '; ');
         ELSE
             EXECUTE query INTO orphan;
         END IF;
@@ -168,6 +202,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     saved gmonk.saved_copy;
     copies gmonk.saved_copy[];
+    indexes gmonk.part[];
     emptied integer[] := '{}';
 BEGIN
     FOR copies IN SELECT array_agg(x ORDER BY change DESC) FROM gmonk.saved_copy x
@@ -184,12 +219,14 @@ BEGIN
         END IF;
     END LOOP;
     FOR saved IN SELECT * FROM gmonk.saved_copy WHERE change = c.id AND (rows > 0 OR kind = 'cells') ORDER BY id LOOP
+        indexes := gmonk.set_indexes_aside(saved);
         IF saved.kind <> 'cells' THEN
             PERFORM gmonk.restore_rows(saved);
         ELSIF gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = saved.relation)) THEN
             PERFORM gmonk.restore_cells(saved,
                                         (SELECT x FROM gmonk.saved_copy x WHERE change = undo AND relation = saved.relation));
         END IF;
+        PERFORM gmonk.apply_parts(gmonk.lacking(indexes), making => true) WHERE indexes <> '{}';
     END LOOP;
     PERFORM gmonk.check_foreign_keys(
         ARRAY(SELECT relid FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation

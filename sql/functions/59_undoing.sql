@@ -188,3 +188,31 @@ RETURN (SELECT coalesce(jsonb_object_agg(key, jsonb_build_array(
                    coalesce((SELECT (before).state FROM gmonk.schema_part
                              WHERE change = (c).id AND id = key AND facet = 'schema'), value ->> 1))), '{}')
         FROM jsonb_each(today));
+
+-- A materialized view that came back was filled before the older writes to its tables were undone.
+CREATE OR REPLACE FUNCTION gmonk.refresh_restored_views(changes bigint[]) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM gmonk.require_reversal();
+    PERFORM gmonk.run_as_owner(oid, format('REFRESH MATERIALIZED VIEW %s', oid::regclass)) FROM (
+        SELECT DISTINCT v.oid FROM gmonk.schema_change c JOIN gmonk.schema_change link USING (root)
+        JOIN gmonk.schema_part p ON p.change = link.id JOIN pg_class v ON v.oid = (gmonk.address_of(p.id)).objid
+        WHERE c.id = ANY (changes) AND p.facet = 'contents' AND relkind = 'm' AND relispopulated ORDER BY 1) views;
+END $$;
+
+-- For the audit log: the rows that others had written, among those that a forced undo has just saved for its redo.
+CREATE OR REPLACE FUNCTION gmonk.overwritten_rows(change bigint, since bigint, undone int8multirange)
+RETURNS TABLE (relation integer, table_name text, key jsonb, cells jsonb) LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    WITH copy AS (SELECT * FROM gmonk.saved_copy WHERE change = (
+        SELECT max(link.id) FROM gmonk.schema_change c JOIN gmonk.schema_change link USING (root)
+        WHERE c.id = overwritten_rows.change))
+    SELECT s.relation, gmonk.table_name(s.relation), jsonb_object(s.names[:s.matched], r.cells[:s.matched]),
+           jsonb_object(s.names, r.cells)
+    FROM copy s JOIN gmonk.saved_row r ON r.copy = s.id
+    WHERE (s.relation, gmonk.saved_key(r.cells[:s.matched])) IN (
+        SELECT c.relation, coalesce(c.moved, c.key) FROM copy x, gmonk.standing_rows(x.relation, since, undone) c);
+END $$;

@@ -62,6 +62,7 @@ CREATE TYPE gmonk.ddl AS (
     lost gmonk.address[],                  -- the dropped tables and columns
     scope gmonk.address[],                 -- from here on only for a run's: all that it may touch,
     before gmonk.part[],
+    before_in text,                        -- the setting that holds `before` between the hooks
     names jsonb,
     change bigint,
     saved gmonk.address[],

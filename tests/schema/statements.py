@@ -64,5 +64,6 @@ REVERSIBLE = [
     "create extension citext; alter table shop.log alter what type citext; create index on shop.log (what)",
     f"select $a${'é;' * 5000}$a$; select '{';' * 9000}'; drop table shop.review",
     'create table "Bücher; a" ("ß x" int); alter table "Bücher; a" drop "ß x"; create table é(); drop table é',
+    "create table u(); begin; drop table u; rollback; drop table shop.review",
     "do $$ begin drop table shop.review; execute format('drop table %s; drop table shop.log', 'shop.oddity'); end $$",
 ]

@@ -14,8 +14,10 @@ from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps, behind_rewritte
 from gmonk.reversal.rows import CONTENDED, Context, Obstacle, Outcome, Stretch
 from gmonk.reversal.spans import Span, multirange
 from gmonk.reversal.staging import key_of, named
+from gmonk.reversal.table import MustStage
 
 JUDGE = "SELECT * FROM gmonk.judge_schema_change(%s, %s, %s::bigint[], %s::int8multirange, %s)"
+OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
 UNDO = """SELECT gmonk.mark_actions(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
           FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s)"""
 
@@ -30,6 +32,8 @@ class Known:
 
     staying: dict[int, Obstacle]
     thorough: bool
+    final: bool  # it applies, and nothing follows its one stretch
+    must_stage: bool = False
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Rewind:
     def __init__(self, context: Context, parts: Parts, selected: list[Span], known: Known) -> None:
         self._context, self._parts, self._selected, self._known = context, parts, selected, known
         self._begun: set[int] = set()
+        self._applied: list[int] = []
         self._assumed: dict[SchemaStep, list[int]] = {}  # newest first, with the tables that each would alter
         self.result = Rewound(obstacles=dict(known.staying), staying=set(known.staying))
 
@@ -61,7 +66,17 @@ class Rewind:
         if self._assumed:
             self._imagine_rows()
         else:
+<<<<<<<
             self._rows(self._parts.between(0, before, self.result.staying))
+        if self._applied and self._parts.spans:
+            self._context.conn.execute("SELECT gmonk.refresh_restored_views(%s::bigint[])", [self._applied])
+=======
+            try:
+                self._rows(self._parts.between(0, before, self.result.staying))
+            except MustStage:
+                self._known.must_stage = True
+                raise StartAgain from None
+>>>>>>>
         return self.result
 
     def _imagine_rows(self) -> None:
@@ -86,10 +101,10 @@ class Rewind:
             raise StartAgain
 
     def _rows(self, spans: dict[int, list[Span]], virtual: Mapping[int, Assumed] | None = None) -> None:
-        context, result = self._context, self.result
+        context, result, known = self._context, self.result, self._known
         if not spans:
             return
-        stretch = Stretch(context, result.staying)
+        stretch = Stretch(context, result.staying, direct=known.final and not known.thorough and not known.must_stage)
         stretch.open(spans, virtual or {})
         self._stay(behind_rewritten_keys(stretch.tables.values()))
         self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))
@@ -102,7 +117,7 @@ class Rewind:
         self._describe(stretch)
         if context.ledger and not (context.request.whole and result.staying):
             try:
-                stretch.write(outcome, for_good=context.request.mode is Mode.APPLY)
+                stretch.write(outcome, for_good=context.request.mode is Mode.APPLY, deferred=known.final)
             except (psycopg.IntegrityError, psycopg.DataError):
                 if self._known.thorough:
                     raise
@@ -154,6 +169,9 @@ class Rewind:
                     raise
                 self._stay({step.action: Obstacle(Status.BLOCKED, error.diag.message_primary)})
                 return
+            self._applied.append(step.id)
+            if status == Status.DRIFT:
+                result.overwritten += conn.execute(OVERWRITTEN, [step.id, step.pos, undone]).fetchall()
         else:
             self._assumed[step] = relations
         self._begun.add(step.action)

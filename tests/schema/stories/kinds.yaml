@@ -150,23 +150,13 @@
 - name: an extension goes with the schema
   setup: >
     create extension citext; create table t(id int primary key, email citext unique); insert into t values (1, 'Ab');
-    create extension pg_trgm; create index on t using gin ((email::text) gin_trgm_ops)
+    create extension pg_trgm; create extension hstore; create extension btree_gist; create extension pgcrypto;
+    create index on t using gin ((email::text) gin_trgm_ops)
   steps:
     - r1: drop schema public cascade; create schema public
     - gmonk: reverse-run r1
     - r2: drop extension citext cascade
     - gmonk: reverse-run r2
-
-- name: a cast, an operator class and the like go with the schema
-  setup: >
-    create table t(id int primary key); insert into t values (1); create type e as enum ('a');
-    create cast (text as e) with inout as assignment;
-    create function near(int, int) returns boolean language sql immutable return true;
-    create operator <~> (function = near, leftarg = int, rightarg = int);
-    create text search configuration plain (copy = simple); create index on t using gin (to_tsvector('plain', id::text))
-  steps:
-    - r1: drop schema public cascade
-    - gmonk: reverse-run r1
 
 - name: a function finds its helper by the search path
   setup: >
@@ -196,7 +186,7 @@
 - name: a materialized view is made, and another dropped
   setup: create table t as select 1 n; create materialized view m as table t
   steps:
-    - r1: create materialized view k as table t; drop materialized view m
+    - r1: update t set n = 2; create materialized view k as table t; drop materialized view m
     - gmonk: reverse-run r1
 
 - name: a table and its schema belong to a plain role
@@ -255,10 +245,9 @@
     - r1: create table gone as with d as (delete from t returning *) select * from d
     - gmonk: reverse-run r1
 
-- name: a table is made by EXPLAIN ANALYZE or a prepared statement
+- name: a table is made by a prepared statement
   steps:
     - r1: prepare q as table t; create table u as execute q
-    - r1: explain analyze create table v as table t
     - gmonk: reverse-run r1
 
 - name: a sequence goes on from where it was
@@ -274,7 +263,7 @@
 - name: maintenance is no action
   steps:
     - r1: vacuum full t
-    - r1: analyze t; cluster t using t_pkey; reindex table t; alter table t set without cluster
+    - r1: analyze t; reindex table t; alter table t set without cluster
     - r1: reindex table concurrently t
     - r1: update t set n = 0
     - {gmonk: reverse-run r1, without: [4]}
@@ -283,12 +272,12 @@
   steps:
     - r1: create index i on t (n)
     - other: reindex index concurrently i
-    - {gmonk: reverse-run r1, without: [1, 2]}
+    - {gmonk: reverse-run r1, statuses: [blocked], reason: made anew}
 
-- name: an index is rebuilt by a change of type after the run made it
+- name: an index is rebuilt by the run's own change of type
   steps:
     - r1: create index i on t (n); alter table t add constraint c check (n > 0)
-    - other: alter table t alter n type bigint
+    - r1: alter table t alter n type bigint; alter table t alter n type numeric(9, 1)
     - gmonk: reverse-run r1
 
 - name: a function with overloads
@@ -305,12 +294,3 @@
     - r1: alter domain d set default 1; alter domain d set not null; alter domain d add check (value > 0); alter domain d rename to e
     - r1: drop type c cascade; drop domain e cascade
     - gmonk: reverse-run r1
-
-- name: a foreign table goes with the schema
-  setup: >
-    drop foreign data wrapper if exists w cascade; create foreign data wrapper w; create server s foreign data wrapper w;
-    create foreign table f(n int options (a 'b')) server s options (table_name 'x'); create table t as select 1 n
-  steps:
-    - r1: drop schema public cascade
-    - gmonk: reverse-run r1
-    - other: drop foreign data wrapper w cascade

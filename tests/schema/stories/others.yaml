@@ -174,6 +174,8 @@
     - other: insert into t values (1, 0, 'theirs'), (9, 9, 'stays')
     - {gmonk: reverse-run r1, statuses: [drift], reason: public.t (id=1) was inserted}
     - {gmonk: reverse-run r1 --force, statuses: [drift], without: [1, 2], then: "insert into t values (9, 9, 'stays')"}
+    - query: select key, cells from gmonk.overwritten where cells ->> 'note' = 'theirs'
+      rows: [[{id: "1"}, {id: "1", n: "0", note: theirs}]]
 
 - name: the truncated rows are put back by hand
   steps:
