@@ -47,13 +47,7 @@ TO gmonk_operator;
 GRANT INSERT (command, run_id, reversal, flags, outcome, detail, actions) ON gmonk.audit TO gmonk_operator;
 GRANT INSERT ON gmonk.overwritten TO gmonk_operator;
 GRANT EXECUTE ON FUNCTION
-<<<<<<<
     gmonk.set_agent, gmonk.start_agent_run, gmonk.improvise_layout, gmonk.settle
-=======
-    gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.open_stage, gmonk.look_up,
-    gmonk.tally_quiet, gmonk.statements_since, gmonk.compose, gmonk.needs_staging, gmonk.write_direct,
-    gmonk.staged_writes, gmonk.stage_quiet, gmonk.record_quiet, gmonk.violations, gmonk.write_staged, gmonk.run_override
->>>>>>>
 TO gmonk_operator;
 
 -- External effects: any role may record one.
@@ -72,9 +66,10 @@ GRANT EXECUTE ON FUNCTION gmonk.lock_for_schema_change, gmonk.undo_schema_change
 -- Reversals.
 GRANT EXECUTE ON FUNCTION
     gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.record_quiet, gmonk.write_staged,
-    gmonk.run_override
+    gmonk.needs_staging, gmonk.write_direct, gmonk.run_override
 TO gmonk_operator;
-GRANT EXECUTE ON FUNCTION gmonk.open_stage, gmonk.look_up, gmonk.staged_writes, gmonk.stage_quiet, gmonk.violations TO gmonk_reader;
+GRANT EXECUTE ON FUNCTION gmonk.open_stage, gmonk.look_up, gmonk.staged_writes, gmonk.stage_quiet,
+    gmonk.tally_quiet, gmonk.statements_since, gmonk.compose, gmonk.violations TO gmonk_reader;
 
 -- Retention.
 GRANT SELECT ON gmonk.pressure TO gmonk_reader;

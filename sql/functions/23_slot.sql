@@ -68,4 +68,5 @@ BEGIN
     FROM gmonk.state WHERE origin IS NOT NULL FOR UPDATE;
     UPDATE gmonk.state SET slot = start_from.slot, lsn = start_from.lsn, origin = gmonk.origin(), pos = pos + 1;
     DELETE FROM gmonk.pending;
+    DELETE FROM gmonk.pending_composed;
 END $$;

@@ -28,22 +28,11 @@ BEGIN
     RETURN gmonk.reversing();
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.post_pending(first_n bigint, last_n bigint) RETURNS void LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    open bigint := gmonk.require_reversal();
-    summary jsonb;
+-- Mark the actions, and have the daemon journal the pending changes that `summary` describes at this point.
+CREATE OR REPLACE FUNCTION gmonk.post_pending(summary jsonb, owner bigint[], via bigint[], negated boolean[], count bigint[])
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    WITH counted AS MATERIALIZED (
-        SELECT owner, action, negated, relation, kind, ops, count(*) AS n FROM gmonk.pending
-        WHERE reversal = open AND n BETWEEN first_n AND last_n GROUP BY 1, 2, 3, 4, 5, 6)
-    SELECT jsonb_build_object(
-               'first', first_n, 'last', last_n, 'changes', coalesce(sum(n) FILTER (WHERE kind <> 'n'), 0),
-               'relations', array_agg(DISTINCT relation),
-               'ops', string_agg(DISTINCT CASE kind WHEN 'u' THEN replace(ops, '!', 's') WHEN 'n' THEN '' ELSE kind::text END, ''),
-               'marked', gmonk.mark_actions(array_agg(owner), array_agg(action), array_agg(negated), array_agg(n)))
-    INTO summary FROM counted;
-    PERFORM gmonk.post('settle', NULL, open, summary - 'marked');
+    PERFORM gmonk.post('settle', NULL, gmonk.require_reversal(), summary), gmonk.mark_actions(owner, via, negated, count);
 END $$;
 
 -- Keeps the undone marks, which never wait for the daemon. Each entry is `count` parts of the action `owner`

@@ -1,42 +1,93 @@
 -- A quiet change is the only one to its row since the action. Whatever its ops, its undo is its before image,
 -- so these never leave the server, however many they are. The planner takes all the others.
+-- Spans are {"actions": [...], "firsts": [...], "lasts": [...]}, and "composed" if gmonk.compose has been at them.
 
--- A query for the undo of the table's changes in the given ranges of positions. `b`, `a` and `k` are the cells
--- of the change's before and after images and of the one with its key. `before` and `after` are the undo's.
-CREATE OR REPLACE FUNCTION gmonk.quiet_undo(relation integer, actions bigint[], firsts bigint[], lasts bigint[]) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    l gmonk.layout := (SELECT x FROM gmonk.layout x WHERE id = (SELECT layout FROM gmonk.relation WHERE id = quiet_undo.relation));
-    found text;
-    restored text;
-    reinserted text;
+CREATE OR REPLACE FUNCTION gmonk.layout_of(relation integer) RETURNS gmonk.layout LANGUAGE sql STABLE
+RETURN (SELECT l FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout WHERE r.id = layout_of.relation);
+
+CREATE OR REPLACE FUNCTION gmonk.span_array(spans jsonb, field text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN quote_literal(spans ->> field) || '::bigint[]';
+
+-- A subquery for the table's changes in the spans, each with its action.
+CREATE OR REPLACE FUNCTION gmonk.quiet_changes(relation integer, spans jsonb) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT string_agg(now, ', '),
-           string_agg(CASE WHEN stamp IS NOT NULL THEN quote_literal(stamp)
-                           WHEN declared = 'lock' THEN format($e$coalesce((nullif(%s, E'\x02')::bigint + 1)::text, E'\x03')$e$, now)
-                           ELSE format($e$CASE a[%1$s] WHEN E'\x03' THEN E'\x03' ELSE b[%1$s] END$e$, n) END, ', '),
-           CASE WHEN count(stamp) > 0 THEN string_agg(coalesce(quote_literal(stamp), format('b[%s]', n)), ', ') END
-    INTO found, restored, reinserted
-    FROM unnest(l.declared, gmonk.stamps(l)) WITH ORDINALITY u (declared, stamp, n),
+    IF spans ? 'composed' THEN
+        RETURN format('(SELECT * FROM %s WHERE relation = %s AND pos <@ %L::int8multirange)',
+                      gmonk.scratch('composed'), relation, spans ->> 'composed');
+    END IF;
+    RETURN format('(SELECT action, c.* FROM unnest(%s, %s, %s) AS s (action, first, last), LATERAL (
+                        SELECT * FROM gmonk.change WHERE pos BETWEEN first AND last AND relation + 0 = %s OFFSET 0) c)',
+                  gmonk.span_array(spans, 'actions'), gmonk.span_array(spans, 'firsts'), gmonk.span_array(spans, 'lasts'), relation);
+END $$;
+
+-- The kind of a change's undo.
+CREATE OR REPLACE FUNCTION gmonk.undo_kind(l gmonk.layout) RETURNS text LANGUAGE sql STABLE
+RETURN format($e$CASE WHEN kind = 'i' THEN 'd' WHEN kind = 'd' THEN 'i' WHEN after = %L THEN 'n' ELSE 'u' END::"char"$e$,
+              array_to_string(array_fill(E'\x03'::text, ARRAY[cardinality(l.names)]), E'\x01'));
+
+-- How many there are of each sort, which is all that the planner needs to know of them.
+CREATE OR REPLACE FUNCTION gmonk.tally_quiet(relation integer, spans jsonb)
+RETURNS TABLE (action bigint, owner bigint, negated boolean, kind text, ops text, count bigint) LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE format($e$
+        SELECT action, coalesce(owner, action), negated IS NOT TRUE, CASE was WHEN 'n' THEN '?' ELSE kind::text END, ops, n
+        FROM (SELECT action, owner, negated, kind AS was, %s AS kind, ops, count(*) AS n FROM %s c GROUP BY 1, 2, 3, 4, 5, 6) g $e$,
+        gmonk.undo_kind(gmonk.layout_of(relation)), gmonk.quiet_changes(relation, spans));
+END $$;
+
+-- SQL over the cells `b` and `a` of a change's before and after images, for each cell: what an update left,
+-- what its undo writes, and what the undo of a delete writes.
+CREATE OR REPLACE FUNCTION gmonk.undo_cells(l gmonk.layout, stamps text[])
+RETURNS TABLE (n bigint, found text, restored text, reinserted text) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT n, now,
+           CASE WHEN stamp IS NOT NULL THEN quote_literal(stamp) || '::text'
+                WHEN declared = 'lock' THEN format($e$coalesce((nullif(%s, E'\x02')::bigint + 1)::text, E'\x03')$e$, now)
+                ELSE format($e$CASE a[%1$s] WHEN E'\x03' THEN E'\x03' ELSE b[%1$s] END$e$, n) END,
+           coalesce(quote_literal(stamp) || '::text', format('b[%s]', n))
+    FROM unnest(l.declared, stamps) WITH ORDINALITY u (declared, stamp, n),
          format($e$CASE a[%1$s] WHEN E'\x03' THEN b[%1$s] ELSE a[%1$s] END$e$, n) now;
-    RETURN format($e$
-        SELECT pos, action, statement, key, ops, negated, root, owner, a, b, coalesce(b, a) AS k, kind AS was,
-               CASE WHEN kind = 'i' THEN 'd' WHEN kind = 'd' THEN 'i' WHEN after = %L THEN 'n' ELSE 'u' END::"char" AS kind,
-               CASE kind WHEN 'i' THEN after WHEN 'u' THEN array_to_string(ARRAY[%s], E'\x01') END AS before,
-               CASE WHEN kind = 'd' THEN %s WHEN after = %1$L THEN after
-                    WHEN kind = 'u' THEN array_to_string(ARRAY[%4$s], E'\x01') END AS after
-        FROM unnest(%L::bigint[], %L::bigint[], %L::bigint[]) AS s (action, first, last), LATERAL (
-            SELECT *, string_to_array(before || E'\x01', E'\x01') AS b, string_to_array(after || E'\x01', E'\x01') AS a
-            FROM gmonk.change WHERE pos BETWEEN first AND last AND relation + 0 = %s OFFSET 0) c $e$,
-        array_to_string(array_fill(E'\x03'::text, ARRAY[cardinality(l.names)]), E'\x01'), found,
-        coalesce($e$array_to_string(ARRAY[$e$ || reinserted || $e$], E'\x01')$e$, 'before'), restored, actions, firsts, lasts, relation);
+END;
+
+CREATE OR REPLACE FUNCTION gmonk.with_cell_arrays(changes text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN format($e$(SELECT *, string_to_array(before || E'\x01', E'\x01') AS b, string_to_array(after || E'\x01', E'\x01') AS a
+                  FROM %s image OFFSET 0)$e$, changes);
+
+-- A query for the undo of these changes. `k` are the cells with the row's key. `before` and `after` are the undo's.
+CREATE OR REPLACE FUNCTION gmonk.quiet_undo(l gmonk.layout, stamps text[], changes text) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format($e$
+    SELECT pos, action, statement, key, negated IS NOT TRUE AS negated, coalesce(root, pos) AS root,
+           coalesce(owner, action) AS owner, a, b, coalesce(b, a) AS k, kind AS was, ops AS was_ops, %1$s AS kind,
+           CASE WHEN kind = 'u' THEN replace(ops, '!', 's') END AS ops,
+           CASE kind WHEN 'i' THEN after WHEN 'u' THEN concat_ws(E'\x01', VARIADIC ARRAY[%2$s]) END AS before,
+           CASE %1$s WHEN 'i' THEN %3$s WHEN 'n' THEN after WHEN 'u' THEN concat_ws(E'\x01', VARIADIC ARRAY[%4$s]) END AS after
+    FROM %5$s c $e$,
+    gmonk.undo_kind(l), string_agg(found, ', ' ORDER BY n),
+    CASE WHEN 'stamp' = ANY (l.declared) THEN format($e$concat_ws(E'\x01', VARIADIC ARRAY[%s])$e$, string_agg(reinserted, ', ' ORDER BY n))
+         ELSE 'before' END,
+    string_agg(restored, ', ' ORDER BY n), gmonk.with_cell_arrays(changes))
+FROM gmonk.undo_cells(l, stamps));
+
+-- The table's owner may be the one to read these rows, and may not read the journal.
+CREATE OR REPLACE FUNCTION gmonk.lend_query(query text) RETURNS regclass LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF gmonk.scratch('quiet') IS NOT NULL THEN
+        DROP VIEW pg_temp.gmonk_quiet;
+    END IF;
+    EXECUTE 'CREATE TEMPORARY VIEW gmonk_quiet AS ' || query;
+    RETURN gmonk.scratch('quiet');
 END $$;
 
 -- Stage them, finding and if need be locking each live row, and comparing it with what the change left.
-CREATE OR REPLACE FUNCTION gmonk.stage_quiet(relation integer, actions bigint[], firsts bigint[], lasts bigint[], lock boolean)
+CREATE OR REPLACE FUNCTION gmonk.stage_quiet(relation integer, spans jsonb, lock boolean)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
+    l gmonk.layout := gmonk.layout_of(relation);
+    undo regclass := gmonk.lend_query(gmonk.quiet_undo(l, gmonk.stamps(l), gmonk.quiet_changes(relation, spans)));
     untouched text;
 BEGIN
     PERFORM gmonk.admit(r.relid, lock);
@@ -44,32 +95,39 @@ BEGIN
                CASE WHEN declared IN ('lock', 'stamp') THEN format($e$q.a[%1$s] = E'\x03' AND %2$s = q.b[%1$s]$e$, n, as_cell)
                     ELSE format($e$q.a[%s] = E'\x03'$e$, n) END, as_cell, n), ' AND ')
     INTO untouched FROM gmonk.columns(relation) WHERE n IS NOT NULL;
-    PERFORM gmonk.scratch('quiet');
-    EXECUTE 'CREATE OR REPLACE TEMPORARY VIEW gmonk_quiet AS ' || gmonk.quiet_undo(relation, actions, firsts, lasts);
     PERFORM gmonk.on_table(r.relid, format($e$
         INSERT INTO %s
         SELECT pos, action, %s, tid,
-               CASE WHEN was = 'n' OR ops = '>' %s THEN '?' WHEN was = 'd' AND tid IS NULL OR was <> 'd' AND untouched THEN kind ELSE '?' END,
+               CASE WHEN was = 'n' OR was_ops = '>' %s THEN '?' WHEN was = 'd' AND tid IS NULL OR was <> 'd' AND untouched THEN kind ELSE '?' END,
                false, ops, after
-        FROM pg_temp.gmonk_quiet q LEFT JOIN LATERAL %s t ON true $e$,
-        gmonk.stage(r.relid), relation,
-        CASE WHEN EXISTS (SELECT FROM gmonk.layout l WHERE l.relation = r.id AND 'hidden' = ANY (l.declared))
-             THEN $e$OR strpos(after, E'\x06') > 0$e$ END,
-        gmonk.row_at_key(r, untouched || ' AS untouched', lock)), false, ARRAY[gmonk.stage(r.relid), gmonk.scratch('quiet')]);
+        FROM %s q LEFT JOIN LATERAL %s t ON true $e$,
+        gmonk.stage(r.relid), relation, CASE WHEN gmonk.has_hidden(relation) THEN $e$OR strpos(after, E'\x06') > 0$e$ END,
+        undo, gmonk.row_at_key(r, untouched || ' AS untouched', lock)), false, ARRAY[gmonk.stage(r.relid), undo]);
+    DROP VIEW pg_temp.gmonk_quiet;
 END $$;
 
--- Record their undo as the open reversal's changes, numbered after `n`. Returns how many.
-CREATE OR REPLACE FUNCTION gmonk.record_quiet(relation integer, actions bigint[], firsts bigint[], lasts bigint[], n bigint)
-RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+CREATE OR REPLACE FUNCTION gmonk.has_hidden(relation integer) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM gmonk.layout l WHERE l.relation = has_hidden.relation AND 'hidden' = ANY (l.declared));
+
+-- Record their undo as the open reversal's changes, numbered after `n`. It follows from the journal alone, so
+-- if the reversal will not read it again, `deferred` leaves it to gmonk.settle, when no row is locked any more.
+CREATE OR REPLACE FUNCTION gmonk.record_quiet(relation integer, spans jsonb, n bigint, deferred boolean)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    recorded bigint;
+    l gmonk.layout := gmonk.layout_of(relation);
+    changes text := gmonk.quiet_changes(relation, spans);
 BEGIN
-    EXECUTE format($e$
-        INSERT INTO gmonk.pending
-        SELECT $1, $2 + row_number() OVER (), statement, pos, coalesce(root, pos), coalesce(owner, action), action, $3, $4,
-               negated IS NOT TRUE, kind, key, NULL, before, after, CASE WHEN was = 'u' THEN replace(ops, '!', 's') END
-        FROM (%s) q $e$, gmonk.quiet_undo(relation, actions, firsts, lasts))
-    USING gmonk.require_reversal(), n, relation, (SELECT layout FROM gmonk.relation x WHERE id = relation);
-    GET DIAGNOSTICS recorded = ROW_COUNT;
-    RETURN recorded;
+    IF NOT deferred THEN
+        EXECUTE format($e$
+            INSERT INTO gmonk.pending (reversal, n, relation, layout, statement, undoes, root, owner, negated, kind, key, before, after, ops)
+            SELECT $1, $2 + row_number() OVER (), $3, $4, statement, pos, root, owner, negated, kind, key, before, after, ops FROM (%s) q $e$,
+            gmonk.quiet_undo(l, gmonk.stamps(l), CASE WHEN spans ? 'composed' THEN gmonk.filled_in(l, changes) ELSE changes END))
+        USING gmonk.require_reversal(), n, relation, l.id;
+        RETURN;
+    END IF;
+    INSERT INTO gmonk.pending (reversal, n, relation, layout, quiet)
+    VALUES (gmonk.require_reversal(), n + 1, relation, l.id, spans || jsonb_build_object('stamps', gmonk.stamps(l)::text));
+    IF spans ? 'composed' THEN
+        EXECUTE format('INSERT INTO gmonk.pending_composed SELECT $1, * FROM %s c', changes) USING gmonk.require_reversal();
+    END IF;
 END $$;

@@ -19,9 +19,14 @@ BEGIN
         SELECT FROM unnest(masks) mask WHERE declared IN ('lock', 'stamp') OR substr(mask, n, 1) IS DISTINCT FROM '.'));
 END $$;
 
--- A column's new value, from the staged row `s`. An absent cell leaves it as `otherwise`.
+-- A column's new value, from a cell. An absent one leaves it as `otherwise`.
+CREATE OR REPLACE FUNCTION gmonk.cell_value(cell text, type text, otherwise text) RETURNS text LANGUAGE sql STABLE
+RETURN format($e$CASE WHEN %1$s OPERATOR(pg_catalog.=) E'\x03' THEN (%3$s)::%2$s ELSE gmonk.value(nullif(%1$s, E'\x02'))::%2$s END$e$,
+              cell, type, otherwise);
+
+-- The same from the staged row `s`.
 CREATE OR REPLACE FUNCTION gmonk.staged_value(n integer, type text, otherwise text) RETURNS text LANGUAGE sql STABLE
-RETURN format($e$CASE WHEN s.c[%1$s] = E'\x03' THEN (%3$s)::%2$s ELSE gmonk.value(s.c[%1$s])::%2$s END$e$, n, type, otherwise);
+RETURN gmonk.cell_value(format('s.c[%s]', n), type, otherwise);
 
 -- Switch off the triggers and rules that would fire all the same. Returns the SQL that switches them back on.
 CREATE OR REPLACE FUNCTION gmonk.silence(rel regclass, replica boolean) RETURNS text LANGUAGE plpgsql
@@ -108,8 +113,9 @@ BEGIN
                          r.relid, s.assignments, gmonk.staged(r, 'u'), s.unique_changes) END));
 END $$;
 
--- A sequence is raised past the ids that come back, and never lowered.
-CREATE OR REPLACE FUNCTION gmonk.raise_sequences(r gmonk.relation) RETURNS void LANGUAGE plpgsql
+-- A sequence is raised past the ids that come back, and never lowered. `cells` is a query for one
+-- column's, with a %s for its subscript, which `among` may restrict.
+CREATE OR REPLACE FUNCTION gmonk.raise_sequences(r gmonk.relation, cells text, among integer[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s record;
@@ -118,14 +124,15 @@ BEGIN
     FOR s IN
         SELECT DISTINCT c.n, q.* FROM gmonk.columns(r.id) c, unnest(r.relid::oid || gmonk.ancestors(r.relid)) t
         JOIN pg_attribute a ON a.attrelid = t, pg_sequence q
-        WHERE quote_ident(a.attname) = c.name AND c.base IN ('smallint', 'integer', 'bigint') AND q.seqrelid IN (
+        WHERE quote_ident(a.attname) = c.name AND c.n = ANY (coalesce(among, ARRAY[c.n]))
+          AND c.base IN ('smallint', 'integer', 'bigint') AND q.seqrelid IN (
             SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'i'
                AND (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, t, a.attnum)
             UNION ALL SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
             WHERE (adrelid, adnum) = (t, a.attnum) AND refclassid = 'pg_class'::regclass)
     LOOP
-        EXECUTE format($e$SELECT %s(id) FROM (SELECT nullif(s.c[%s], E'\x03')::bigint AS id FROM %s s) ids WHERE id BETWEEN $1 AND $2$e$,
-                       CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, s.n, gmonk.staged(r, 'iu'))
+        EXECUTE format($e$SELECT %s(id) FROM (SELECT gmonk.value(cell)::bigint AS id FROM (%s) c (cell)) ids WHERE id BETWEEN $1 AND $2$e$,
+                       CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, format(cells, s.n))
         INTO furthest USING s.seqmin, s.seqmax;
         EXECUTE format('SELECT setval($1, $2) FROM %s WHERE sign($2::numeric - last_value) * sign($3) > 0 OR $2 = last_value AND NOT is_called',
                        s.seqrelid::regclass) USING s.seqrelid, furthest, s.seqincrement;
@@ -176,6 +183,7 @@ BEGIN
     IF back <> '' THEN
         EXECUTE back;
     END IF;
-    PERFORM gmonk.raise_sequences(x) FROM gmonk.relation x WHERE for_good AND id = ANY (relations);
+    PERFORM gmonk.raise_sequences(x, 'SELECT s.c[%s] FROM ' || gmonk.staged(x, 'iu') || ' s', NULL)
+    FROM gmonk.relation x WHERE for_good AND id = ANY (relations);
     PERFORM gmonk.quiet_writes(false);
 END $$;

@@ -171,22 +171,29 @@ CREATE TABLE gmonk.mark (action bigint, reversal bigint, PRIMARY KEY (action, re
 CREATE TABLE gmonk.pending (
     reversal bigint NOT NULL,
     n bigint NOT NULL,
-    statement bigint NOT NULL,
+    statement bigint,
     undoes bigint,
     root bigint,
-    owner bigint NOT NULL,
-    action bigint NOT NULL,                -- the selected action that it came from
+    owner bigint,
     relation integer NOT NULL,
     layout integer NOT NULL,
-    negated boolean NOT NULL,
-    kind "char" NOT NULL,
-    key text COLLATE "C" NOT NULL,
+    negated boolean,
+    kind "char",
+    key text COLLATE "C",
     moved text COLLATE "C",
     before text,
     after text,
-    ops text
+    ops text,
+    quiet jsonb                            -- in place of one change, the spans whose undos take the numbers from n on
 );
 ALTER TABLE gmonk.pending REPLICA IDENTITY FULL;
+
+-- Where those spans were composed with later writes, the outcome. See gmonk.compose.
+CREATE TABLE gmonk.pending_composed (
+    reversal bigint, action bigint, pos bigint, statement bigint, root bigint, owner bigint, latest bigint,
+    relation integer, negated boolean, kind "char", key text COLLATE "C", before text, after text, ops text
+);
+ALTER TABLE gmonk.pending_composed REPLICA IDENTITY FULL;
 
 CREATE TABLE gmonk.audit (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -13,13 +13,17 @@ from tests.support import snapshot
 TABLES = """
 create table account(id int primary key, hits int, n int, m numeric(12, 2), doc jsonb, tags int[], note text);
 create table card(id int primary key, account int, code text);
+create table seat(id int, name text, n int);
 create table log(word text, n int);"""
 # The twin goes without: a value that was taken and freed again may be taken there while it is still held.
-CONSTRAINTS = "alter table card add foreign key (account) references account, add unique (code);"
+CONSTRAINTS = """
+alter table card add foreign key (account) references account, add unique (code);
+alter table seat add primary key (id);"""
 ROWS = """
-delete from card; delete from account; delete from log;
+delete from card; delete from account; delete from seat; delete from log;
 insert into account select g, 0, 100, 10.25, '{"a": 0, "o": {"x": 0}}', '{0}', 'a' from generate_series(0, 3) g;
 insert into card values (1, 1, 'p'), (2, 2, 'q');
+insert into seat values (1, 'x', 0), (2, 'y', 0);
 insert into log values ('x', 1), ('x', 1), ('y', 1);"""
 HOLDS = """
 select not exists (select from card c where not exists (select from account where id = c.account))
@@ -69,7 +73,8 @@ def anything(rng: random.Random) -> str:
         f"update account set n = n - 60 where id = {row} and n >= 60",
         f"""insert into account values ({row}, 0, {rng.choice([5, 100])}, 1, '{{"o": {{}}}}', '{{}}', 'a')""",
         f"delete from account where id = {row}",
-        f"update account set id = {rng.randint(3, 5)} where id = {rng.randint(3, 5)}",
+        f"update seat set id = {rng.randint(1, 4)} where name = '{word}'",
+        f"update seat set n = n + 1 where name = '{word}'",
         f"insert into card values ({card}, {row}, '{rng.choice('pqr')}')",
         f"update card set code = '{rng.choice('pqr')}' where id = {card}",
         f"update card set account = {row} where id = {card}",
@@ -136,6 +141,8 @@ def forced(table, names, kind, ops, before, after):
         return sql.SQL("insert into {} values ({})").format(sql.SQL(table), sql.SQL(", ").join(new)).as_string()
     tests = " and ".join(f"{name} = {sql.quote(value)}" for name, value in zip(names, old, strict=True))
     row = f"ctid = (select ctid from log where {tests} limit 1)" if table == "log" else f"id = {old[0]}"
+    if table == "seat":  # its key moves
+        row = f"name = '{old[1]}'"
     if kind == "d":
         return f"delete from {table} where {row}"
     cells = [

@@ -12,7 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 from gmonk.database import connect, scalar
 from gmonk.journal.barrier import catch_up
-from gmonk.reversal import engine, repair
+from gmonk.reversal import engine, quiet, repair
 from gmonk.reversal.model import Mode, Request, Status
 from gmonk.settings import Settings
 from tests.conftest import drop_database
@@ -109,7 +109,8 @@ class History:
 
 
 @pytest.fixture
-def play(world, cluster):
+def play(world, cluster, monkeypatch):
+    monkeypatch.setattr(quiet, "WORTH_READING", 0)
     world.start(TABLES + CONSTRAINTS)
     name = f"twin_{world.query('select current_database()')[0][0]}"
     world.write(f"create database {name}")
@@ -118,6 +119,7 @@ def play(world, cluster):
     def play(statements, step):
         plans = []
         for seed in range(FIRST, FIRST + COUNT):
+            monkeypatch.setattr(quiet, "WORTH_COMPOSING", 1000 * (seed % 2))  # half go the way of a large undo
             history = History(world, twin, seed, statements)
             try:
                 for turn in range(18):

@@ -90,6 +90,11 @@ class Additive(Arithmetic):
         )
         return self if not others or (alike and self.uniform) else None
 
+    def constant_sum(self) -> str | None:
+        if not self.uniform or self.column.type == "money":
+            return None
+        return "" if self.operand is None else str(Decimal(self.operand.numerator) / self.operand.denominator)
+
     def estimate(self, before: Exact, after: Exact, value: Exact) -> Exact:
         return value + after - before
 

@@ -66,6 +66,10 @@ class Form:
         """What the write makes of a value other than its own before image. Raises Uncertain."""
         raise NotImplementedError
 
+    def constant_sum(self) -> str | None:
+        """If it adds the same exact amount to every number: that amount, or "" where only the images show it."""
+        return None
+
     def registers(self, write: Write) -> tuple[Path, ...]:
         return WHOLE_CELL
 

@@ -72,6 +72,15 @@ class Inference:
                 writes.append(Write(index, form, old, new, inverse, guard))
         return writes
 
+    def outline(self) -> tuple[str, list[str]]:
+        """For each column, the letter and the operand that sql/functions/33_quiet_composed.sql describes."""
+        letters, operands = "", []
+        for index, (same, _, forms) in enumerate(self._plan):
+            amount = forms[0].constant_sum() if forms and len(forms) == 1 else None
+            letters += same if amount is None else "g" if self.guard(index) else "a"
+            operands.append(amount or "")
+        return letters, operands
+
     def _recognise(self, column: Column, template: Template, literals: Literals) -> Form | None:
         node = template.assigned[column.name]
         # A generated column may be computed from this one.

@@ -12,7 +12,7 @@ from psycopg import sql
 from gmonk.database import scalar
 from gmonk.journal.history import FIELDS, PENDING, Change, Journal
 from gmonk.journal.layouts import Layout
-from gmonk.reversal.spans import Span, arrays, multirange
+from gmonk.reversal.spans import Span, arrays, literal, multirange
 
 SCAN = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
 PROBE = """gmonk.change WHERE relation = %(relation)s AND key = k.key
@@ -41,6 +41,7 @@ LOAD_ALL = f"SELECT pos, {FIELDS} FROM {SCAN}"
 LOAD_BY_SCAN = f"{LOAD_ALL} AND (key IN (SELECT key FROM {KEYS}) OR moved IN (SELECT key FROM {KEYS}))"
 LOAD_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
     SELECT pos, {FIELDS} FROM {PROBE} UNION ALL SELECT pos, {FIELDS} FROM {MOVES} OFFSET 0) c"""
+LOAD_AT = f"SELECT pos, {FIELDS} FROM gmonk.change WHERE pos = ANY (%(positions)s::bigint[])"
 LOAD_PENDING = f"""SELECT {PENDING} + n, {FIELDS} FROM gmonk.pending
                    WHERE reversal = gmonk.reversing() AND relation = %(relation)s"""
 
@@ -51,31 +52,33 @@ class History:
     def __init__(self, journal: Journal, layout: Layout, spans: Sequence[Span], first: int, last: int) -> None:
         self._journal, self._layout, self._spans = journal, layout, spans
         self._firsts = [span.first for span in spans]
-        self._first, self.last = first, last
+        self.first, self.last = first, last
         self._everything = False
         self._pending: list[Change] = []
         self.keys: set[str] = set()
         self.changes: dict[int, Change] = {}
 
     def _params(self, first: int | None = None, **more: str) -> dict[str, object]:
-        return {"relation": self._layout.relation, "first": first or self._first, "last": self.last, **more}
+        return {"relation": self._layout.relation, "first": first or self.first, "last": self.last, **more}
 
     def _keys(self, query: str, first: int | None = None, **more: str) -> set[str]:
         gathered = f"SELECT string_agg(key, E'\\x03') FROM ({query}) q (key)"
         row = self._journal.conn.execute(gathered, self._params(first, **more)).fetchone()
         return _split(row[0]) if row else set()
 
-    def _is_dense(self, wanted: int, first: int) -> bool:
+    def is_dense(self, wanted: int) -> bool:
         """Whether reading every change since is cheaper than looking up this many keys."""
-        return self.last - first < 6 * wanted
+        return self.last - self.first < 6 * wanted
+
+    def contested(self, all_selected: bool) -> set[str]:
+        size = sum(span.last - span.first + 1 for span in self._spans)
+        if not all_selected and self.is_dense(size):
+            return self._keys(CONTESTED_BY_SCAN, spans=multirange(self._spans))
+        _, firsts, lasts = arrays(self._spans)
+        return self._keys(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, firsts=firsts, lasts=lasts)
 
     def load_contested(self, all_selected: bool) -> None:
-        size = sum(span.last - span.first + 1 for span in self._spans)
-        if not all_selected and self._is_dense(size, self._first):
-            self.load(self._keys(CONTESTED_BY_SCAN, spans=multirange(self._spans)))
-        else:
-            _, firsts, lasts = arrays(self._spans)
-            self.load(self._keys(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, firsts=firsts, lasts=lasts))
+        self.load(self.contested(all_selected))
 
     def load_everything(self) -> None:
         """For a table whose keys have not always meant the same."""
@@ -95,9 +98,13 @@ class History:
         wanted = set(keys) - self.keys
         while wanted and not self._everything:
             self.keys |= wanted
-            query = LOAD_BY_SCAN if self._is_dense(len(wanted), self._first) else LOAD_BY_PROBE
+            query = LOAD_BY_SCAN if self.is_dense(len(wanted)) else LOAD_BY_PROBE
             pending = [change for change in self._pending if change.key in wanted or change.moved in wanted]
             wanted = self._add(self._fetch(query, keys=_join(wanted)) + pending)
+
+    def at(self, positions: Collection[int]) -> list[Change]:
+        """These changes, which do not count as loaded."""
+        return self._fetch(LOAD_AT, positions=literal(positions))
 
     def load_positions(self, positions: Collection[int]) -> None:
         query = "SELECT array_agg(key) FROM gmonk.change WHERE pos = ANY (%b::bigint[])"

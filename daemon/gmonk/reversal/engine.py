@@ -107,7 +107,7 @@ def reverse(
     effects = _judge_effects(conn, settings, selected)
     rehearses = request.mode is Mode.DRY_RUN and bool(parts.schema or then)
     run_id = new_run_id() if applying or rehearses else None
-    known = Known(dict(parts.blocked), thorough=run_id is None)
+    known = Known(dict(parts.blocked), thorough=run_id is None, final=applying and not (parts.schema or then))
     spans = [Span(action.id, action.last_pos, action.id) for action in selected]
 
     def work(context: Context) -> Done[Plan]:
@@ -123,6 +123,9 @@ def reverse(
             verdict.applied = verdict.action.id in rewound.effective
         if rewound.effective:
             plan.reversal = run_id
+        # Any other changes of such a reversal had been superseded.
+        if spent := [v.action.id for v in plan.verdicts if v.applied and not v.left and v.action.kind == "reversal"]:
+            conn.execute("UPDATE gmonk.action SET undone = true WHERE id = ANY (%s)", [spent])
         audit.record(conn, plan, rewound.overwritten)
         return Done(plan, commit=True)
 

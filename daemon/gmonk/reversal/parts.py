@@ -85,7 +85,7 @@ def cut(conn: Connection, actions: Sequence[Action]) -> Parts:
     spans: dict[int, list[Span]] = defaultdict(list)
     mixed = []
     altering = {step.action for step in parts.schema}
-    for span in without((Span(a.first_pos, a.last_pos, a.id) for a in writes), sorted(holes)):
+    for span in without((Span(a.first_pos, a.last_pos, a.id) for a in writes if not a.undone), sorted(holes)):
         relations = by_id[span.action].relations
         if len(relations) == 1 and span.action not in altering:  # or it might hold no change at all
             spans[relations[0]].append(span)
@@ -93,7 +93,7 @@ def cut(conn: Connection, actions: Sequence[Action]) -> Parts:
             mixed.append(span)
     for relation, *fields in conn.execute(BY_TABLE, arrays(mixed)) if mixed else ():
         spans[relation].append(Span(*fields))
-    for pos, owner, relation in conn.execute(STAND_INS, [literal(ids)]):
+    for pos, owner, relation in conn.execute(STAND_INS, [literal(a.id for a in writes if not a.undone)]):
         spans[relation].append(Span(pos, pos, owner))
     for own in spans.values():
         own.sort()

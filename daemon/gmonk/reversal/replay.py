@@ -113,7 +113,9 @@ class RepairTable:
         """From now on this stands for its action."""
         owner = change.owner or change.action or 0
         images = change.before, change.after
-        self._entries.append(Entry(change.statement.id, None, root, owner, owner, False, change.kind, change.codes, *images))
+        self._entries.append(
+            Entry(change.statement.id, None, root, owner, owner, False, change.kind, change.codes, *images)
+        )
 
     def stage(self) -> bool:
         """Returns whether there is anything to write."""

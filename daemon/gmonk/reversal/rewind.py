@@ -66,17 +66,13 @@ class Rewind:
         if self._assumed:
             self._imagine_rows()
         else:
-<<<<<<<
-            self._rows(self._parts.between(0, before, self.result.staying))
-        if self._applied and self._parts.spans:
-            self._context.conn.execute("SELECT gmonk.refresh_restored_views(%s::bigint[])", [self._applied])
-=======
             try:
                 self._rows(self._parts.between(0, before, self.result.staying))
             except MustStage:
                 self._known.must_stage = True
                 raise StartAgain from None
->>>>>>>
+        if self._applied and self._parts.spans:
+            self._context.conn.execute("SELECT gmonk.refresh_restored_views(%s::bigint[])", [self._applied])
         return self.result
 
     def _imagine_rows(self) -> None:

@@ -13,7 +13,7 @@ from gmonk.reversal.frames import Assumed, Untrusted, open_table
 from gmonk.reversal.ledger import Ledger
 from gmonk.reversal.model import Report, Request, Status
 from gmonk.reversal.spans import Span
-from gmonk.reversal.table import TableWork
+from gmonk.reversal.table import MustStage, TableWork
 from gmonk.reversal.unwind import Choice, Finding, Step
 
 MANY_TABLES = 8
@@ -69,8 +69,8 @@ def violations(conn: Connection, relations: list[int], thorough: bool, lock: boo
 
 
 class Stretch:
-    def __init__(self, context: Context, staying: set[int]) -> None:
-        self._context, self._given = context, staying
+    def __init__(self, context: Context, staying: set[int], direct: bool) -> None:
+        self._context, self._given, self._direct = context, staying, direct
         self._lock = context.ledger is not None
         self._untrusted: dict[int, Obstacle] = {}
         self._blamed: dict[int, Obstacle] = {}
@@ -131,7 +131,7 @@ class Stretch:
         table.load(after_own_writes=bool(context.ledger and context.ledger.count))
 
     def _seize(self, relation: int, first: bool) -> None:
-        self.tables[relation].seize_quiet()
+        self.tables[relation].seize_quiet(self._direct)
         if first:
             self.tables[relation].seize_contested()
 
@@ -175,7 +175,11 @@ class Stretch:
                     self._found[action] = obstacle
 
     def _staged(self) -> list[int]:
-        return [relation for relation, table in self.tables.items() if table.stage and (table.quiet or table.planned)]
+        return [
+            r
+            for r, table in self.tables.items()
+            if table.stage and (table.planned or (table.quiet and not table.direct))
+        ]
 
     def _promote(self, found: list[Violation]) -> bool:
         """Hand quiet changes at fault to the planner, which does the blaming. One for each action is enough."""
@@ -227,14 +231,21 @@ class Stretch:
         outcome.effective -= outcome.staying
         return outcome
 
-    def write(self, outcome: Outcome, for_good: bool) -> None:
+    def write(self, outcome: Outcome, for_good: bool, deferred: bool) -> None:
         context = self._context
         assert context.ledger
         context.request.report("Writing", 0, 0)
         for table in self.tables.values():
-            table.record(context.ledger, outcome.staying, outcome.effective)
+            table.record(context.ledger, outcome.staying, outcome.effective, deferred)
         context.ledger.post()
-        context.conn.execute("SELECT gmonk.write_staged(%s::integer[], %s)", [self._staged(), for_good])
+        direct = [relation for relation, table in self.tables.items() if table.direct and table.quiet]
+        self._each(context.request.report, "Writing", direct, lambda relation: self.tables[relation].write_direct())
+        if staged := self._staged():
+            context.conn.execute("SELECT gmonk.write_staged(%s::integer[], %s)", [staged, for_good])
+        if direct:  # only now are those rows locked, so only now can it be known that no later write is missing
+            last = context.catch_up()
+            if any(self.tables[relation].history.extend(last) for relation in direct):
+                raise MustStage
 
 
 def table_name(conn: Connection, relation: int) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 from psycopg import sql
+from psycopg.types.json import Jsonb
 
 from gmonk.database import Connection, scalar
 from gmonk.journal.images import ABSENT, HIDDEN, Codec, Row, merged, sparse
 from gmonk.journal.layouts import Layout
 from gmonk.reversal.lines import Frame
 from gmonk.reversal.model import RowWrite, Values
-from gmonk.reversal.spans import Span, arrays, literal
+from gmonk.reversal.spans import literal
 
 Live = tuple[str, Row]  # the ctid and the row
 
@@ -44,19 +45,13 @@ class Stage:
             live.setdefault(identify(row), []).append((tid, row))
         return live
 
-    def add_quiet(self, spans: list[Span]) -> list[int]:
+    def add_quiet(self, spans: Jsonb) -> list[int]:
         """Returns the positions of those whose rows turn out not to be as they left them."""
-        query = "SELECT gmonk.stage_quiet(%s, %s::bigint[], %s::bigint[], %s::bigint[], %s)"
-        self._conn.execute(query, [self._relation, *arrays(spans), self._lock])
+        self._conn.execute("SELECT gmonk.stage_quiet(%s, %s, %s)", [self._relation, spans, self._lock])
         return [ref for (ref,) in self._run("SELECT ref FROM {} WHERE relation = %s AND kind = '?'")]
 
     def remove_quiet(self, positions: Collection[int]) -> None:
         self._run("DELETE FROM {} WHERE relation = %s AND ref IN (SELECT unnest(%s::bigint[]))", literal(positions))
-
-    def quiet_actions(self) -> dict[int, int]:
-        """How many rows each action's quiet changes write."""
-        query = "SELECT action, count(*) FILTER (WHERE kind <> 'n') FROM {} WHERE relation = %s AND ref > 0 GROUP BY 1"
-        return dict(self._run(query))
 
     def switch_off(self, actions: set[int]) -> None:
         """Leave these actions' quiet changes out, and no others."""

@@ -11,9 +11,14 @@ from gmonk.reversal.contested import History
 from gmonk.reversal.frames import Opened
 from gmonk.reversal.ledger import Entry, Ledger
 from gmonk.reversal.lines import Line
+from gmonk.reversal.quiet import Quiet
 from gmonk.reversal.spans import Span, without
 from gmonk.reversal.staging import Live, Stage
 from gmonk.reversal.unwind import Choice, Step, Unwinding
+
+
+class MustStage(Exception):
+    """Writing straight from the journal has turned out not to be safe."""
 
 
 class TableWork:
@@ -28,6 +33,8 @@ class TableWork:
         self.unwound: list[Unwinding] = []
         self.quiet: dict[int, int] = {}  # how many rows each action's quiet changes write
         self.planned = 0
+        self.direct = False
+        self._quiet = Quiet(conn, frame.layout.relation)
         self._opened, self._lock, self._seen = opened, lock, last
         self._has_quiet = frame.keyed and opened.uniform and opened.same_keys and not frame.unseen and not frame.virtual
         self._removed: set[int] = set()
@@ -38,29 +45,53 @@ class TableWork:
         """Read the history. Nothing is locked yet, so that locks are held for less."""
         if after_own_writes:
             self.history.include_pending()
-        if self._opened.same_keys:
-            self.history.load_contested(all_selected=not self._has_quiet)
-        else:
+        if not self._opened.same_keys:
             self.history.load_everything()
+        elif not self._has_quiet:
+            self.history.load_contested(all_selected=True)
+        elif after_own_writes:
+            self.history.load_contested(all_selected=False)
+        else:
+            self._load_unless_quiet()
 
-    def seize_quiet(self) -> None:
-        if self._has_quiet and self.stage and (spans := self._quiet_spans()):
-            self._removed = set(self.history.changes)
-            if surprising := self.stage.add_quiet(spans):
+    def _load_unless_quiet(self) -> None:
+        quiet, history = self._quiet, self.history
+        quiet.select(self.spans)
+        counts = quiet.counts
+        if counts.total() > history.last - history.first and set(counts) in ({"i"}, {"d"}):
+            return  # nothing else has happened, and no key comes or goes twice running
+        plain = not (self.frame.rewritten or {"lock", "stamp", "hidden"} & set(self.frame.layout.declared))
+        keys = quiet.compose(history, self.spans) if plain else None
+        if keys is None:
+            history.load_contested(all_selected=False)
+        else:
+            history.load(keys)
+
+    def seize_quiet(self, may_skip: bool) -> None:
+        """With `may_skip`, the rows may be left for the write itself to lock and compare."""
+        if self._has_quiet and self.stage:
+            self._select_quiet()
+            self.direct = may_skip and self._is_apart() and not self._quiet.needs_staging()
+            if self.quiet and not self.direct and (surprising := self.stage.add_quiet(self._quiet.spans)):
                 self.history.load_positions(surprising)
-            self.quiet = {span.action: 0 for span in spans}
 
-    def _quiet_spans(self) -> list[Span]:
-        return without(self.spans, sorted(self.history.changes))
+    def _select_quiet(self) -> None:
+        self._removed = set(self.history.changes)
+        self._quiet.select(without(self.spans, sorted(self._removed)))
+        self.quiet = self._quiet.by_action()
+
+    def _is_apart(self) -> bool:
+        """Whether the checks of the contested rows come out the same without the quiet ones."""
+        return not self.history.changes or self._quiet.counts.keys() <= {"u", "n"}
 
     def seize_contested(self) -> bool:
         """Sort what is loaded into rows, and find each live. Returns whether it had to look any up."""
         frame = self.frame
-        if self.stage and self.quiet:
-            if promoted := self.history.changes.keys() - self._removed:
-                self.stage.remove_quiet(promoted)
-                self._removed |= promoted
-            self.quiet = self.stage.quiet_actions()
+        if self.stage and self.quiet and (promoted := self.history.changes.keys() - self._removed):
+            self.stage.remove_quiet(promoted)
+            self._select_quiet()
+            if self.direct and not self._is_apart():
+                raise MustStage
         changes = lines.remaining(self.history.in_order(), frame.omitted)
         self.lines, at = lines.group(changes, frame)
         self._lines_of = None
@@ -116,14 +147,18 @@ class TableWork:
     def steps(self) -> Iterator[Step]:
         return (step for unwound in self.unwound for step in unwound.steps)
 
-    def record(self, ledger: Ledger, staying: set[int], effective: set[int]) -> None:
+    def record(self, ledger: Ledger, staying: set[int], effective: set[int], deferred: bool) -> None:
         """An action that is all noop is not marked undone, unless it never changed anything."""
-        if self.quiet:
-            ledger.add_quiet(self.frame.layout.relation, [s for s in self._quiet_spans() if s.action not in staying])
+        self._quiet.leave_out(staying)
+        ledger.add_quiet(self._quiet, deferred)
         steps = [s for s in self.steps() if s.change.action in effective or s.change.before == s.change.after]
         if steps:
             steps.sort(key=lambda step: -step.change.pos)
             ledger.add(self.frame.layout, _entries(steps))
+
+    def write_direct(self) -> None:
+        if not self._quiet.write():
+            raise MustStage
 
 
 def _entries(steps: Iterable[Step]) -> Iterator[Entry]:

@@ -1,0 +1,86 @@
+-- Quiet changes that no constraint check needs to see are written straight from the journal, one statement for each
+-- kind, which locks each row and compares it as it goes. If a row is not as expected, the caller starts again and stages.
+
+CREATE OR REPLACE FUNCTION gmonk.needs_staging(relation integer, kinds text, written integer[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rel oid := (SELECT relid FROM gmonk.relation x WHERE id = relation);
+    attnums smallint[];
+    has_identity boolean;
+BEGIN
+    SELECT coalesce(array_agg(attnum), '{}'), bool_or(always) INTO attnums, has_identity
+    FROM gmonk.columns(relation) WHERE n = ANY (written) OR kinds ~ 'u' AND declared IN ('lock', 'stamp');
+    RETURN has_identity IS TRUE OR gmonk.has_hidden(relation)
+        OR EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND (indisunique OR indisexclusion)
+                   AND (kinds ~ 'i' AND NOT indimmediate OR gmonk.index_attnums(indexrelid) && attnums))
+        OR EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND conrelid = rel
+                   AND (kinds ~ '[id]' OR gmonk.source_attnums(rel, conkey) && attnums))
+        OR EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND confrelid = rel
+                   AND (kinds ~ '[id]' OR gmonk.source_attnums(rel, confkey) && attnums));
+END $$;
+
+-- The query for the rows of one kind of undo, and the statement that writes them from it as `q`.
+CREATE OR REPLACE FUNCTION gmonk.direct_sql(r gmonk.relation, spans jsonb, kind text, written integer[],
+                                            OUT query text, OUT statement text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    l gmonk.layout := gmonk.layout_of(r.id);
+    s record;
+BEGIN
+    SELECT concat_ws(', ',
+               string_agg(format('%s AS k%s', CASE kind WHEN 'u' THEN format('b[%s]', c.n) ELSE format('a[%s]', c.n) END, c.n), ', ')
+                   FILTER (WHERE is_key AND kind <> 'i'),
+               string_agg(format('%s AS e%s', CASE WHEN moves AND kind = 'u' THEN u.found ELSE format('a[%s]', c.n) END, c.n), ', ')
+                   FILTER (WHERE concerned AND kind <> 'i'),
+               string_agg(format('%s AS v%s', CASE kind WHEN 'u' THEN restored ELSE reinserted END, c.n), ', ')
+                   FILTER (WHERE concerned AND kind <> 'd')) AS cells,
+           string_agg(format('t.%s %s gmonk.value(q.k%s)::%s%s', name, equals, c.n, base, collated), ' AND ') FILTER (WHERE is_key) AS same_key,
+           string_agg(format($e$(q.e%1$s OPERATOR(pg_catalog.=) E'\x03' OR %2$s OPERATOR(pg_catalog.=) q.e%1$s) IS TRUE$e$, c.n, as_cell), ' AND ')
+               FILTER (WHERE concerned) AS untouched,
+           string_agg(name || ' = ' || gmonk.cell_value('q.v' || c.n, type, 't.' || name), ', ') FILTER (WHERE concerned) AS assignments,
+           string_agg(name, ', ') AS names, string_agg(gmonk.cell_value('q.v' || c.n, type, fallback), ', ') AS values
+    INTO s FROM gmonk.columns(r.id) c JOIN gmonk.undo_cells(l, gmonk.stamps(l)) u ON u.n = c.n
+    LEFT JOIN gmonk.index_columns(gmonk.key_index(r.relid)) USING (attnum),
+    LATERAL (SELECT declared IN ('lock', 'stamp'), kind <> 'u' OR c.n = ANY (written) OR declared IN ('lock', 'stamp')) x (moves, concerned);
+    query := format('SELECT %s FROM %s c OFFSET 0', s.cells, gmonk.with_cell_arrays(format(
+        '(SELECT before, after FROM %s c WHERE %s = %L)', gmonk.quiet_changes(r.id, spans), gmonk.undo_kind(l), kind)));
+    statement := CASE kind
+        WHEN 'd' THEN format('DELETE FROM ONLY %s t USING pg_temp.gmonk_quiet q WHERE %s AND %s', r.relid, s.same_key, s.untouched)
+        WHEN 'u' THEN format('UPDATE ONLY %s t SET %s FROM pg_temp.gmonk_quiet q WHERE %s AND %s', r.relid, s.assignments, s.same_key, s.untouched)
+        ELSE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM pg_temp.gmonk_quiet q', r.relid, s.names, s.values) END;
+END $$;
+
+-- `counts` has the number of rows by kind. Returns whether each was as the journal left it.
+CREATE OR REPLACE FUNCTION gmonk.write_direct(relation integer, spans jsonb, written integer[], counts jsonb) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_mergejoin = off SET enable_hashjoin = on
+SET enable_nestloop = on SET enable_seqscan = on AS $$
+DECLARE
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
+    back text := gmonk.silence(r.relid, gmonk.require_reversal() > 0 AND gmonk.quiet_writes(true));
+    kind text;
+    dense boolean;
+    made record;
+    rows regclass;
+BEGIN
+    FOREACH kind IN ARRAY '{d,u,i}'::text[] LOOP
+        CONTINUE WHEN NOT counts ? kind;
+        -- The planner cannot tell how many rows the journal will give.
+        dense := (counts ->> kind)::bigint > greatest(1000, pg_relation_size(r.relid) / 1000);
+        PERFORM set_config('enable_nestloop', (NOT dense)::text, true), set_config('enable_hashjoin', dense::text, true);
+        made := gmonk.direct_sql(r, spans, kind, written);
+        rows := gmonk.lend_query(made.query);
+        IF gmonk.on_table(r.relid, format('WITH written AS (%s RETURNING 1) SELECT pg_catalog.count(*) FROM written', made.statement),
+                          true, ARRAY[rows]) <> counts -> kind THEN
+            RETURN false;
+        END IF;
+        IF kind <> 'd' THEN
+            PERFORM gmonk.raise_sequences(r, 'SELECT q.v%s FROM pg_temp.gmonk_quiet q', CASE kind WHEN 'u' THEN written END);
+        END IF;
+    END LOOP;
+    DROP VIEW pg_temp.gmonk_quiet;
+    IF back IS NOT NULL THEN
+        EXECUTE back;
+    END IF;
+    PERFORM gmonk.quiet_writes(false);
+    RETURN true;
+END $$;
