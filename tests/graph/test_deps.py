@@ -4,6 +4,7 @@ import networkx
 
 from tests.graph.stories import edges, graph, play
 
+CHAIN = "create table link(id int primary key, previous int references link); insert into link values (0)"
 SHOP = """
 create table customer(id int primary key, name text unique, tier text);
 create table orders(id int primary key, customer int references customer);
@@ -93,11 +94,11 @@ def test_a_hot_counter_and_a_long_chain_stay_linear_and_readable(world):
     assert len(lines) < 100 and max(map(len, lines)) < 160 and any("1,159 more actions" in line for line in lines)
 
 
-CHAIN = "create table link(id int primary key, previous int references link); insert into link values (0)"
-
-
 def test_bulk_writes_are_followed_by_key_and_by_value(world):
-    world.start(CHAIN + "; create table tally(n bigint)")
+    world.start(
+        f"""{CHAIN}; create table tally(n bigint); create table wide(id int primary key, n int default 0);
+            insert into wide select generate_series(1, 5500)"""
+    )
     bulk = "insert into link select g, {} from generate_series({}, {} + 5500) g".format
     steps = [
         "insert into link values (-1)",
@@ -110,6 +111,16 @@ def test_bulk_writes_are_followed_by_key_and_by_value(world):
     play(world, "r1", steps)
     assert edges(graph(world, "r1", 1)) == ["1>3 foreign-key", "3>5 row", "3>6 read"]
     assert edges(graph(world, "r1", 2)) == ["2>4 row"]
+    steps = [
+        "update wide set n = n + 1 where id = 1",
+        "!update wide set n = 7 where id in (2, 3)",
+        "update wide set n = n * 2",
+        "update wide set n = n * 2 where id = 3",
+        "update wide set n = n + 1 where id > 1",
+    ]
+    play(world, "r2", steps)
+    found = graph(world, "r2", 1)
+    assert edges(found) == ["1>2 write", "2>4 write"] and found.in_the_way == []
     world.write("update link set previous = -1 where id = 10003; update link set previous = 0 where id = 10004")
     assert [write.why for write in graph(world, "r1", 4).in_the_way] == [
         "wrote public.link (id=10003).previous, and does not commute"

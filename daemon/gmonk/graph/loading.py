@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from gmonk.database import scalar
 from gmonk.graph.catalog import Catalog
 from gmonk.graph.constraints import Evaluated, watches_on
 from gmonk.graph.table import TableMarks
@@ -25,9 +24,6 @@ from gmonk.reversal.spans import Span
 
 BULKY = 5000  # changes; such an action is loaded whole only when its keys alone cannot settle the matter
 
-KEYS_BETWEEN = (
-    """SELECT string_agg(key, E'\\x03') FROM gmonk.change WHERE pos BETWEEN %s AND %s AND relation + 0 = %s"""
-)
 _PER_COLUMN = ("column_ids", "names", "type_oids", "types", "typmods", "declared")
 
 
@@ -55,6 +51,7 @@ class Loader:
         # By the action that holds their positions, and for a repair's replays and overrides, the one they stand in for.
         self._tagged: dict[tuple[int, int | None], list[Entry]] = defaultdict(list)
         self._due: list[Entry] = []
+        self._passed = 0
         self.untagged: list[Entry] = []
 
     def open(self, relation: int, first: int) -> TableMarks:
@@ -77,12 +74,13 @@ class Loader:
         self._sort(relation, 0)
         return table
 
-    def load_whole(self, action: Action, relation: int) -> None:
-        self.open(relation, action.id)
-        if action.changes > BULKY and (action.id, relation) not in self._whole:
-            self._whole.add((action.id, relation))
-            keys = scalar(self._journal.conn, KEYS_BETWEEN, action.id, action.last_pos, relation)
-            self.load_keys(relation, [] if keys is None else keys.split("\x03"))
+    def load_bulk(self, action: Action, relation: int, whole: bool) -> None:
+        """Unless `whole`, only the rows that were written again."""
+        if (action.id, relation) not in self._whole:
+            if whole:
+                self._whole.add((action.id, relation))
+            span, layout = Span(action.id, action.last_pos, action.id), self.tables[relation].layout
+            self.load_keys(relation, History(self._journal, layout, [span], action.id, self.last).contested(whole))
 
     def load_keys(self, relation: int, keys: Collection[str]) -> None:
         history = self._histories[relation]
@@ -103,7 +101,8 @@ class Loader:
                     self._tagged[ids[index], change.owner if change.undoes is None else None].append(entry)
                 else:
                     self.untagged.append(entry)
-                    heapq.heappush(self._due, entry)
+                    if change.pos > self._passed:
+                        heapq.heappush(self._due, entry)
 
     @staticmethod
     def learn(table: TableMarks, rows: list[Row]) -> None:
@@ -118,6 +117,7 @@ class Loader:
         return entries
 
     def untagged_before(self, pos: int) -> Iterator[Entry]:
+        self._passed = pos
         while self._due and self._due[0].pos < pos:
             yield heapq.heappop(self._due)
 

@@ -65,12 +65,9 @@ class Obstacles:
         if table.wide:
             yield from self._keys(table, None, None)
             return
-        for watch in table.watches:
-            if watch.sought and not (watch.kind is Kind.UNIQUE and watch.columns == table.layout.key and watch.plain):
-                for place in range(len(watch.columns)):
-                    yield from self._keys(table, watch, place)
-            elif watch.sought and any(mark.row is None for mark in table.readable.marks):  # keys that a TRUNCATE freed
-                yield from self._keys(table, watch, 0)
+        for watch in table.across_rows:
+            for place in range(len(watch.columns) if watch.sought else 0):
+                yield from self._keys(table, watch, place)
 
     def _keys(self, table: TableMarks, watch: Watch | None, place: int | None) -> list[str]:
         relation = table.layout.relation

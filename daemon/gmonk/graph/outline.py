@@ -157,7 +157,7 @@ def _nearest(children: Mapping[int, list[int]], most: int) -> set[int]:
 
 
 def _causes(network: "networkx.MultiDiGraph[int]", node: int, parent: int) -> Iterator[str]:
-    edges: list[Edge] = [edge for _, _, edge in network.in_edges(node, data="edge")]
+    edges: list[Edge] = [data["edge"] for kinds in network.pred[node].values() for data in kinds.values()]
     edges.sort(key=lambda edge: edge.source.id != parent)
     for edge in edges[:MOST_EDGES]:
         yield f"{edge.kind}, after {edge.source.run}:{edge.source.seq}: {edge.why}"

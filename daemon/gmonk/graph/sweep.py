@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gmonk.database import Connection, scalar
+from gmonk.database import Connection
 from gmonk.graph import schema
 from gmonk.graph.catalog import Catalog
-from gmonk.graph.loading import BULKY, Entry, Loader
+from gmonk.graph.loading import Entry, Loader
 from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks
 from gmonk.graph.model import Clue, Edge, Graph, Kind
 from gmonk.graph.obstacles import Obstacles
+from gmonk.graph.reach import Reach
 from gmonk.graph.schema import ObjectMarks, SchemaChange
 from gmonk.graph.table import Wide
 from gmonk.graph.turns import Timeline, Turn
@@ -16,8 +17,6 @@ from gmonk.graph.uses import Uses
 from gmonk.journal.history import Change, open_journal
 from gmonk.ops import Read
 from gmonk.reversal.model import Action
-
-WRITTEN_SINCE = "SELECT EXISTS (SELECT FROM gmonk.change WHERE pos BETWEEN %s AND %s AND relation + 0 = ANY (%s))"
 
 
 def dependents(
@@ -42,17 +41,16 @@ def dependents(
 
 class Sweep:
     def __init__(self, conn: Connection, seeds: dict[int, Action], in_the_way: bool, until: int | None) -> None:
-        self._conn, self._in_the_way = conn, in_the_way
+        self._conn = conn
         journal = open_journal(conn)
         self._catalog = Catalog(conn)
         self._timeline = Timeline(conn, self._catalog, min(seeds), until)
         self._uses = Uses(self._catalog, journal)
         self._loader = Loader(journal, self._catalog, self._uses, self._timeline.actions, self._timeline.last)
+        self._reach = Reach(self._catalog, self._timeline, self._loader, in_the_way)
         self._unseen = self._timeline.unseen[::-1]
         self._objects = ObjectMarks()
         self._labels: dict[tuple[str, str | None], Marks] = {}
-        self._spread: set[int] = set()  # tables with marks, whose neighbours and readers are open
-        self._reading: set[int] = set()  # tables whose changes may have read a mark
         self._linked: set[tuple[int, int, Kind]] = set()
         self.affected = dict(seeds)
         self.edges: list[Edge] = []
@@ -88,16 +86,14 @@ class Sweep:
         return self._loader.entries(turn.host, turn.owner.id if turn.owner else None)
 
     def _judge(self, turn: Turn, actor: Action) -> None:
-        host, tables = turn.host, self._loader.tables
-        for relation in host.relations if host.changes > BULKY else ():
-            if relation in tables and self._needs_every_row(relation):
-                self._loader.load_whole(host, relation)
+        host = turn.host
+        self._reach.before_judging(host)
         asked: set[object] = set()
         for _, change, line, table in self._entries(turn):
             hits = table.row_hits(change, line) + table.value_hits(change)
             if table.wide:
                 hits += table.wide_hits(change)
-            if table.layout.relation in self._reading and change.undoes is None:
+            if table.layout.relation in self._reach.reading and change.undoes is None:
                 for read in self._uses.reads(change):
                     if read.joined or id(read) not in asked:
                         asked.add(id(read))
@@ -111,17 +107,6 @@ class Sweep:
                 if marks := self._labels.get((actor.run, label)):
                     self._link(actor, [Hit(Kind.DECLARED, marks.take(), Clue("named its step ", label))], None)
 
-    def _needs_every_row(self, relation: int) -> bool:
-        """Otherwise only its changes to rows that are loaded anyway can depend on anything."""
-        table = self._loader.tables[relation]
-        truncated = any(mark.row is None for mark in table.readable.marks)
-        others = (
-            w
-            for w in table.watches
-            if truncated or not (w.kind is Kind.UNIQUE and w.plain and w.columns == table.layout.key)
-        )
-        return bool(table.wide) or relation in self._reading or any(watch.sought for watch in others)
-
     def _read_hits(self, read: Read, pos: int, change: Change | None) -> Iterator[Hit]:
         if mark := self._objects.defined.get(read.table):
             yield Hit(Kind.READ, [mark], Clue(f"used {read.table}", ", which it defined"))
@@ -129,9 +114,9 @@ class Sweep:
 
     def _schema_hits(self, host: Action, change: SchemaChange) -> Iterator[Hit]:
         yield from self._objects.hits(change, self._loader.tables)
-        for (text,) in (
-            self._conn.execute(schema.STATEMENT, [host.id]).fetchall() if change.op in schema.FILLING else ()
-        ):
+        if change.op not in schema.FILLING:
+            return
+        for (text,) in self._conn.execute(schema.STATEMENT, [host.id]).fetchall():
             for read in self._uses.indirect.of_create(text):
                 yield from self._read_hits(read, change.pos, None)
 
@@ -146,10 +131,7 @@ class Sweep:
 
     def _mark(self, turn: Turn, actor: Action) -> None:
         host = turn.host
-        for relation in host.relations:
-            if host.changes <= BULKY or self._is_followed(relation, host):
-                self._open_around(relation, host)
-                self._loader.load_whole(host, relation)
+        self._reach.before_marking(host)
         for _, change, line, table in self._entries(turn):
             table.mark(actor, change, line)
         if turn.owner is None:
@@ -158,56 +140,27 @@ class Sweep:
             if self._timeline.declared and actor.label:
                 self._labels.setdefault((actor.run, actor.label), Marks()).add(Mark(actor, actor.id))
 
-    def _reach(self, relation: int) -> tuple[set[int], set[int]]:
-        """The tables whose changes can meet this one's marks: by value, and by reading them."""
-        return {relation} | self._catalog.neighbours(relation), self._timeline.readers(self._catalog.names_of(relation))
-
-    def _is_followed(self, relation: int, host: Action) -> bool:
-        """Whether anything comes later that could depend on a bulk write to the table."""
-        near, readers = self._reach(relation)
-        timeline, writers = self._timeline, self._loader.writers
-        if self._unseen or any(other > host.id for other in timeline.schema_changes) or host.kind == "reversal":
-            return True
-        if any(writers[other] and writers[other][-1].id > host.id for other in near | readers):
-            return True
-        return self._in_the_way and scalar(self._conn, WRITTEN_SINCE, host.last_pos + 1, timeline.last, list(near))
-
-    def _open_around(self, relation: int, host: Action) -> None:
-        if relation not in self._spread:
-            self._spread.add(relation)
-            near, readers = self._reach(relation)
-            self._open_readers(readers, host)
-            for other in near:
-                if other == relation or self._in_the_way or self._loader.writers[other]:
-                    self._loader.open(other, host.id)
-
-    def _open_readers(self, readers: set[int], host: Action) -> None:
-        self._reading |= readers
-        for reader in readers:
-            self._loader.open(reader, host.id)
-
     def _mark_schema(self, host: Action, change: SchemaChange) -> None:
-        mark, tables = Mark(host, change.pos), self._loader.tables
+        mark = Mark(host, change.pos)
         self._objects.mark(mark, change)
-        if any(part.word for part in change.parts):
-            self._open_readers(self._timeline.readers({part.word for part in change.parts if part.word}), host)
+        if defined := {part.word for part in change.parts if part.word}:
+            self._reach.open_readers(defined, host)
         added = [part for part in change.parts if part.facet == "" and part.old_name is None and part.relation]
         new_tables = {part.relation for part in added if part.column is None}
         for part in added:
             assert part.relation
-            self._open_around(part.relation, host)
-            table = tables[part.relation]
+            table = self._reach.open_around(part.relation, host)
             if part.column is None:
                 table.wide.append(Wide(mark, WHOLE, frozenset(), "created"))
             elif part.relation not in new_tables and part.column in table.layout.column_ids:
                 column = table.layout.column_ids.index(part.column)
                 table.wide.append(Wide(mark, column, frozenset([None, part.filler]), "added"))
         for write in change.unseen:
-            self._open_around(write.relation, host)
-            table = tables[write.relation]
+            table = self._reach.open_around(write.relation, host)
             columns = [i for i, column in enumerate(table.layout.column_ids) if column in write.columns]
             table.wide += [Wide(mark, column, frozenset(), "rewrote") for column in columns]
-            if not write.columns and self._is_followed(write.relation, host):
+            if not write.columns and self._reach.is_followed(table, host, within=True):
+                table.wipe(Fate.SUPERSEDED)
                 rows = list(schema.truncated_rows(self._conn, change.id, table.layout))
                 self._loader.learn(table, rows)
                 table.mark_removed(host, change.pos, rows)

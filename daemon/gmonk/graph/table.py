@@ -38,9 +38,16 @@ class TableMarks:
         self._ignored = {index for index, declared in enumerate(frame.layout.declared) if declared in BOOKKEEPING}
         self._written: dict[str, dict[int, str]] = {}
         self._images: dict[Hashable, Marks] = {}  # with no key, rows cannot be told from their equals
+        self._truncated = False
         self.rows: dict[Line, RowMarks] = {}
         self.readable = Readable(frame.layout)
         self.wide: list[Wide] = []
+
+    @property
+    def across_rows(self) -> list[Watch]:
+        """The watches through which a change can meet marks that the history of its own key does not lead to."""
+        by_key = (Kind.UNIQUE, self.layout.key, True)
+        return [w for w in self.watches if self._truncated or (w.kind, w.columns, w.plain) != by_key]
 
     def written(self, change: Change) -> dict[int, str]:
         """An update's op codes by column."""
@@ -152,6 +159,7 @@ class TableMarks:
 
     def mark_removed(self, action: Action, pos: int, rows: Iterable[Row]) -> None:
         """The rows that a TRUNCATE took."""
+        self._truncated = True
         for row in rows:
             self.readable.add(mark := Mark(action, pos, before=row))
             for watch in self.watches:
