@@ -42,9 +42,22 @@ class _Loader(yaml.SafeLoader):
 
 def read_settings(path: Path) -> Settings:
     try:
-        document = yaml.load(path.read_bytes(), _Loader) or {}
+        content = path.read_bytes()
     except OSError as error:
         raise GmonkError(f"Cannot read the settings file {path}: {error.strerror}.") from error
+    try:
+        return _parse(path, content)
+    except GmonkError as error:
+        before, pasted, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+        if not pasted:
+            raise
+        line = before.count(b"\n") + 1
+        raise GmonkError(f"{error}\nLine {line} has a no-break space, where YAML needs an ordinary one.") from None
+
+
+def _parse(path: Path, content: bytes) -> Settings:
+    try:
+        document = yaml.load(content, _Loader) or {}
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a password
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " YAML takes spaces, not tabs." if "'\\t'" in str(error.problem) else ""

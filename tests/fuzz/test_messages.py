@@ -34,8 +34,8 @@ def started(request, cluster, tmp_path):
         yield world, replay, World(make_conninfo(world.dsn, user=name), None)
     finally:
         world.kill_daemon()
-        print(log_of(world))
         drop_database(cluster, name)
+    print(log_of(world))
 
 
 def say_something(conn, random):

@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from gmonk.sandbox import Cluster
 from tests.operations.truth import BANK, Load, Replay
-from tests.operations.watching import SLOT, Port, findings_of, log_of, wait_for_commits, wait_until
+from tests.operations.watching import SLOT, WAITING, Port, findings_of, log_of, wait_for_commits, wait_until
 from tests.support import World
 
 
@@ -183,6 +183,27 @@ def test_a_standby_takes_over_the_slot_and_the_port(world):
     world.write("update account set balance = 0 where id = 9", run="late")
     assert world.cli("daemon", "--once").code == 0
     assert world.query("select changes from gmonk.runs where run_id = 'late'") == [(1,)]
+
+
+def test_a_standby_takes_over_from_a_daemon_that_froze_in_mid_batch(world):
+    world.env["PGOPTIONS"] = "-c wal_sender_timeout=3s"
+    world.start(BANK)
+    frozen = world.daemon
+    try:
+        with Load(world) as load, world.connect() as dba:
+            world.journal("select")
+            with dba.transaction():
+                dba.execute("lock gmonk.change in share mode")
+                wait_until(lambda: world.query(WAITING, dba.info.backend_pid))
+                frozen.send_signal(signal.SIGSTOP)
+            world.start_daemon()
+            world.journal("select")
+            frozen.send_signal(signal.SIGCONT)
+            wait_until(lambda: "interrupted" in log_of(world))
+            wait_for_commits(load)
+    finally:
+        frozen.kill()
+        frozen.wait()
 
 
 def test_an_idle_slot_lets_go_of_wal_that_other_databases_write(world, cluster):

@@ -49,7 +49,9 @@ def run(program, *arguments):
     return done.stdout + done.stderr
 
 
-def test_systemd_accepts_the_unit_and_finds_it_confined(tmp_path):
+def test_systemd_accepts_the_unit_and_finds_it_confined(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYSTEMD_UNIT_PATH", str(tmp_path))  # the machine may have no units of its own
+    (tmp_path / "sysinit.target").write_text("[Unit]\nDescription=What every service requires\n")
     unit = tmp_path / "gmonk@shop.service"
     unit.write_text((ROOT / "deploy/gmonk@.service").read_text().replace("/opt/gmonk/bin/gmonk", GMONK))
     # An unknown key is only a warning, so the output counts too.

@@ -6,10 +6,11 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from gmonk.sandbox import Cluster, server_programs
+from gmonk.settings import Exclude, Settings
 from tests.conftest import drop_database
 from tests.operations.truth import Replay
 from tests.operations.watching import SLOT, Port, findings_of, wait_until
-from tests.support import World
+from tests.support import SIMPLE, World
 
 FREE_SLOT = f"select pg_terminate_backend(active_pid, 5000) {SLOT};"
 MISSED = "update t set n = 110 where id = 1"  # the same value: only the gap can show that there was a write
@@ -103,3 +104,22 @@ def test_a_restored_dump_leaves_the_original_alone(world, cluster, tmp_path):
         copy.kill_daemon()
         drop_database(cluster, name)
     assert world.gmonk("reverse-run", "old").applied == ["old:1"]
+
+
+def test_rows_that_came_without_their_before_image(world):
+    """Without event triggers nothing holds a table at FULL, and it may be back there before anyone looks."""
+    twin = "create table u as table t; alter table u add primary key (id)"
+    world.start(SIMPLE + twin, Settings(exclude=Exclude(columns=["public.u.note"])))
+    for (hook,) in world.query("select evtname from pg_event_trigger"):
+        world.write(f"drop event trigger {hook}")
+    world.write("alter table t replica identity default; alter table u replica identity default")
+    for statement in (
+        "delete from t where id = 1",
+        "update t set id = 9 where id = 2",
+        "update t set n = 0",
+        "update u set n = 0",
+    ):
+        world.write(statement, run="r1")
+    world.write("alter table t replica identity full; alter table u replica identity full")
+    undo = world.gmonk("reverse-run", "r1", "--force")
+    assert undo.statuses == ["blocked"] * 4 and "replica identity" in undo.reasons

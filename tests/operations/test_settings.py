@@ -58,6 +58,7 @@ def test_the_example_shows_the_defaults_and_every_setting(read):
         ("exclude: {tables: [\u201cpublic.users\u201d]}", "without quotes"),
         ("exclude: {tables: [public.a]}\nexclude: {columns: [public.b.c]}", "line 2: exclude is given twice"),
         ("monitor:\n\tport: 1", "line 2: .* spaces, not tabs"),
+        ("slot: a\nmonitor:\n\xa0\xa0port: 1", "Line 3 has a no-break space"),
         ("slot: My-Slot", "slot must be"),
         ("- dsn", "must be a mapping"),
         ("dsn: 'postgresql://me:hunter2@/shop", "line 1"),

@@ -10,13 +10,12 @@ from gmonk.reversal import engine, transaction
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.operations.truth import Replay
-from tests.operations.watching import wait_until
+from tests.operations.watching import WAITING, wait_until
 
 TWO = """
 create table a(id int primary key, n int); create table b(id int primary key, n int);
 insert into a values (1, 100); insert into b values (1, 100)"""
 TRANSFER = "update a set n = n - 10; update b set n = n + 10"
-WAITING = "select pid from pg_stat_activity where %s = any (pg_blocking_pids(pid))"
 BALANCES = "select a.n, b.n from a, b"
 
 

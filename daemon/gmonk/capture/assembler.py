@@ -11,7 +11,7 @@ from gmonk.capture import markers, pgoutput
 from gmonk.capture.actions import AgentRun, Runs
 from gmonk.capture.batch import MAX_STATEMENTS, Action, Batch, Effect, Event, Settlement, timestamp
 from gmonk.capture.markers import SIGNATURE, Markers, Writer, signature
-from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE, RELATION, UPDATE
+from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE, OLD_ROW, RELATION, UPDATE
 from gmonk.capture.rows import MOVED_PARTITION, Rows
 from gmonk.capture.tables import Table, Tables
 from gmonk.capture.texts import Texts
@@ -72,7 +72,10 @@ class Assembler:
             if kind in _KINDS:
                 table = streamed.get(message[BODY + 1 : BODY + 5]) or self._table_for(message)
                 if table and not self._reversing:
-                    self._row(table, _KINDS[kind], pgoutput.cells(message))
+                    if message[BODY + 5] == OLD_ROW or kind == INSERT:
+                        self._row(table, _KINDS[kind], pgoutput.cells(message))
+                    else:
+                        self._lacks_before_image(table.layout)
             elif kind == MESSAGE:
                 self._message(message)
             elif kind == BEGIN:
@@ -143,12 +146,9 @@ class Assembler:
             ops = MOVED_PARTITION if moves else None
             self._rows.whole(self.batch, self.pos, table, kind, cells, statement.id if statement else 0, ops)
             codes = kind
-        elif len(cells) == 2 * table.width:
+        else:
             statement = self._markers.statement_for(layout, "u") or self._unknown
             codes = self._rows.update(self.batch, self.pos, table, cells, statement, action is not None)
-        else:
-            codes = ""
-            self._lacks_before_image(layout)
         self.batch.counts[kind] += 1
         if action:
             action.changes += 1
@@ -156,9 +156,15 @@ class Assembler:
             action.relations.add(layout.relation)
 
     def _lacks_before_image(self, layout: Layout) -> None:
-        events = self.batch.events
-        if not events or events[-1][2:4] != ("gap", layout.relation):
-            self._event("gap", layout.relation, None, '{"reason": "its replica identity was not FULL"}')
+        last = self.batch.events[-1] if self.batch.events else None
+        action = self._writer and (self._action or self._open_action(self._writer))
+        if last and (last.pos, last.kind, last.relation) == (self.pos, "gap", layout.relation):
+            return  # one of many such rows
+        reason = '{"reason": "its replica identity was not FULL"}'
+        if action:
+            action.events += 1
+            self._event("uncaptured", layout.relation, None, reason)
+        self._event("gap", layout.relation, None, reason)
 
     def _message(self, message: bytes) -> None:
         known = self._unsigned.get(message[BODY + 10 :])
@@ -243,6 +249,8 @@ class Assembler:
                 (self._action or self._open_action(self._writer)).events += 1
                 self._list(self._texts.intern(0, "s", OPAQUE, body.pop("statement", None) or ""))
             self._event(kind, relation, ref, json.dumps(body, ensure_ascii=False))
+            if kind == "gap":
+                self.share_anew()  # an erased row's large values are about to go
 
     def _declare(self, layout: Layout, excluded: bool) -> None:
         self._tables.declare(layout)
@@ -272,7 +280,7 @@ class Assembler:
     def _announcement(self, lsn: int, content: bytes) -> None:
         """A signed message outside any transaction: an external effect, or its result."""
         payload = content[SIGNATURE:]
-        if content[:SIGNATURE] != signature(self._secret, payload):
+        if content[:SIGNATURE] != signature(self._secret, b"announce " + payload):
             return
         said = json.loads(payload.decode(self._encoding))
         action = None

@@ -34,6 +34,12 @@ NETWORK = {
 # The server must notice a vanished daemon too, or its open transaction would keep a standby out.
 SETTINGS = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
 
+# A daemon that froze or was cut off in mid-batch has lost the slot, and its session still holds the journal.
+REPLACE_PREDECESSOR = """
+SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND objid = hashtext('gmonk daemon')::oid
+  AND (datname, usename) = (current_database(), user);
+SELECT pg_try_advisory_lock_shared(hashtext('gmonk daemon'))"""
 POSITION = "SELECT slot, (lsn - '0/0')::bigint, pos FROM gmonk.state"
 LAYOUTS = """
 SELECT to_jsonb(l)::text FROM (SELECT DISTINCT ON (relation) pos, ref FROM gmonk.event WHERE kind = 'layout'
@@ -135,6 +141,7 @@ def open_session(dsn: str) -> Iterator[Session]:
         store = Store(conn, lsn, pos)
         try:
             stream = Stream(replication, slot, publications, lsn)
+            conn.execute(REPLACE_PREDECESSOR)
             # The slot is ours now, but its last reader's final commit may only just have landed.
             if conn.execute(POSITION + " FOR UPDATE").fetchall()[0] != (slot, lsn, pos):
                 raise psycopg.errors.ObjectInUse("the previous daemon was still writing")

@@ -31,7 +31,7 @@ SELECT (SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
        (SELECT coalesce(jsonb_object_agg(outcome, n), '{}') FROM (
             SELECT outcome, count(*) AS n FROM gmonk.audit WHERE command IN ('reverse-run', 'excise', 'rrr') GROUP BY 1
         ) counted) AS reversals
-FROM gmonk.event WHERE kind = 'gap'"""
+FROM gmonk.event WHERE kind = 'gap' AND (detail -> 'xids' <> '[]') IS NOT TRUE  -- an erase is no fault"""
 
 # Under REPLICA IDENTITY FULL, every update and delete copies the row's out-of-line values into the WAL.
 COVERAGE = """
@@ -42,6 +42,9 @@ SELECT count(*) FILTER (WHERE covered) AS covered,
             SELECT c.oid::regclass::text AS name, pg_relation_size(reltoastrelid) AS bytes,
                    greatest(reltuples::bigint, pg_stat_get_live_tuples(c.oid), 1) AS row_count
             FROM gmonk.relation r JOIN pg_class c ON c.oid = r.relid WHERE r.capture IS NOT NULL AND reltoastrelid <> 0
+              AND reltoastrelid <> ALL (ARRAY(  -- measuring one that is being rewritten would wait
+                  SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation > 0))
+            OFFSET 0
         ) sized WHERE bytes > 1000000 AND bytes / row_count > 8192) AS costly
 FROM gmonk.coverage, LATERAL (SELECT reason IS NOT DISTINCT FROM 'excluded by the settings') e (excluded)"""
 

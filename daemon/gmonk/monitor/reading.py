@@ -24,7 +24,7 @@ PROBE_SECONDS = 3.0
 
 
 def read_facts(conn: Connection, *, probe: bool, coverage: Coverage | None = None) -> Facts:
-    """`probe` also sends a barrier through the daemon, which proves that it works. `coverage` saves reading it again."""
+    """`probe` also sends a barrier through the daemon, which proves that it works. A `coverage` is not read again."""
     conn.execute("SET lock_timeout = '500ms'")
     server = _row(conn, Server, queries.SERVER)
     reader = _Reader()
