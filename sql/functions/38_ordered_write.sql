@@ -10,8 +10,29 @@ CREATE OR REPLACE FUNCTION gmonk.cascades_into(tables oid[]) RETURNS oid[] LANGU
 RETURN ARRAY(SELECT DISTINCT coalesce(relid::oid, conrelid) FROM pg_constraint LEFT JOIN pg_partition_tree(conrelid) ON true
              WHERE confrelid = ANY (tables) AND (confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r')));
 
-CREATE OR REPLACE FUNCTION gmonk.rows_altered(tables oid[]) RETURNS bigint LANGUAGE sql
-RETURN (SELECT coalesce(sum(pg_stat_get_xact_tuples_updated(t) + pg_stat_get_xact_tuples_deleted(t)), 0) FROM unnest(tables) t);
+CREATE OR REPLACE FUNCTION gmonk.rows_altered(tables oid[]) RETURNS bigint LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF tables <> '{}' AND NOT current_setting('track_counts')::boolean THEN
+        RAISE 'without the right to set session_replication_role, an undo needs track_counts = on to rule out cascades';
+    END IF;
+    RETURN (SELECT coalesce(sum(pg_stat_get_xact_tuples_updated(t) + pg_stat_get_xact_tuples_deleted(t)), 0) FROM unnest(tables) t);
+END $$;
+
+-- A cascade fires a child's statement triggers even when it finds no row. Returns the SQL that switches them back on.
+CREATE OR REPLACE FUNCTION gmonk.silence_children(children oid[]) RETURNS text LANGUAGE sql
+RETURN (SELECT string_agg(gmonk.silence(t, false), '; ') FROM unnest(children) t
+        WHERE EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t AND tgtype & 1 = 0
+                      AND tgname NOT IN (SELECT name FROM gmonk.own_triggers(t))));
+
+-- While foreign keys are in force, how many tables this one refers to, directly or not. Outside a cycle, that is more for
+-- a child than for its parent.
+CREATE OR REPLACE FUNCTION gmonk.parent_count(relation integer) RETURNS bigint LANGUAGE sql STABLE
+RETURN (WITH RECURSIVE up (rel) AS (
+            SELECT relid::oid FROM gmonk.relation WHERE id = $1
+               AND current_setting('session_replication_role') <> 'replica'
+            UNION SELECT confrelid FROM pg_constraint, up WHERE contype = 'f' AND conrelid = rel)
+        SELECT count(*) FROM up);
 
 -- Make these steps, each one kind of write to one table, in one statement. If that would break a constraint or
 -- cascade, nothing is written and the result says why.
@@ -60,15 +81,8 @@ DECLARE
     todo bigint[] := ARRAY(SELECT generate_subscripts(relations, 1));
     attempt record;
     failure text;
-    -- A cascade fires a child's statement triggers even when it finds no row.
-    back text := (SELECT string_agg(gmonk.silence(t, false), '; ')
-                  FROM unnest(gmonk.cascades_into(ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (relations)))) t
-                  WHERE EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t AND tgtype & 1 = 0
-                                AND tgname NOT IN (SELECT name FROM gmonk.own_triggers(t))));
+    back text := gmonk.silence_children(gmonk.cascades_into(ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (relations))));
 BEGIN
-    IF NOT current_setting('track_counts')::boolean THEN
-        RAISE 'without the right to set session_replication_role, an undo needs track_counts = on to rule out cascades';
-    END IF;
     WHILE todo <> '{}' LOOP
         FOR attempt IN
             SELECT array_agg(n) AS steps, array_agg(relation) AS of_relations, array_agg(kind) AS of_kinds

@@ -1,6 +1,6 @@
 -- Putting saved rows and cells back. gmonk.undo_schema_change has pinned the settings that decide how text is read.
 
--- Switch off what would fire, rewrite or hide rows even under session_replication_role = replica.
+-- Switch off what would fire, rewrite or hide rows, even under session_replication_role = replica if that could be set.
 -- The result switches it back on.
 CREATE OR REPLACE FUNCTION gmonk.unguard(rel regclass) RETURNS text[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -9,11 +9,11 @@ DECLARE
 BEGIN
     FOR guard IN
         SELECT 'DISABLE ' || object AS off,
-            CASE mode WHEN 'A' THEN 'ENABLE ALWAYS ' ELSE 'ENABLE REPLICA ' END || object AS on FROM (
+            CASE mode WHEN 'A' THEN 'ENABLE ALWAYS ' WHEN 'R' THEN 'ENABLE REPLICA ' ELSE 'ENABLE ' END || object AS on FROM (
             SELECT format('TRIGGER %I', tgname), tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-            WHERE tgrelid = rel AND (pronamespace <> 'gmonk'::regnamespace OR proname = 'copy_row')
+            WHERE tgrelid = rel AND NOT tgisinternal AND (pronamespace <> 'gmonk'::regnamespace OR proname = 'copy_row')
             UNION ALL SELECT format('RULE %I', rulename), ev_enabled FROM pg_rewrite WHERE ev_class = rel) g (object, mode)
-        WHERE mode IN ('A', 'R')
+        WHERE mode IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END::"char")
         UNION ALL SELECT 'NO FORCE ROW LEVEL SECURITY', 'FORCE ROW LEVEL SECURITY' FROM pg_class
         WHERE oid = rel AND relforcerowsecurity
     LOOP
@@ -28,14 +28,22 @@ BEGIN ATOMIC
     UPDATE gmonk.saved_copy SET lent = NOT lent WHERE lent OR id = ANY (copies);
 END;
 
-CREATE OR REPLACE FUNCTION gmonk.write_as_owner(rel regclass, statement text, copies bigint[]) RETURNS jsonb LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+-- `deletes` is how many rows the statement itself removes, by which a cascade within the table shows.
+CREATE OR REPLACE FUNCTION gmonk.write_as_owner(rel regclass, statement text, copies bigint[], deletes bigint DEFAULT NULL)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     guards text[] := gmonk.unguard(rel);
+    children oid[] := ARRAY(SELECT t FROM unnest(gmonk.cascades_into(ARRAY[rel])) t
+                            WHERE current_setting('session_replication_role') <> 'replica' AND (t <> rel OR deletes > 0));
+    altered bigint := gmonk.rows_altered(children) + CASE WHEN rel = ANY (children) THEN deletes ELSE 0 END;
     result jsonb;
 BEGIN
+    guards := guards || gmonk.silence_children(children);
     PERFORM gmonk.lend(copies);
     result := gmonk.run_as_owner(rel, statement);
+    IF gmonk.rows_altered(children) <> altered THEN
+        RAISE 'writing to % would cascade into other rows', rel USING ERRCODE = 'foreign_key_violation';
+    END IF;
     PERFORM gmonk.lend('{}');
     EXECUTE array_to_string(guards, '; ');
     RETURN result;
@@ -140,7 +148,7 @@ BEGIN
     removed := gmonk.fill_copy(gmonk.new_copy(change, r.id, 'rows'), test);
     PERFORM gmonk.lend('{}');
     IF removed > 0 THEN
-        PERFORM gmonk.write_as_owner(r.relid, format('DELETE FROM ONLY %s t WHERE %s', r.relid, test), ids);
+        PERFORM gmonk.write_as_owner(r.relid, format('DELETE FROM ONLY %s t WHERE %s', r.relid, test), ids, removed);
     END IF;
     RETURN removed;
 END $$;
@@ -207,7 +215,7 @@ DECLARE
 BEGIN
     FOR copies IN SELECT array_agg(x ORDER BY change DESC) FROM gmonk.saved_copy x
                   WHERE kind = 'rows' AND rows > 0 AND (change = c.undoes OR change = c.id AND keyed)
-                  GROUP BY relation LOOP
+                  GROUP BY relation ORDER BY gmonk.parent_count(relation) DESC LOOP
         CONTINUE WHEN NOT gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = (copies[1]).relation));
         saved := copies[1];
         IF saved.change = c.id AND NOT force THEN  -- only those that someone has put back just as they were
@@ -218,7 +226,8 @@ BEGIN
             emptied := emptied || (copies[1]).relation;
         END IF;
     END LOOP;
-    FOR saved IN SELECT * FROM gmonk.saved_copy WHERE change = c.id AND (rows > 0 OR kind = 'cells') ORDER BY id LOOP
+    FOR saved IN SELECT * FROM gmonk.saved_copy WHERE change = c.id AND (rows > 0 OR kind = 'cells')
+                 ORDER BY gmonk.parent_count(relation), id LOOP
         indexes := gmonk.set_indexes_aside(saved);
         IF saved.kind <> 'cells' THEN
             PERFORM gmonk.restore_rows(saved);

@@ -34,6 +34,7 @@ RUNS = {
     "parents and children": "insert into customers (email) values ('d'); insert into orders values (4, 4, 1);"
     'insert into lines values (4, 4); insert into invoices values (3, 4, 4); update lines set "order" = 4 where id = 3',
     "a key that cascades": "update orders set id = 11 where id = 1",
+    "a truncate": "truncate customers cascade",
     "a cycle": "with hen as (insert into hens values (1, 1)) insert into eggs values (1, 1)",
     "a unique value handed on": "delete from customers where id = 3; insert into customers (email) values ('c')",
     "children moved off a parent": 'insert into orders values (5, 3, 0); update lines set "order" = 5;'
@@ -62,10 +63,13 @@ def test_undos_hold_foreign_keys_and_fire_nothing_with_no_replica_mode(managed):
         after = managed.snapshot()
         undone = managed.gmonk("reverse-run", run)
         assert (run, undone.statuses, managed.snapshot()) == (run, ["ready"], initial)
-        if "two owners" in run or "cycle" in run:
+        if run in ("a cascade through two owners", "a cycle", "a truncate"):
             redone = managed.gmonk("reverse-run", undone.json["reversal"])
             assert managed.snapshot() == after
             managed.gmonk("reverse-run", redone.json["reversal"])
+    managed.write("select gmonk.install_hooks()")  # some providers allow event triggers
+    managed.write(f"set role {managed.shop}; alter table orders drop n; drop table lines", "ddl")
+    assert (managed.gmonk("reverse-run", "ddl").statuses, managed.snapshot()) == (["ready"], initial)
     assert managed.query("select tgenabled from pg_trigger where tgname = 'fire'") == [("O",)] * 2
 
 
@@ -73,6 +77,12 @@ def test_what_such_a_role_cannot_do_is_said_and_changes_nothing(managed):
     managed.write("insert into orders values (4, 3, 1)", "parent")
     managed.write("insert into lines values (9, 4)")
     assert managed.gmonk("reverse-run", "parent", "--force").statuses == ["blocked"]
+
+    managed.write("truncate notes, lines, invoices, orders", "truncater")
+    restored = managed.gmonk("reverse-run", "truncater").json["reversal"]
+    managed.write("insert into lines values (10, 1)")
+    before = managed.snapshot()
+    assert (managed.gmonk("reverse-run", restored, "--force").statuses, managed.snapshot()) == (["blocked"], before)
 
     # Neither owner's statement can go first: the parent's would cascade, and the child's would point at nothing.
     managed.write('update invoices set "order" = 3')
