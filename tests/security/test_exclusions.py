@@ -1,3 +1,7 @@
+from dataclasses import replace
+
+from gmonk.database import connect
+from gmonk.journal.install import install
 from gmonk.settings import Exclude, SchemaChanges, Settings
 from tests.retention.stories import holders, reverse, statuses
 
@@ -59,6 +63,8 @@ def test_excluded_values_reach_no_part_of_the_journal_and_undos_that_need_them_a
     repaired = world.gmonk("rrr", "repaired", 1, "--override", "update people set name = 'w' where ssn = 'ssn-nested'")
     assert repaired.code == 0
     world.write("alter table people rename ssn to tax_id; alter table people rename to persons")
+    with connect(world.dsn) as conn:
+        install(conn, Settings(exclude=replace(SETTINGS.exclude, tables=["public.vault_*", "public.more"])), patience=5)
     world.write("update persons set tax_id = 'ssn-renamed'", "renamed")
     assert holders(world, "ssn-") == set()
     assert "ssn-" not in (world.folder / "daemon.log").read_text()

@@ -104,7 +104,8 @@ def _set_up_schema(conn: Connection, settings: Settings | None) -> None:
     conn.execute("SELECT gmonk.install_publications()")
     stored = scalar(conn, "SELECT settings FROM gmonk.config") or {}
     wanted = Settings().stored() | stored | (settings.stored() if settings else {})
-    if wanted["exclude"] != stored.get("exclude"):
+    # What was excluded under an earlier name stays so, unless an exclusion is taken back.
+    if any(set(names) - set(wanted["exclude"][kind]) for kind, names in stored.get("exclude", {}).items()):
         conn.execute("UPDATE gmonk.relation SET excluded = false, hidden = '{}'")
     conn.execute(
         "INSERT INTO gmonk.config (settings) VALUES (%s) "
