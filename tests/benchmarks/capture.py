@@ -3,6 +3,7 @@
 import os
 
 from tests.benchmarks.harness import Figure, seconds
+from tests.benchmarks.undo import table
 from tests.benchmarks.writers import load, pgbench_database
 
 
@@ -22,11 +23,10 @@ def drain_rates(bench, db, make_backlog):
 
 def drain(bench):
     rows = bench.size(1_000_000)
+    huge = f"update pgbench_accounts set abalance = abalance + 1 where aid <= {rows}"
     backlogs = {
-        "one huge transaction": lambda db: db.write(f"update pgbench_accounts set abalance = abalance + 1 where aid <= {rows}"),
-        "one huge transaction of a run": lambda db: db.write(
-            f"update pgbench_accounts set abalance = abalance + 1 where aid <= {rows}", "agent"
-        ),
+        "one huge transaction": lambda db: db.write(huge),
+        "one huge transaction of a run": lambda db: db.write(huge, "agent"),
         "many small transactions": lambda db: load(bench, db, rows // 8),
         "many small ones, with literals": lambda db: load(bench, db, rows // 16, protocol="simple"),
     }  # fmt: skip
@@ -44,8 +44,7 @@ def drain(bench):
 
 def memory(bench):
     rows = bench.size(5_000_000)
-    setup = f"create table t(id int primary key, n int, note text); insert into t select g, g, 'row' from generate_series(1, {rows}) g"
-    with bench.database(setup) as db:
+    with bench.database(table(rows)) as db:
         db.install().write("update t set n = n + 1", "agent")
         db.catch_up()
         spent, peak = db.measured("reverse-run", "agent")

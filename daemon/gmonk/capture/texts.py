@@ -13,6 +13,11 @@ COPY_COLUMNS = "id, source, relation, layout, ordinal, kind, text"
 LONGEST = 8_000_000  # characters; a longer text is cut, and its writes count as `set`
 CACHE_ENTRIES, CACHE_CHARACTERS = 20_000, 16_000_000
 
+# The arguments of gmonk.record_effect are masked, and must not survive in the text of a write that came with it.
+_records_effect = re.compile(r"(?:record|begin|finish)_effect", re.IGNORECASE).search
+_may_hold_secret = re.compile(  # all that gmonk.mask_secrets takes for one, and more
+    r"pass|secret|token|authorization|cookie|credential|key|card|cv[vc]|://|bearer", re.IGNORECASE
+).search
 _row = struct.Struct("!hiqiqiiiiiiici").pack
 
 
@@ -65,13 +70,13 @@ class Texts:
             statement, stored = Statement(pos, source.id, target, kind, ordinal, source.text), None
         else:
             kept = text[:LONGEST].replace("\0", "")
-            if private or self._sensitive(kept):
+            if private or self._sensitive(kept) or (_records_effect(kept) and _may_hold_secret(kept)):
                 kept = redact(kept)
             statement = self._sources[text, private] = Statement(pos, pos, target, kind, ordinal, kept)
             stored = kept.encode(self._encoding, "replace")
             self._characters += len(text)
         self._add(
-            _row(7, 8, pos, 8, statement.source, 4, relation, 4, target.id if target else 0, 4, ordinal, 1, kind.encode(),
-                 -1 if stored is None else len(stored)) + (stored or b"")
+            _row(7, 8, pos, 8, statement.source, 4, relation, 4, target.id if target else 0, 4, ordinal,
+                 1, kind.encode(), -1 if stored is None else len(stored)) + (stored or b"")
         )  # fmt: skip
         return statement

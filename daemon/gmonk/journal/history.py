@@ -18,7 +18,8 @@ HIDDEN_CHANGED = HIDDEN + HIDDEN  # an excluded value, other than it was
 
 FIELDS = "layout, statement, kind, key, moved, before, after, ops, negated, undoes, root, owner"
 STATEMENTS = """
-SELECT s.id, s.source, s.layout, s.kind, s.ordinal, CASE WHEN s.id = min(s.id) OVER (PARTITION BY s.source) THEN t.text END
+SELECT s.id, s.source, s.layout, s.kind, s.ordinal,
+       CASE WHEN s.id = min(s.id) OVER (PARTITION BY s.source) THEN t.text END
 FROM gmonk.statement s JOIN gmonk.statement t ON t.id = s.source WHERE s.id = ANY (%b::bigint[]) ORDER BY s.id"""
 
 _large_cells = re.compile(LARGE + "[0-9a-f]{24}").findall
@@ -108,7 +109,7 @@ class Journal:
     def _view(
         self, frame: Layout, layout_id: int, statement: Statement
     ) -> tuple[Layout, list[int | None] | None, bool]:
-        """The frame under the statement's names, where its columns are in the image, and whether stored ops are stale."""
+        """The frame under the statement's names, its columns' places in the image, and whether stored ops are stale."""
         own, target = self._layouts[layout_id], statement.target
         naming = target if target and target.relation == frame.relation else own
         view = self._views.get((frame, own.id, naming.id))

@@ -63,7 +63,8 @@ class Ledger:
                 self.count += 1
                 counts[entry.action, entry.owner, entry.negated, entry.kind, entry.codes] += 1
                 copy.write_row((
-                    reversal, self.count, layout.relation, layout.id, *entry[:4], *entry[5:8], key, None if moved == key else moved,
+                    reversal, self.count, layout.relation, layout.id, *entry[:4], *entry[5:8],
+                    key, None if moved == key else moved,
                     None if before is None else encode(before), None if after is None else encode(after),
                 ))  # fmt: skip
         self._tallies += [Tally(*sort, rows) for sort, rows in counts.items()]

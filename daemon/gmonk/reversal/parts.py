@@ -17,8 +17,10 @@ WHERE pos >= %s AND (kind IN ('schema', 'uncaptured') OR detail ? 'adopted') ORD
 # Broken capture is a gap already, before `install` has recorded it. A gap that retention made lists the actions
 # that it touches, and the transactions, which may have been adopted since.
 GAPS = """
-SELECT pos, at, relation, detail ->> 'reason', (detail -> 'actions') || CASE WHEN detail -> 'xids' = '[]' THEN '[]' ELSE to_jsonb(ARRAY(
-    SELECT id FROM gmonk.action WHERE id BETWEEN %(first)s AND pos AND xid IN (SELECT jsonb_array_elements(detail -> 'xids')::bigint))) END
+SELECT pos, at, relation, detail ->> 'reason',
+       (detail -> 'actions') || CASE WHEN detail -> 'xids' = '[]' THEN '[]' ELSE to_jsonb(ARRAY(
+           SELECT id FROM gmonk.action WHERE id BETWEEN %(first)s AND pos
+           AND xid IN (SELECT jsonb_array_elements(detail -> 'xids')::bigint))) END
 FROM gmonk.event WHERE kind = 'gap' AND pos >= %(first)s
 UNION ALL SELECT pos + 1, now(), NULL, fault, NULL
 FROM gmonk.state, gmonk.capture_fault() fault WHERE fault IS NOT NULL ORDER BY 1"""
@@ -26,15 +28,19 @@ STAND_INS = "SELECT pos, owner, relation FROM gmonk.change WHERE owner = ANY (%s
 # A repair belongs together, so once a later reversal has touched an action, none of its repair can be reversed.
 SUPERSEDED = """
 SELECT c.pos FROM gmonk.reversal v JOIN gmonk.change c ON c.pos BETWEEN %s AND %s
-WHERE v.run_id = %s AND v.command = 'rrr' AND EXISTS (SELECT FROM gmonk.mark WHERE action = c.owner AND reversal > v.id)"""
+WHERE v.run_id = %s AND v.command = 'rrr'
+  AND EXISTS (SELECT FROM gmonk.mark WHERE action = c.owner AND reversal > v.id)"""
 BY_TABLE = """
-SELECT relation, min(pos), max(pos), action FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) s (action, first, last),
-LATERAL (SELECT pos, relation FROM gmonk.change WHERE pos BETWEEN first AND last OFFSET 0) c GROUP BY action, first, relation"""
+SELECT relation, min(pos), max(pos), action
+FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) s (action, first, last),
+LATERAL (SELECT pos, relation FROM gmonk.change WHERE pos BETWEEN first AND last OFFSET 0) c
+GROUP BY action, first, relation"""
 
 FOREIGN_KEYS = """
 SELECT child.id, parent.id FROM pg_constraint,
 LATERAL (SELECT relid FROM pg_partition_tree(conrelid) UNION SELECT conrelid) c JOIN gmonk.relation child USING (relid),
-LATERAL (SELECT relid FROM pg_partition_tree(confrelid) UNION SELECT confrelid) p JOIN gmonk.relation parent USING (relid)
+LATERAL (SELECT relid FROM pg_partition_tree(confrelid) UNION SELECT confrelid) p
+JOIN gmonk.relation parent USING (relid)
 WHERE contype = 'f' AND conparentid = 0"""
 
 

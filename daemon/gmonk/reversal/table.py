@@ -113,7 +113,7 @@ class TableWork:
     def _pair(self, here: list[Line], live: list[Live]) -> None:
         """Give the live rows at one key to its lines: first to those that the journal leaves alive."""
         if len(here) > 1:
-            here = sorted(here[::-1], key=lambda line: line.last is None)
+            here = sorted(here, key=lambda line: (line.last is None, -line.changes[-1].pos))
         for index, line in enumerate(here):
             if index < len(live):
                 line.tid, line.live = live[index]

@@ -1,0 +1,72 @@
+"""Writes and reversals in a covered database, checked against the same writes in a plain one."""
+
+import itertools
+
+from gmonk.database import connect
+from gmonk.reversal import engine, repair
+from gmonk.reversal.model import Mode, Request
+from gmonk.settings import Settings
+from tests.support import SIMPLE
+
+CLEAR = "drop schema public cascade; create schema public;"
+_numbers = itertools.count()
+
+
+class Story:
+    """Writes are numbered from 1. Runs are called by short names, and the latest reversal "undo"."""
+
+    def __init__(self, world, plain, setup=SIMPLE):
+        self.world, self._plain, self._setup = world, plain, setup
+        self._suffix = f"-{next(_numbers)}"
+        self._writes = []
+        self._reversal = None
+        world.write(CLEAR + setup)
+
+    def agent(self, statement, *params, run="r1"):
+        self.world.write(statement, run and self.run_id(run), params or None)
+        self._writes.append((statement, params or None))
+        return self
+
+    def other(self, statement, *params):
+        return self.agent(statement, *params, run=None)
+
+    def run_id(self, run):
+        return self._reversal if run == "undo" else run + self._suffix
+
+    def _command(self, work, command, run, mode, *args, **flags):
+        with connect(self.world.dsn) as conn:
+            self.world.journal("select")
+            return work(conn, self.world.dsn, Settings(), Request(command, self.run_id(run), mode, **flags), *args)
+
+    def _rehearse_and_apply(self, work, command, run, rehearsals, *args, **flags):
+        before = self.world.snapshot()
+        rehearsed = [self._command(work, command, run, mode, *args, **flags) for mode in rehearsals]
+        assert self.world.snapshot() == before
+        self.dry_run = rehearsed[-1]
+        self.plan = plan = self._command(work, command, run, Mode.APPLY, *args, **flags)
+        self.reasons = " ".join(verdict.reason or "" for verdict in plan.verdicts)
+        for rehearsal in rehearsed:
+            assert [v.status for v in rehearsal.verdicts] == [v.status for v in plan.verdicts], self.reasons
+        assert plan.reversal or self.world.snapshot() == before
+        self._reversal = plan.reversal or self._reversal
+        return " ".join(verdict.status.value for verdict in plan.verdicts)
+
+    def undo(self, run="r1", **flags):
+        """The statuses, on which the preview, the dry run and the undo must agree."""
+        return self._rehearse_and_apply(engine.reverse_run, "reverse-run", run, [Mode.PREVIEW, Mode.DRY_RUN], **flags)
+
+    def repair(self, repairs, keep=(), run="r1"):
+        """Whether it was applied."""
+        self._rehearse_and_apply(repair.rrr, "rrr", run, [Mode.DRY_RUN], repairs, keep, whole=True)
+        assert self.plan.refused == self.dry_run.refused == (self.plan.reversal is None), self.reasons
+        return not self.plan.refused
+
+    def is_as_if(self, *without, replacing=None):
+        self._plain.write(CLEAR + self._setup)
+        for number, (statement, params) in enumerate(self._writes, 1):
+            if number not in without:
+                self._plain.write((replacing or {}).get(number, statement), None, params)
+        assert self.world.snapshot() == self._plain.snapshot()
+
+    def rows(self, query):
+        return self.world.query(query)

@@ -1,0 +1,167 @@
+import pytest
+
+from gmonk.errors import GmonkError
+
+QUOTES = """
+create table t(id int primary key, n int, note text); insert into t values (1, 100, 'a'), (2, 200, 'b'), (3, 300, 'c');
+create table quote(id int primary key, n int); create view prices as select id, n from t;"""
+PLUS_TEN = "update t set n = n + 10 where id = 1"
+
+
+def test_operations_are_replayed_and_the_result_can_be_taken_back_either_way(story):
+    s = story().agent("update t set n = n + 1000 where id = 1").other("update t set n = n + 5 where id = 1")
+    s.agent("update t set n = n * 2 where id = 1").agent("insert into t values (4, 4, 'good')")
+    s.other("update t set note = 'theirs' where id = 1")
+    assert s.repair({1: PLUS_TEN})
+    assert [(w.key, w.present, w.resulting) for w in s.dry_run.writes] == [({"id": "1"}, {"n": "2210"}, {"n": "230"})]
+    assert [verdict.treatment for verdict in s.plan.verdicts] == ["overridden", "replayed"]
+    s.is_as_if(replacing={1: PLUS_TEN})
+    assert s.rows("select flags from gmonk.audit_log order by id desc limit 1") == [({"override": {"1": PLUS_TEN}},)]
+    assert s.undo("undo") == "ready"
+    s.is_as_if()
+    assert s.repair({1: PLUS_TEN})
+    assert s.repair({1: "update t set n = n + 20 where id = 1"})
+    assert s.undo() == "ready ready ready"
+    s.is_as_if(1, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "later", "override"),
+    [
+        ("update t set n = 0", "update t set n = n + 5 where id < 3", None),
+        (
+            "update t set n = n + 1000 where id = 1",
+            "update t set n = n + 1 where id = 1",
+            "update t set n = 5 where id = 1",
+        ),
+        ("update t set n = 0 where id = 2", "update t set n = n * 3 where id = 1", PLUS_TEN),
+        ("insert into t values (4, 0, 'x')", "update t set n = n + 1 where id = 4", "insert into t values (4, 7, 'y')"),
+        ("update t set n = 0 where id = 1", "delete from t where id = 1", PLUS_TEN),
+        ("update t set n = 500 where id = 1", "update t set n = n - 80 where id = 1 and n >= 80", PLUS_TEN),
+        (
+            "update t set n = 0 where id = 3",
+            "update t set note = 'z' where id = 1",
+            "update t set n = 1 where note = 'a'",
+        ),
+        ("update t set n = 0 where id = 1", "insert into t values (4, 4, 'd')", "update t set n = n + 1"),
+        ("update t set n = 0 where id = 1", "insert into quote select 1, n from t where id = 2", PLUS_TEN),
+        ("update t set n = 0, note = 'x'", "update t set n = 1 where note = 'x'", "update t set note = 'x'"),
+        ("delete from t where id = 1", "update t set n = n + 1 where id in (2, 3)", None),
+        (
+            "update t set n = 0 where id = 1",
+            "update t set n = n + 1 where id = 1",
+            f"{PLUS_TEN}; insert into quote values (1, 1); select 1",
+        ),
+        ("update t set n = 0 where id = 1", "update t set n = n + 1 where id = 1", "update t set n = 0 where false"),
+        ("truncate t", "insert into quote values (1, 1)", "delete from t where id = 3"),
+    ],
+)
+def test_the_result_is_the_history_with_the_repair(story, wrong, later, override):
+    s = story(QUOTES).agent(wrong).agent(later)
+    assert s.repair({1: override}), s.reasons
+    s.is_as_if(replacing={1: override or "select"})
+
+
+@pytest.mark.parametrize(
+    ("wrong", "later", "override", "why"),
+    [
+        ("insert into t values (4, 0, 'x')", "update t set n = n + 1 where id = 4", None, "no longer exists"),
+        ("update t set n = 0 where id = 1", "insert into quote select 1, n from t where id = 1", PLUS_TEN, "it read"),
+        ("update t set n = 0 where id = 1", "insert into quote select 1, sum(n) from prices", None, "it read"),
+        ("update t set n = 0 where id = 2", "insert into quote select 1, n from t where id = 1", PLUS_TEN, "it read"),
+        ("update t set n = 0 where id = 1", "update t set note = n::text where id = 1", None, "computed note"),
+        ("update t set n = 0 where id = 1", "update t set note = 'free' where n = 0", None, "it chose"),
+        ("update t set n = 500 where id = 1", "update t set n = n - 400 where id = 1 and n >= 400", None, "it chose"),
+        ("delete from t where id = 1", "update t set n = n + 1", None, "might now also have written"),
+        ("delete from t where id = 1", "insert into t values (1, 1, 'new')", None, "t_pkey"),
+    ],
+)
+def test_an_action_that_cannot_be_replayed_is_named_and_can_be_repaired_too(story, wrong, later, override, why):
+    s = story(QUOTES).agent(wrong).agent(later)
+    assert not s.repair({1: override})
+    assert [(v.action.seq, v.status) for v in s.plan.verdicts if v.left] == [(2, "blocked")]
+    assert why in s.reasons
+    assert s.repair({1: override, 2: None})
+    s.is_as_if(2, replacing={1: override or "select"})
+
+
+def test_the_operator_can_vouch_for_an_action(story):
+    s = (
+        story(QUOTES)
+        .agent("update t set n = 0 where id = 1")
+        .agent("insert into quote select 1, n from t where id = 1")
+    )
+    assert s.repair({1: None}, keep=[2])
+    assert s.rows("select t.n, quote.n from t join quote using (id)") == [(100, 0)]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "override"),
+    [
+        ("update t set note = 'theirs' where id = 1", "update t set note = 'mine' where id = 1"),
+        ("update t set n = n + 1 where id = 2", "update t set n = n * 2 where id = 2"),
+        ("update t set note = 'theirs' where id = 2", "delete from t where id = 2"),
+        ("insert into t values (4, 4, 'theirs')", "update t set n = n + 1"),
+        ("delete from t where id = 2", "insert into t values (2, 0, 'mine')"),
+        ("update t set n = n - 80 where id = 1 and n >= 80", "update t set n = n - 30 where id = 1"),
+    ],
+)
+def test_an_override_never_overwrites_a_later_write(story, theirs, override):
+    s = story().agent("update t set n = n + 50 where id = 1").other(theirs)
+    assert not s.repair({1: override})
+    assert "untagged write" in s.reasons
+
+
+def test_the_override_runs_with_triggers_on(story):
+    s = story(
+        QUOTES
+        + """create function note() returns trigger language plpgsql as $$ begin
+            update quote set n = n + 1; return null; end $$;
+        insert into quote values (7, 0);
+        create trigger note after update of note on t for each row execute function note()"""
+    )
+    s.agent("update t set note = 'x'")
+    override = "update t set note = 'x' where id = 1"
+    assert s.repair({1: override})
+    s.is_as_if(replacing={1: override})
+    assert s.undo() == "ready"
+    s.is_as_if(1)
+
+
+def test_a_trigger_that_copied_a_repaired_value_is_not_replayed(story):
+    s = story(
+        QUOTES
+        + """create function log() returns trigger language plpgsql as $$ begin
+            insert into quote values (new.n, new.n); return null; end $$;
+        create trigger log after update on t for each row execute function log()"""
+    )
+    s.agent("update t set n = n + 1000 where id = 1").agent("update t set n = n * 2 where id = 1")
+    assert not s.repair({1: PLUS_TEN})
+    assert "a trigger wrote" in s.reasons
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["update t set n = 1 / 0", "updat t", f"{PLUS_TEN}; nonsense", f"{PLUS_TEN}; commit", "drop table t", "truncate t"],
+)
+def test_a_failing_override_changes_nothing(story, override):
+    s = story().agent("update t set n = 0")
+    with pytest.raises(GmonkError, match="nothing was changed"):
+        s.repair({1: override})
+    s.is_as_if()
+
+
+def test_the_command_repairs_several_actions_at_once(story):
+    s = story().agent("update t set n = 0").agent("update t set note = n::text").agent("delete from t where id = 3")
+    run = s.run_id("r1")
+    assert s.world.gmonk("rrr", run, 1, "--exclude").code == 3
+    assert [s.world.cli("rrr", run, *args).code for args in ([1], [1, "--exclude", "--keep", 1], [9, "--exclude"])] == [
+        2,
+        2,
+        1,
+    ]
+    done = s.world.gmonk(
+        "rrr", run, 1, "--exclude", "--also-override", "2=update t set note = 'x'", "--also-exclude", 3
+    )
+    assert (done.code, len(done.applied)) == (0, 3)
+    s.is_as_if(1, 3, replacing={2: "update t set note = 'x'"})
