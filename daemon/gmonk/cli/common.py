@@ -76,22 +76,25 @@ class Target:
         self.stale = False
         self.dsn = dsn or os.environ.get("GMONK_DSN") or self.settings.dsn or ""
 
+    def difference(self, conn: "Connection") -> str | None:
+        """How the file departs from the stored settings, if it does."""
+        if not self.file:
+            return None
+        stored = conn.execute("SELECT settings FROM gmonk.config").fetchall()[0][0]
+        names = ", ".join(name for name, value in self.settings.stored().items() if stored.get(name) != value)
+        return names and f"{self.file} differs from the settings stored in the database, which apply: {names}."
+
     @contextmanager
     def journal(self, *, writes: bool = False, wait: bool = True) -> Iterator["Connection"]:
         """A connection to a journal that has caught up. A command that only reads goes on with a stale one."""
-        from gmonk.database import connect, scalar
+        from gmonk.database import connect
         from gmonk.journal.barrier import catch_up
         from gmonk.journal.migrations import require_installed
 
         with connect(self.dsn) as conn:
             require_installed(conn)
-            if self.file:
-                stored = scalar(conn, "SELECT settings FROM gmonk.config")
-                if differing := [name for name, value in self.settings.stored().items() if stored.get(name) != value]:
-                    warn(
-                        f"{self.file} differs from the settings stored in the database, which apply: "
-                        f"{', '.join(differing)}. To store the file's, run: gmonk install"
-                    )
+            if difference := self.difference(conn):
+                warn(f"{difference} To store the file's, run: gmonk install")
             try:
                 if wait:
                     catch_up(conn)

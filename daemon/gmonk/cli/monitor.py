@@ -52,18 +52,15 @@ def doctor(
 
 
 def _examine(target: Target) -> tuple["Facts", list["Finding"]]:
-    from gmonk.database import connect, scalar
+    from gmonk.database import connect
     from gmonk.monitor.findings import Finding, findings
     from gmonk.monitor.reading import read_facts
 
     with connect(target.dsn) as conn:
         facts = read_facts(conn, probe=True)
         found = findings(facts)
-        if target.file and facts.capture and not facts.locked:
-            stored = scalar(conn, "SELECT settings FROM gmonk.config")
-            if differing := [name for name, value in target.settings.stored().items() if stored.get(name) != value]:
-                text = f"{target.file} differs from the stored settings, which apply: {', '.join(differing)}."
-                found.append(Finding("warning", "settings-differ", text, "To store the file's, run: gmonk install"))
+        if facts.capture and not facts.locked and (text := target.difference(conn)):
+            found.append(Finding("warning", "settings-differ", text, "To store the file's, run: gmonk install"))
     return facts, found
 
 
