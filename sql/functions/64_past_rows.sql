@@ -84,7 +84,8 @@ BEGIN
             IF coalesce(other.pos, CASE WHEN behind.what = 'emptied' THEN first END) >= complete THEN
                 "row" := gmonk.with_cells("row", CASE
                     WHEN other.pos IS NULL OR other.kind = 'd' OR other.moved <> wanted.key THEN 'null'
-                    ELSE gmonk.image_json(gmonk.names_of(l, other, gmonk.rewritten(walls, other.pos, at)), other.after, other.before) END);
+                    ELSE gmonk.image_json(gmonk.names_of(l, other, gmonk.rewritten(walls, other.pos, at)),
+                                          other.after, other.before) END);
             END IF;
         END IF;
         unknown := NULL;
@@ -106,14 +107,16 @@ BEGIN
         END IF;
         copies := 1;
         IF l.key = '{}' AND wanted.key IS NOT NULL THEN
-            copies := greatest(gmonk.equal_rows(l.relation, wanted.key, CASE WHEN lapsed THEN at ELSE greatest(first, least(complete, at)) END,
+            copies := greatest(gmonk.equal_rows(l.relation, wanted.key,
+                                                CASE WHEN lapsed THEN at ELSE greatest(first, least(complete, at)) END,
                                                 at, CASE WHEN complete < at THEN last ELSE own_last END),
                                CASE WHEN untouched_to >= last THEN wanted.copies END);
             "row" := CASE WHEN copies > 0 THEN wanted.given ELSE "row" END;
         END IF;
         IF ("row" = 'null' OR "row" ?& shown) IS NOT TRUE THEN
             unknown := concat(
-                (SELECT 'only some columns are known, not ' || string_agg(name, ', ') || ': ' FROM unnest(shown) name WHERE NOT "row" ? name),
+                (SELECT 'only some columns are known, not ' || string_agg(name, ', ') || ': '
+                 FROM unnest(shown) name WHERE NOT "row" ? name),
                 coalesce(unknown, CASE WHEN complete >= at THEN 'its history around that time has been pruned' END,
                          CASE WHEN c.pos IS NULL THEN ahead.why END,
                          (SELECT why FROM gmonk.walls_in(walls) WHERE pos >= at AND what = 'rewrite' ORDER BY pos LIMIT 1),

@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import networkx
 
+from gmonk.settings import Exclude, Settings
 from tests.graph.stories import edges, graph, play
 
 CHAIN = "create table link(id int primary key, previous int references link); insert into link values (0)"
@@ -125,3 +126,32 @@ def test_bulk_writes_are_followed_by_key_and_by_value(world):
     assert [write.why for write in graph(world, "r1", 4).in_the_way] == [
         "wrote public.link (id=10003).previous, and does not commute"
     ]
+
+
+def test_an_excise_crosses_schema_changes_and_tables_that_are_only_partly_seen(world):
+    world.start(
+        """create extension citext;
+           create table account(email citext primary key, secret text, n int, domain text unique
+                                generated always as (split_part(email::text, '@', 2)) stored);
+           create unlogged table session(email citext references account); create table log(id int primary key);
+           insert into account values ('ann@a', 's', 0), ('bob@b', 's', 0); insert into log values (1)""",
+        Settings(exclude=Exclude(columns=["public.account.secret"])),
+    )
+    steps = [
+        "update account set email = 'ann@c' where email = 'ann@a'",
+        "create table copy as select email from account where email = 'ANN@C'",
+        "alter table copy add n int; insert into copy values ('x', 1)",
+        "update account set secret = 't', n = 1 where email = 'bob@b'",
+        "update account set email = 'bob@a' where email = 'bob@b'",
+        "insert into log values (2)",
+    ]
+    play(world, "r1", steps)
+    assert edges(graph(world, "r1", 1)) == ["1>2 read", "1>5 unique", "2>3 row"]
+    assert world.gmonk("excise", "r1", 1).applied == ["r1:1", "r1:2", "r1:3", "r1:5"]
+    assert world.snapshot()["public.account"] == ["(ann@a,s,0,a)", "(bob@b,t,1,b)"]
+    world.write("truncate log")
+    assert [write.why for write in graph(world, "r1", 6).in_the_way] == [
+        "truncated the table of public.log (id=2), which it wrote"
+    ]
+    before = world.gmonk("state-at", "r1", 4, "--table", "account", "--key", "email=BOB@b").json["rows"]
+    assert [past["row"] for past in before] == [{"email": "bob@b", "n": "0"}]

@@ -181,6 +181,16 @@ READS = {
         ],
         ["1>4 read", "1>5 read"],
     ),
+    "other ways to name keys": (
+        [
+            REPRICE,
+            "insert into quote select 3, sum(n) from price where id = 2 or id in (3, 4)",
+            "insert into quote select 4, sum(n) from price where id = any (array[2, 3])",
+            "insert into quote select 5, sum(n) from price where id = 2 or id = 1",
+            "insert into quote select 6, sum(n) from price where id = 2 or name = 'one'",
+        ],
+        ["1>4 read", "1>5 read"],
+    ),
     "a join to the written row": (
         [
             REPRICE,

@@ -24,7 +24,7 @@ Tables = Annotated[
 
 
 def untagged(
-    since: Since = "24h",
+    since: Since = None,
     until: Until = None,
     table: Tables = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 20,
@@ -34,10 +34,13 @@ def untagged(
 ) -> None:
     """List transactions in no run, largest first.
 
+    With no time given, those of the last 24 hours.
+
     Example: gmonk untagged --since 15m
     """
     from gmonk.journal.untagged import find
 
+    since = "24h" if since is None and until is None else since
     with Target(dsn, settings).journal() as conn:
         found = find(conn, _filters(conn, since, until, table or [], []), limit + 1)
     listed, more = found[:limit], len(found) > limit
@@ -46,7 +49,8 @@ def untagged(
         from gmonk.cli.screen import line
 
         if not listed:
-            line(f"No untagged transaction matches. This looked back to {since}; --since can look further.")
+            further = f" This looked back to {since}; --since can look further." if since else ""
+            line(f"No untagged transaction matches.{further}")
             return
         _list(listed)
         if more:
@@ -62,7 +66,7 @@ def adopt(
     until: Until = None,
     table: Tables = None,
     xid: Annotated[
-        list[int] | None, typer.Option(min=0, metavar="N", help="This transaction; repeat for several.")
+        list[int] | None, typer.Option(min=0, max=2**63 - 1, metavar="N", help="This transaction; repeat for several.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be adopted.")] = False,
     dsn: Dsn = None,

@@ -48,7 +48,9 @@ class Reach:
     def is_followed(self, table: TableMarks, host: Action, within: bool) -> bool:
         """Whether anything later could meet a row's marks without writing that row: from `within` its table too."""
         relation, timeline, writers = table.layout.relation, self._timeline, self._loader.writers
-        if timeline.unseen or any(other > host.id for other in timeline.schema_changes):
+        if any(other > host.id for other in timeline.schema_changes):
+            return True
+        if self._untagged_too and any(write.relation == relation for write in timeline.unseen):
             return True
         near = self._catalog.neighbours(relation) | ({relation} if within else set())
         readers = timeline.readers(self._catalog.names_of(relation))

@@ -87,7 +87,8 @@ def _choose(conn: Connection, run: str, filters: Filters) -> list[Transaction]:
             "time, or a later write to its rows, may be missing. "
             f"To adopt only what came after, add: --since {earliest}"
         )
-    missing = sorted({xid % 2**32 for xid in filters.xids} - {transaction.xid for transaction in found})
+    xids = {transaction.xid for transaction in found}
+    missing = [xid for xid in filters.xids if xid % 2**32 not in xids]
     if missing or not found:
         which = f"with xid {missing[0]} " if missing else ""
         raise GmonkError(f"No untagged transaction {which}matches. To see those that there are: gmonk untagged")

@@ -39,7 +39,7 @@ WITH {_FREE}, counted AS (
 SELECT * FROM chosen"""
 NAMES = "SELECT id, gmonk.table_name(id) FROM unnest(%s::integer[]) id"
 
-UNKNOWN_ROLE = "(unknown)"  # of an adopted action: the stream does not say who wrote an untagged row
+UNKNOWN_ROLE = "unknown role"  # of an adopted action: the stream does not say who wrote an untagged row
 KINDS = {"i": "inserted", "u": "updated", "d": "deleted"}
 _DEEDS = {"truncate": "truncated", "drop": "dropped", "rewrite": "rewritten", "layout": "created or altered"}
 

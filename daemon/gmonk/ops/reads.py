@@ -123,7 +123,7 @@ class Survey:
 
     def _narrow(self, condition: Tree | None, sources: list[Source], scope: Scope) -> None:
         for test in conjuncts(condition):
-            kind, body = unwrap(test)
+            kind, body = unwrap(_as_list(test))
             if kind != "A_Expr" or body["kind"] not in ("AEXPR_OP", "AEXPR_IN") or names(body["name"]) != ["="]:
                 continue
             for one, other in ((body["lexpr"], body["rexpr"]), (body["rexpr"], body["lexpr"])):
@@ -138,6 +138,27 @@ class Survey:
                         source.pinned.setdefault(column, values)
                     elif len(partners) == 1 and partners[0][0] is self.target:
                         source.joined.setdefault(column, partners[0][1])
+
+
+def _as_list(test: Tree) -> Tree:
+    """`c = ANY (ARRAY[a, b])` and `c = a OR c = b`, as `c IN (a, b)`. Any other test is returned as it is."""
+    kind, body = unwrap(test)
+    columns: dict[tuple[str, ...], Tree] = {}
+    items: list[Tree] = []
+    for arm in body["args"] if kind == "BoolExpr" and body["boolop"] == "OR_EXPR" else [test]:
+        part = arm.get("A_Expr", {})
+        if "ColumnRef" not in part.get("lexpr", {}) or names(part["name"]) != ["="]:
+            return test
+        columns[tuple(names(part["lexpr"]["ColumnRef"]["fields"]))] = part["lexpr"]
+        if part["kind"] == "AEXPR_OP_ANY" and "A_ArrayExpr" in part["rexpr"]:
+            items += part["rexpr"]["A_ArrayExpr"].get("elements", [])
+        elif arm is not test and part["kind"] in ("AEXPR_OP", "AEXPR_IN"):
+            items += part["rexpr"]["List"]["items"] if "List" in part["rexpr"] else [part["rexpr"]]
+        else:
+            return test
+    if len(columns) > 1 or not items:
+        return test
+    return {"A_Expr": part | {"kind": "AEXPR_IN", "rexpr": {"List": {"items": items}}}}
 
 
 def _source(relation: Tree) -> Source:
