@@ -101,7 +101,7 @@ def main() -> None:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, psycopg.errors.InsufficientPrivilege) and "gmonk" not in str(error.diag.message_hint):
-        return f"{error.diag.message_primary}. Reading needs the role gmonk_reader; a plan or undo, gmonk_operator."
+        return f"{error.diag.message_primary}. Reading needs the role gmonk_reader, and undoing gmonk_operator."
     if isinstance(error, psycopg.Error) and error.diag.message_primary:
         return " ".join(filter(None, (f"{error.diag.message_primary}.", error.diag.message_hint)))
     if isinstance(error, psycopg.OperationalError) and str(error).startswith(
