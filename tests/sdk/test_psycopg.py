@@ -102,7 +102,9 @@ def test_tagging_adds_no_round_trip(conn, tmp_path):
             conn.commit()
             conn.pgconn.untrace()
             trace.seek(0)
-            return trace.read().count("ReadyForQuery")
+            messages = trace.read()
+        assert "Flush" not in messages  # after a Sync, it would hold on to a server connection of PgBouncer
+        return messages.count("ReadyForQuery")
 
     untagged = round_trips(1)
     with gmonk.run("r1"), gmonk.step("one"):

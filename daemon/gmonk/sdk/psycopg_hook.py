@@ -103,7 +103,12 @@ class TaggingCursor(BaseCursor[TaggingConnection, Any]):
             yield from pipeline._enter_gen()
             yield from conn._start_query()
             yield from statement
-            yield from pipeline._exit_gen()
+            # Not _exit_gen: PgBouncer gives its Flush after the Sync a server connection, and never takes that back.
+            pipeline._enqueue_sync()
+            try:
+                yield from pipeline._communicate_gen()
+            finally:
+                yield from pipeline._fetch_gen(flush=False)
         finally:
             conn._pipeline = None
             pipeline._exit(None)
