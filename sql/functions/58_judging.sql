@@ -8,12 +8,12 @@ RETURN (SELECT newest FROM gmonk.schema_change c,
         WHERE c.id = change AND ((newest).id = c.id OR c.id = c.root AND NOT (newest).negated));
 
 -- Of the links of a chain that come after `since`, pairs cancel out. One with no event is this transaction's own,
--- and a chain that is `assumed` undone has one more.
+-- and a chain that is `assumed` undone has one more. A link is no later write to itself.
 CREATE OR REPLACE FUNCTION gmonk.schema_change_cancelled(id bigint, since bigint, assumed bigint[] DEFAULT '{}') RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
-    RETURN (
+    RETURN EXISTS (SELECT FROM gmonk.event e WHERE e.pos = since AND e.kind = 'schema' AND e.ref = id) OR (
         SELECT count(*) > 0 AND ((count(*) % 2 = 1) = bool_or(assumed_one.id IS NOT NULL) OR max(link.id) <> id)
         FROM gmonk.schema_change c JOIN gmonk.schema_change link ON link.root = c.root
         LEFT JOIN LATERAL (SELECT a.id FROM gmonk.schema_change a WHERE a.root = c.root AND a.id = ANY (assumed) LIMIT 1) assumed_one
@@ -152,7 +152,7 @@ BEGIN
     UNION ALL
     SELECT 'blocked', format('%s depends on what would be dropped, and this action did not make it', (p).label) FROM present
     WHERE facet = '' AND id IN (SELECT id FROM foreign_part) AND id NOT IN (SELECT id FROM earlier)
-      AND ((p).parent IN (SELECT id FROM foreign_part)) IS NOT TRUE
+      AND ((p).parent IN (SELECT id FROM foreign_part UNION SELECT id FROM earlier WHERE facet LIKE 'parent %')) IS NOT TRUE
     UNION ALL
     SELECT 'blocked', format('the default of %s depends on what would be dropped', (gmonk.identify(a)).identity)
     FROM unnest(dependents) x JOIN pg_attrdef f ON (f.tableoid, f.oid) = (x.classid, x.objid), gmonk.at('pg_class', adrelid, adnum) a

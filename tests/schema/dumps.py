@@ -14,6 +14,23 @@ select c.oid::regclass::text, string_agg(quote_ident(attname), ', ' order by att
 from pg_class c join pg_namespace n on n.oid = relnamespace join pg_attribute on attrelid = c.oid
 where relkind in ('r', 'm') and relispopulated and nspname !~ '^(pg_|information_schema$|gmonk$)'
   and attnum > 0 and not attisdropped group by c.oid"""
+OUTLINE = """
+with n as (select oid from pg_namespace where nspname !~ '^(pg_|information_schema$|gmonk$)'),
+     c as (select * from pg_class where relnamespace in (table n))
+select concat_ws(' ', oid::regclass, relkind, relpersistence, relowner::regrole, relforcerowsecurity,
+                 coalesce(relacl, acldefault('r', relowner)), pg_get_expr(relpartbound, oid), pg_get_indexdef(oid),
+                 pg_get_viewdef(oid)) from c
+union all select concat_ws(' ', attrelid::regclass, attname, format_type(atttypid, atttypmod), attnotnull, attidentity,
+                           attgenerated, attcollation::regcollation, pg_get_expr(adbin, adrelid))
+from c join pg_attribute on attrelid = c.oid left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
+where attnum > 0 and not attisdropped and relkind not in ('i', 'I')
+union all select concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid)) from pg_constraint
+where connamespace in (table n)
+union all select pg_get_triggerdef(oid) from pg_trigger where not tgisinternal and tgname !~ '^gmonk_' and tgrelid in (select oid from c)
+union all select concat_ws(' ', oid::regprocedure, prosecdef, proconfig) from pg_proc where pronamespace in (table n)
+union all select oid::regtype::text from pg_type where typnamespace in (table n) and typelem = 0
+union all select concat_ws(' ', enumtypid::regtype, enumlabel) from pg_enum
+union all select oid::regnamespace::text from n"""
 NOT_THE_USERS = re.compile(r"gmonk|REPLICA IDENTITY FULL|^\\(un)?restrict")
 
 
@@ -34,11 +51,19 @@ def definitions(dsn):
     return {re.sub(r"[()]|::text(\[\])?", "", text) if "ARRAY[" in text else text for text in statements}
 
 
+def rows(conn):
+    return [
+        f"{table} {row[0]}"
+        for table, columns in conn.execute(TABLES).fetchall()
+        for row in conn.execute(f"select row({columns})::text from only {table}")
+    ]
+
+
 def state(dsn):
     with connect(dsn) as conn:
-        rows = [
-            f"{table} {row[0]}"
-            for table, columns in conn.execute(TABLES).fetchall()
-            for row in conn.execute(f"select row({columns})::text from only {table}")
-        ]
-    return sorted([*definitions(dsn), *rows])
+        return sorted([*definitions(dsn), *rows(conn)])
+
+
+def outline(conn):
+    """The rows and most of the schema, at a fraction of what pg_dump costs."""
+    return sorted([*(line for (line,) in conn.execute(OUTLINE)), *rows(conn)])

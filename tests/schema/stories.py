@@ -1,26 +1,35 @@
 """Telling the stories in stories/*.yaml: writes by runs and by others, then an undo and what must come of it.
 
 A step is `RUN: SQL`, `other: SQL`, `query: SQL` with its `rows`, or `gmonk: COMMAND` with
-  statuses  what each action is, `ready` for all if left out; the preview and the dry run must say the same
+  statuses  what each action is, `ready` for all if left out; the preview must say the same
   reason    words that the answer must hold
   without   the writes, counted from 1, that PostgreSQL is to leave out to give the state afterwards;
             by default the state stays if anything is left, and else is that without the run
   then      SQL that turns that into the state afterwards, where no history does
   foreseen  false where only a dry run, and not the preview, can know
+  again     true to undo the run once more after the redo
   redo      false where reversing the reversal is not to be tried
+
+GMONK_TEST_THOROUGH=1 adds a dry run and a second undo to every step, and compares with pg_dump.
 """
 
+import os
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
-from typer.testing import CliRunner
 
-from gmonk.cli.main import app
-from tests.schema.dumps import ROLE, state
-from tests.support import SIMPLE, Answer
+from gmonk.database import connect
+from gmonk.journal.barrier import catch_up
+from gmonk.reversal import engine
+from gmonk.reversal.model import Mode, Request
+from gmonk.settings import Settings
+from tests.schema.dumps import ROLE, outline, state
+from tests.support import SIMPLE
 
 FOLDER = Path(__file__).with_name("stories")
+EVERY_ROUND = bool(os.environ.get("GMONK_TEST_THOROUGH"))
 CLEAR = """
 do $$ declare s text; begin
     for s in select format('drop publication %I', pubname) from pg_publication where pubname !~ '^gmonk'
@@ -34,58 +43,89 @@ def load(name):
     return yaml.safe_load((FOLDER / f"{name}.yaml").read_text())
 
 
-def gmonk(world, *args):
-    """The command, without the cost of starting a process."""
-    done = CliRunner().invoke(app, [*map(str, args), "--json", "--dsn", world.dsn], catch_exceptions=False)
-    return Answer(done.exit_code, done.stdout, done.stderr)
+class Stage(ExitStack):
+    """A world whose sessions last, since a new one spends most of its time compiling gmonk's functions."""
+
+    def __init__(self, world):
+        super().__init__()
+        self.world = world
+        self._sessions = {name: self.enter_context(world.connect(prepare_threshold=None)) for name in (False, True)}
+        self._operator = self.enter_context(connect(world.dsn, prepare_threshold=None))
+
+    def write(self, statement, run=None):
+        conn = self._sessions[bool(run)]
+        conn.execute("reset all; reset role; discard temp; deallocate all")
+        if run:
+            conn.execute("select set_config('gmonk.run_id', %s, false)", [run])
+        conn.execute(statement)
+
+    def look(self, dumped=False):
+        return state(self.world.dsn) if dumped or EVERY_ROUND else outline(self._operator)
+
+    def reverse(self, run, mode=Mode.APPLY, force=False):
+        """The statuses, the reasons, whether anything is left, and the reversal."""
+        catch_up(self._operator)
+        plan = engine.reverse_run(self._operator, self.world.dsn, Settings(), Request("reverse-run", run, mode, force))
+        self._operator.execute("select pg_advisory_unlock_all()")
+        reasons = " ".join(verdict.reason or "" for verdict in plan.verdicts)
+        return [verdict.status.value for verdict in plan.verdicts], reasons, plan.left, plan.reversal
+
+    def take_back(self, run, goal, dumped=False):
+        """The preview and the undo find everything ready, and leave the `goal`."""
+        for mode in (Mode.PREVIEW, Mode.APPLY):
+            statuses, reasons, _, reversal = self.reverse(run, mode)
+            assert set(statuses) == {"ready"}, f"{mode} of {run}: {reasons}"
+        same(self.look(dumped), goal)
+        return reversal
 
 
 class Story:
-    """`twin` is a database without gmonk. Run ids get the `prefix`, so that many stories can share one journal."""
+    """`twin` is the stage of a database without gmonk. Run ids get the `prefix`, so that many stories can share one journal."""
 
-    def __init__(self, world, twin, story, prefix):
-        self.world, self.twin, self.story, self.prefix = world, twin, story, prefix
+    def __init__(self, stage, twin, story, prefix):
+        self.stage, self.twin, self.story, self.prefix = stage, twin, story, prefix
         self.setup = CLEAR + ROLE.format("app") + story.get("setup", SIMPLE)
         self.writes = []
         self.gone = set()
 
     def tell(self):
-        self.world.write(self.setup)
+        self.stage.write(self.setup)
         for step in self.story["steps"]:
             who, text = next(iter(step.items()))
             if who == "gmonk":
                 self.command(step)
             elif who == "query":
-                assert [list(row) for row in self.world.query(text)] == step["rows"]
+                assert [list(row) for row in self.stage.world.query(text)] == step["rows"]
             else:
                 self.writes.append((who, text))
-                self.world.write(text, run=None if who == "other" else self.prefix + who)
+                self.stage.write(text, run=None if who == "other" else self.prefix + who)
 
     def command(self, step):
         command, run, *rest = shlex.split(step["gmonk"])
-        words = [command, self.prefix + run, *rest]
-        before = state(self.world.dsn)
-        previews = [gmonk(self.world, *words, "--dry-run")]
-        if command == "reverse-run" and not rest and step.get("foreseen", True):
-            previews.append(gmonk(self.world, "reverse-plan", self.prefix + run))
-        answer = gmonk(self.world, *words)
-        assert answer.statuses == step.get("statuses", ["ready"] * len(answer.statuses)), answer.reasons
-        assert step.get("reason", "") in answer.reasons, answer.reasons
+        before = self.stage.look()
+        if command == "reverse-run":
+            modes = [Mode.PREVIEW] * step.get("foreseen", True) + [Mode.DRY_RUN] * (EVERY_ROUND or "foreseen" in step)
+            *previews, answer = [
+                self.stage.reverse(self.prefix + run, mode, bool(rest)) for mode in [*modes, Mode.APPLY]
+            ]
+        else:
+            done = self.stage.world.gmonk(command, self.prefix + run, *rest)
+            previews, answer = [], (done.statuses, done.reasons, done.code == 3, done.json["reversal"])
+        statuses, reasons, left, reversal = answer
+        assert statuses == step.get("statuses", ["ready"] * len(statuses)), reasons
+        assert step.get("reason", "") in reasons, reasons
         for preview in previews:
-            assert (preview.statuses, preview.code) == (answer.statuses, answer.code), preview.reasons
-        if answer.code and "without" not in step:
-            same(state(self.world.dsn), before)
+            assert preview[::2] == (statuses, left), f"the preview: {preview}"
+        if left and "without" not in step:
+            same(self.stage.look(), before)
             return
         self.gone |= set(step.get("without", [n for n, (who, _) in enumerate(self.writes, 1) if who == run]))
         wanted = self.as_if(step.get("then"))
-        same(state(self.world.dsn), wanted)
-        if step.get("redo", True) and answer.json["reversal"]:
-            for goal in (before, wanted):
-                preview = gmonk(self.world, "reverse-plan", answer.json["reversal"])
-                answer = gmonk(self.world, "reverse-run", answer.json["reversal"])
-                assert answer.statuses == ["ready"], f"reversing the reversal: {answer.reasons}"
-                assert preview.statuses == ["ready"], f"previewing that: {preview.reasons}"
-                same(state(self.world.dsn), goal)
+        same(self.stage.look(), wanted)
+        if reversal and step.get("redo", True) and (EVERY_ROUND or step is self.story["steps"][-1]):
+            reversal = self.stage.take_back(reversal, before)
+            if EVERY_ROUND or step.get("again"):
+                self.stage.take_back(self.prefix + run if step.get("again") else reversal, wanted)
 
     def as_if(self, then):
         self.twin.write(self.setup)
@@ -94,7 +134,7 @@ class Story:
                 self.twin.write(text)
         if then:
             self.twin.write(then)
-        return state(self.twin.dsn)
+        return self.twin.look()
 
 
 def same(got, wanted):

@@ -1,5 +1,7 @@
 """The application's own DDL and writes keep working, and its tables stay covered."""
 
+from contextlib import ExitStack
+
 import psycopg
 import pytest
 
@@ -12,9 +14,8 @@ UPDATES = (
 EVENTS = "select detail from gmonk.event where kind = %s order by pos"
 
 
-def needs(world, version):
-    if int(world.query("show server_version_num")[0][0]) < version * 10000:
-        pytest.skip(f"new in PostgreSQL {version}")
+def version(world):
+    return int(world.query("show server_version_num")[0][0]) // 10000
 
 
 def capture(world, table="public.t"):
@@ -36,42 +37,61 @@ def test_a_table_can_go_unlogged_and_come_back_with_a_gap(world):
         "create function f() returns void language sql as 'alter table t set logged; alter table t set unlogged'"
     )
     world.write("select f(); do $$ begin alter table t set logged; end $$")
+    world.write("begin; alter table b add m int; rollback; begin; alter table t set unlogged; rollback")
     assert_journaled(world)
     assert len(world.journal(EVENTS, "gap")) == 4
     assert world.journal(EVENTS, "uncaptured") == [({"reason": "unlogged tables are not captured"},)]
 
 
-def test_a_publication_with_a_column_list_comes_and_goes(world):
+def test_publications_and_generated_columns_come_and_go_in_either_order(world):
+    """Each step has the version from which it can be written, and the way of capture that it leaves there."""
     world.start()
-    needs(world, 15)
-    for statement, way in [
-        ("create publication theirs for table t (id, n)", "trigger"),
-        ("alter publication theirs set table t", "stream"),
-        ("alter publication theirs set table t (id)", "trigger"),
-        ("drop publication theirs", "stream"),
+    stored = "alter table t add s int generated always as (n * 2) stored"
+    virtual = "alter table t add v int generated always as (n * 2) virtual"
+    left_out = "trigger" if version(world) >= 18 else "stream"
+    for since, statement, way in [
+        (15, "create publication theirs for table t (id, n)", "trigger"),
+        (15, "alter publication theirs set table t", "stream"),
+        (15, "alter publication theirs set table t (id)", "trigger"),
+        (15, "alter table t replica identity using index t_pkey", "trigger"),
+        (15, "drop publication theirs", "stream"),
+        (18, virtual, "trigger"),
+        (18, "alter table t drop v", "stream"),
+        (14, stored, "stream"),
+        (14, "create publication theirs for all tables", left_out),
+        (14, "alter table t drop s", "stream"),
+        (14, stored, left_out),
+        (18, "alter publication theirs set (publish_generated_columns = stored)", "stream"),
+        (18, "alter publication theirs set (publish_generated_columns = none)", "trigger"),
+        (14, "drop publication theirs", "stream"),
+        (15, "create schema s; create publication theirs for tables in schema s", "stream"),
+        (15, "alter table t set schema s; update s.t set note = 'x'; alter table s.t set schema public", "stream"),
     ]:
-        world.write(statement)
-        assert capture(world) == way
-        assert_journaled(world)
+        if version(world) >= since:
+            world.write(statement)
+            assert capture(world) == way, statement
+            assert_journaled(world)
     assert world.journal(EVENTS, "gap") == []
 
 
-def test_generated_columns_in_either_order_with_a_publication(world):
-    world.start()
-    needs(world, 18)
-    stored = "alter table t add s int generated always as (n * 2) stored"
-    for statement, way in [
-        ("alter table t add v int generated always as (n * 2) virtual", "trigger"),
-        ("alter table t drop v", "stream"),
-        (stored, "stream"),
-        ("create publication theirs for all tables", "trigger"),
-        ("alter table t drop s", "stream"),
-        (stored, "trigger"),
-        ("alter publication theirs set (publish_generated_columns = stored)", "stream"),
-    ]:
-        world.write(statement)
-        assert capture(world) == way, statement
-        assert_journaled(world)
+def test_tables_that_are_awkward_before_the_install(world):
+    tables = {
+        "stored": (
+            14,
+            "alter table stored add g int generated always as (n) stored; create publication a for table stored",
+        ),
+        "listed": (15, "create publication b for table listed (id)"),
+        "virtual": (18, "alter table virtual add g int generated always as (n) virtual"),
+        "muted": (14, "alter table muted disable trigger all, replica identity nothing"),
+    }
+    tables = {name: statement for name, (since, statement) in tables.items() if version(world) >= since}
+    for name, statement in tables.items():
+        world.write(f"create table {name}(id int primary key, n int); insert into {name} values (1, 1); {statement}")
+    world.start("select")
+    for name in tables:
+        world.write(f"update {name} set n = n + 1; delete from {name}", run="r1")
+    assert world.gmonk("reverse-run", "r1").statuses == ["ready"] * len(tables)
+    assert world.snapshot() == world.initial
 
 
 def test_partitions_without_a_key_are_attached_altered_and_detached(world):
@@ -89,17 +109,21 @@ def test_partitions_without_a_key_are_attached_altered_and_detached(world):
     assert world.journal(EVENTS, "gap") == []
 
 
-def test_two_open_transactions_each_create_a_table(world):
+def test_open_transactions_each_create_a_table_without_waiting(world):
+    """There are more of them than gmonk has publications."""
     world.start()
-    with world.connect() as one, world.connect("r1") as two:
-        for conn, table in ((one, "a"), (two, "b"), (one, "c"), (two, "d")):
-            conn.execute(f"begin; set local lock_timeout = '1s'; create table {table}(id int primary key, n int)")
-            conn.execute(f"insert into {table} values (1, 1)")
-        one.execute("commit")
-        two.execute("commit")
-    for table in "abcd":
-        assert capture(world, f"public.{table}") == "stream"
-        assert_journaled(world, f"public.{table}")
+    with ExitStack() as stack:
+        sessions = [stack.enter_context(world.connect("r1" if n % 2 else None)) for n in range(10)]
+        for n, conn in enumerate(sessions):
+            conn.execute(f"begin; set local lock_timeout = '5s'; create table t{n}(id int primary key, n int)")
+            conn.execute(f"insert into t{n} values (1, 1)")
+        for conn in sessions:
+            conn.execute("commit")
+    assert [capture(world, f"public.t{n}") for n in range(10)] == ["stream"] * 8 + ["trigger"] * 2
+    assert_journaled(world, "public.t0")
+    assert_journaled(world, "public.t8")
+    assert world.gmonk("reverse-run", "r1").statuses == ["ready"] * 5
+    assert sorted(world.snapshot()) == [f"public.t{n}" for n in ("", 0, 2, 4, 6, 8)]
 
 
 def test_markers_and_replica_identity_come_straight_back(world):

@@ -1,26 +1,13 @@
 """pg_dump and pg_restore of a covered database, by the steps in docs/schema-changes.md."""
 
-import pytest
-
 from gmonk.settings import Exclude, Settings
-from tests.conftest import drop_database
 from tests.schema.dumps import program, state
-from tests.support import SIMPLE, World
+from tests.support import SIMPLE
 
 
 def succeed(name, *args):
     done = program(name, *args)
     assert done.returncode == 0, done.stderr
-
-
-@pytest.fixture
-def elsewhere(cluster, world, tmp_path):
-    name = world.query("select current_database()")[0][0] + "_copy"
-    world.write(f"create database {name}")
-    other = World(f"{world.dsn} dbname={name}", tmp_path)
-    yield other
-    other.kill_daemon()
-    drop_database(cluster, name)
 
 
 def assert_undoable(world):

@@ -1,9 +1,8 @@
 """Whatever a run does to a schema, the undo gives back what pg_dump saw, and the redo what the run left."""
 
-import pytest
-
 from tests.schema.dumps import EVERYTHING, state
 from tests.schema.statements import REVERSIBLE
+from tests.schema.stories import EVERY_ROUND, Stage
 
 ODD_SETTINGS = (
     "set datestyle = 'SQL, DMY'; set intervalstyle = sql_standard; set timezone = 'Asia/Kathmandu';"
@@ -37,11 +36,14 @@ def test_a_schema_with_every_kind_of_object_is_dropped_restored_dropped_and_rest
     assert world.gmonk("reverse-run", "r1").statuses == ["noop", "noop"]
 
 
-@pytest.mark.parametrize("statements", [REVERSIBLE[n::4] for n in range(4)], ids="abcd")
-def test_each_statement_is_undone(world, statements):
-    world.start(EVERYTHING)
+def test_each_statement_is_undone(world):
+    world.start(EVERYTHING + "delete from shop.scratch")
     before = state(world.dsn)
-    for number, statement in enumerate(statements):
-        world.write(statement, run=f"r{number}")
-        reverse(world, f"r{number}")
-        assert state(world.dsn) == before, statement
+    with Stage(world) as stage:
+        for number, statement in enumerate(REVERSIBLE):
+            print(statement[:200])
+            stage.write(statement, run=f"r{number}")
+            after = state(world.dsn) if EVERY_ROUND else None
+            reversal = stage.take_back(f"r{number}", before, dumped=True)
+            if after:
+                stage.take_back(stage.take_back(reversal, after), before, dumped=True)

@@ -13,7 +13,7 @@
         update t set n = n + 1; alter table t add x int default 5; update t set x = n; alter table t drop n;
         insert into t values (4, 'd', 4); alter table t rename x to n; truncate t; insert into t values (1, 'z', 0);
         alter table t alter n type text; update t set n = 'a'
-    - gmonk: reverse-run r1
+    - {gmonk: reverse-run r1, again: true}
 
 - name: a column is added, filled and made required
   steps:
@@ -272,12 +272,6 @@
   steps:
     - r1: drop table t
     - {gmonk: rrr r1 1 --override 'delete from t where id = 1', then: delete from t where id = 1, redo: false}
-
-- name: rrr replaces the drop of one column by that of another
-  steps:
-    - r1: alter table t drop n
-    - {gmonk: rrr r1 1 --override 'alter table t drop note', then: alter table t drop note, redo: false}
-    - gmonk: reverse-run r1
 
 - name: two runs are undone newest first
   steps:

@@ -117,6 +117,15 @@
     - other: insert into t values (2)
     - {gmonk: reverse-run r1, statuses: [blocked], reason: note}
 
+- name: a column comes back to a table that was moved, renamed and written
+  setup: create table t(id int primary key, n int, note serial); insert into t values (1, 1); create index on t (n, note)
+  steps:
+    - r1: alter table t drop note
+    - other: >
+        insert into t values (2, 2); alter table t rename n to m; alter table t add n int; create schema s;
+        alter table t set schema s; alter table s.t rename to u; create table t(note int)
+    - gmonk: reverse-run r1
+
 - name: a row with no key changes after a column is dropped
   setup: create table t(n int, note text); insert into t values (1, 'a'), (1, 'b'), (2, 'c')
   steps:
