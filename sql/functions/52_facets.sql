@@ -25,8 +25,8 @@ END $$;
 
 -- Merely parsing an expression runs a user's code if a literal in it holds a domain, whose checks then run.
 -- One that is `simplified` as well has its functions called.
-CREATE OR REPLACE FUNCTION gmonk.runs_user_code(tree text, simplified boolean DEFAULT false) RETURNS boolean LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION gmonk.runs_user_code(tree text, simplified boolean DEFAULT false) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (
         SELECT FROM regexp_matches(tree, ':(consttype|funcid|opfuncid|resulttype) ([0-9]{5,})', 'g') m

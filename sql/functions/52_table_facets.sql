@@ -7,7 +7,8 @@ BEGIN
             THEN ''
                 ELSE format(' GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),
                             CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END
-            FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = rel AND attnum = number);
+            FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+            WHERE attrelid = rel AND attnum = number);
 END $$;
 
 -- A partition is made by itself and attached once it has its rows and indexes, which keeps their names.

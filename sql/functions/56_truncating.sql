@@ -23,7 +23,8 @@ BEGIN
                                         coalesce((gmonk.running_statement('TRUNCATE', stack)).statement, current_query()));
         END IF;
         copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[TG_RELID] END, coalesce((open ->> 'bytes')::bigint, 0));
-        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', TG_RELID)], 'rows'), open ->> 'blocked');
+        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', TG_RELID)], 'rows'),
+                              open ->> 'blocked');
         IF c.blocked IS NOT NULL AND copying.bytes > 0 THEN  -- only excluded tables may go unsaved, and only alone
             PERFORM gmonk.refuse_unsaved('TRUNCATE', c.blocked);
         END IF;

@@ -108,7 +108,8 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.is_refilled(c gmonk.schema_change, since bigint, undone int8multirange) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN (c).op = 'truncate' AND (
-    SELECT coalesce(bool_and(keyed AND rows = (SELECT count(*) FROM gmonk.writes_at_saved_keys(s, since, undone) WHERE same)), false)
+    SELECT coalesce(bool_and(keyed AND rows = (
+        SELECT count(*) FROM gmonk.writes_at_saved_keys(s, since, undone) WHERE same)), false)
     FROM gmonk.saved_copy s WHERE s.change = (c).id AND rows > 0);
 
 -- An undo that has since brought back rows which were deleted or truncated before `since`.
@@ -138,6 +139,16 @@ BEGIN
         LIMIT 1);
 END $$;
 
+-- Whether the table is live as the undo will find it: none of the `assumed` changes alters it.
+CREATE OR REPLACE FUNCTION gmonk.is_settled(relation integer, assumed bigint[]) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN NOT EXISTS (
+        SELECT FROM gmonk.saved_copy s WHERE change = ANY (assumed) AND s.relation = is_settled.relation
+        UNION ALL
+        SELECT FROM gmonk.schema_part WHERE change = ANY (assumed) AND (coalesce(before, after)).relation = is_settled.relation);
+END $$;
+
 -- Each way in which undoing the change would discard or misplace data, as (status, reason).
 CREATE OR REPLACE FUNCTION gmonk.data_in_the_way(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
 RETURNS TABLE (status text, reason text) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -150,7 +161,8 @@ BEGIN
     FOR p IN WITH added AS (SELECT (after).* FROM gmonk.schema_part WHERE change = c.id AND facet = '' AND (before).id IS NULL)
              SELECT * FROM added WHERE relation IS NOT NULL AND (parent IS NULL OR parent NOT IN (SELECT id FROM added)) LOOP
         rel := (SELECT relid FROM gmonk.relation WHERE id = p.relation);
-        CONTINUE WHEN assumed = '{}' AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel, snapshot => true));
+        CONTINUE WHEN gmonk.is_settled(p.relation, assumed)
+                  AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel, snapshot => true));
         RETURN QUERY VALUES
             ('blocked', CASE WHEN gmonk.has_rows(rel, snapshot => true) THEN gmonk.why_unwatched(p.relation, since) END),
             ('drift', format('dropping %s would discard a later write: ', p.label) || coalesce(
@@ -173,7 +185,8 @@ BEGIN
                       WHERE change = c.id AND id = gmonk.object_id(gmonk.at('pg_class', t)) AND facet = '');
     FOR saved IN SELECT * FROM gmonk.saved_copy
     WHERE change = c.id AND kind <> 'table' OR change = c.undoes AND kind = 'rows' LOOP
-        IF assumed = '{}' AND NOT EXISTS (SELECT FROM gmonk.relation WHERE id = saved.relation AND relid IS NOT NULL) THEN
+        IF gmonk.is_settled(saved.relation, assumed)
+           AND NOT EXISTS (SELECT FROM gmonk.relation WHERE id = saved.relation AND relid IS NOT NULL) THEN
             RETURN QUERY VALUES ('blocked', format('table %s has since been dropped', gmonk.table_name(saved.relation)));
         ELSIF saved.kind = 'rows' THEN
             RETURN QUERY VALUES
@@ -191,7 +204,7 @@ BEGIN
                                  AND (after).column_id = ANY (saved.columns));
             RETURN QUERY VALUES
                 ('blocked', CASE WHEN saved.rows > 0 OR retyped <> '{}' THEN gmonk.why_unwatched(saved.relation, since) END),
-                ('blocked', CASE WHEN assumed = '{}' AND saved.rows > 0
+                ('blocked', CASE WHEN gmonk.is_settled(saved.relation, assumed) AND saved.rows > 0
                                   AND NOT saved.columns[:saved.matched] <@ ARRAY(SELECT id
                                                                                  FROM gmonk.live_columns(saved.relation))
                             THEN format('a column that told the rows of %s apart has since been dropped',

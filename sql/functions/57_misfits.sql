@@ -23,7 +23,8 @@ BEGIN
         WHEN i.indisunique AND i.indexprs IS NULL AND i.indpred IS NULL AND NOT i.indisexclusion
         THEN jsonb_build_object('unique', true, 'columns', gmonk.column_ids(rel, i.indkey[0:i.indnkeyatts - 1]))
         WHEN k.contype = 'f' AND k.convalidated AND NOT EXISTS (
-            SELECT FROM pg_attribute WHERE (attrelid = rel AND attnum = ANY (k.conkey) OR attrelid = k.confrelid AND attnum = ANY (k.confkey))
+            SELECT FROM pg_attribute
+            WHERE (attrelid = rel AND attnum = ANY (k.conkey) OR attrelid = k.confrelid AND attnum = ANY (k.confkey))
               AND (atttypid <> ALL ('{int2,int4,int8,uuid,text,varchar}'::regtype[]) OR attcollation >= 16384))
         THEN jsonb_build_object('columns', gmonk.column_ids(rel, k.conkey), 'key', gmonk.column_ids(k.confrelid, k.confkey),
                                 'parent', (SELECT p.id FROM gmonk.relation p WHERE p.relid = k.confrelid::regclass))
@@ -53,8 +54,8 @@ DECLARE
     type text := format_type(old, split_part(p.state, ' ', 2)::integer);
     reason text := format('%s has since been given a value that %s cannot hold', p.label, type);
 BEGIN
-    RETURN CASE WHEN greatest(old, live.atttypid) >= 16384 OR (old, split_part(p.state, ' ', 2)::integer) = (live.atttypid, live.atttypmod)
-                THEN NULL
+    RETURN CASE WHEN greatest(old, live.atttypid) >= 16384
+                  OR (old, split_part(p.state, ' ', 2)::integer) = (live.atttypid, live.atttypmod) THEN NULL
                 WHEN gmonk.any_row(a.objid, format('t.%1$I::%2$s <> t.%1$I', live.attname, type)) THEN reason END;
 EXCEPTION WHEN numeric_value_out_of_range THEN
     RETURN reason;
@@ -72,7 +73,8 @@ DECLARE
 BEGIN
     IF saved.kind IN ('table', 'rows') AND ids <@ saved.columns THEN
         kept := format('SELECT ARRAY[%s] FROM gmonk.saved_row WHERE copy = %s',
-                       (SELECT string_agg(format('cells[%s]', array_position(saved.columns, id)), ', ') FROM unnest(ids) id), saved.id);
+                       (SELECT string_agg(format('cells[%s]', array_position(saved.columns, id)), ', ') FROM unnest(ids) id),
+                       saved.id);
         IF saved.keyed THEN
             stays := format('NOT EXISTS (SELECT FROM gmonk.saved_row s WHERE s.copy = %s AND s.cells[:%s] = %s)', saved.id,
                             saved.matched, gmonk.cells_sql(relation, saved.columns[:saved.matched]));
@@ -83,7 +85,8 @@ BEGIN
         WHEN saved.kind = 'rows' AND kept IS NULL OR saved.kind = 'cells' AND ids && saved.columns[saved.matched + 1:]
           OR NOT ids <@ ARRAY(SELECT id FROM gmonk.live_columns(relation)) OR (SELECT relkind FROM pg_class WHERE oid = rel) = 'p'
         THEN NULL
-        ELSE concat(format('SELECT * FROM %s r', gmonk.rows_sql(rel, gmonk.cells_sql(relation, ids), stays)), ' UNION ALL ' || kept) END;
+        ELSE concat(format('SELECT * FROM %s r', gmonk.rows_sql(rel, gmonk.cells_sql(relation, ids), stays)),
+                    ' UNION ALL ' || kept) END;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.why_broken(c gmonk.schema_change, rule jsonb) RETURNS text LANGUAGE plpgsql
@@ -91,7 +94,8 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     relation integer := rule ->> 'relation';
     rel regclass := (SELECT r.relid FROM gmonk.relation r WHERE r.id = relation);
-    own text := 'SELECT k FROM (' || gmonk.future_sql(c, relation, rule -> 'columns') || ') r (k) WHERE array_position(k, NULL) IS NULL';
+    own text := 'SELECT k FROM (' || gmonk.future_sql(c, relation, rule -> 'columns')
+                || ') r (k) WHERE array_position(k, NULL) IS NULL';
     other text := gmonk.future_sql(c, (rule ->> 'parent')::integer, rule -> 'key');
     value text[];
 BEGIN
@@ -120,8 +124,10 @@ DECLARE
             SELECT FROM gmonk.change WHERE pos BETWEEN greatest(id, since) AND last_pos)
         UNION SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed) OR change = c.undoes AND kind = 'rows');
     written integer[] := ARRAY(SELECT id FROM gmonk.relation r WHERE id <> ALL (unsettled) AND (
-        EXISTS (SELECT FROM gmonk.change WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)
-        OR EXISTS (SELECT FROM gmonk.event WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id)));
+        EXISTS (SELECT FROM gmonk.change
+                WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)
+        OR EXISTS (SELECT FROM gmonk.event
+                   WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id)));
     p gmonk.part;
     reason text;
 BEGIN
@@ -140,11 +146,13 @@ BEGIN
             WHEN NOT gmonk.is_live(p.id) THEN CASE WHEN p.facet = 'not null' AND gmonk.is_live(p.parent) AND NOT EXISTS (
                     SELECT FROM gmonk.schema_part WHERE change = c.id AND id = p.id AND facet IN ('default', 'generation'))
                 THEN format('%s is required and has no default: ', p.label) || (
-                    SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(p.relation, since, undone) x WHERE kind = 'i' LIMIT 1) END
+                    SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(p.relation, since, undone) x
+                    WHERE kind = 'i' LIMIT 1) END
             WHEN EXISTS (SELECT FROM gmonk.saved_copy WHERE change = c.id AND relation = p.relation
                          AND p.column_id = ANY (columns[matched + 1:])) THEN NULL
             WHEN p.facet = 'type' THEN gmonk.why_too_wide(p)
-            WHEN gmonk.any_row((gmonk.address_of(p.id)).objid, format('num_nulls(t.%I) = 1', (gmonk.identify(gmonk.address_of(p.id))).name))
+            WHEN gmonk.any_row((gmonk.address_of(p.id)).objid,
+                               format('num_nulls(t.%I) = 1', (gmonk.identify(gmonk.address_of(p.id))).name))
             THEN format('%s has since been given null values', p.label) END;
         EXIT WHEN reason IS NOT NULL;
     END LOOP;

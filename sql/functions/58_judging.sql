@@ -16,8 +16,8 @@ BEGIN
     RETURN EXISTS (SELECT FROM gmonk.event e WHERE e.pos = since AND e.kind = 'schema' AND e.ref = id) OR (
         SELECT count(*) > 0 AND ((count(*) % 2 = 1) = bool_or(assumed_one.id IS NOT NULL) OR max(link.id) <> id)
         FROM gmonk.schema_change c JOIN gmonk.schema_change link ON link.root = c.root
-        LEFT JOIN LATERAL (SELECT a.id FROM gmonk.schema_change a WHERE a.root = c.root AND a.id = ANY (assumed) LIMIT 1) assumed_one
-            ON true
+        LEFT JOIN LATERAL (SELECT a.id FROM gmonk.schema_change a
+                           WHERE a.root = c.root AND a.id = ANY (assumed) LIMIT 1) assumed_one ON true
         WHERE c.id = id AND NOT link.forgotten
           AND NOT EXISTS (SELECT FROM gmonk.event e
                           WHERE e.kind = 'schema' AND e.relation IS NULL AND e.ref = link.id AND e.pos <= since));
@@ -91,7 +91,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- The name of a table, type or schema that is gone, unless another has taken it. `names` is from gmonk.names_around.
+-- The name of a table, column, type or schema that is gone, unless another has taken it. `names` is from gmonk.names_around.
 CREATE OR REPLACE FUNCTION gmonk.missing_name(object text, names jsonb) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -99,7 +99,10 @@ DECLARE
     whole text := gmonk.at(a.classid, a.objid);
     name text := concat(quote_ident(names -> (names -> whole ->> 1) ->> 0) || '.', quote_ident(names -> whole ->> 0));
 BEGIN
-    RETURN CASE WHEN name = '' OR gmonk.is_live(object) OR a.objsubid > 0 AND gmonk.is_live(whole) THEN NULL
+    RETURN CASE WHEN name = '' OR gmonk.is_live(object) THEN NULL
+                WHEN a.objsubid > 0 AND gmonk.is_live(whole) THEN CASE WHEN NOT EXISTS (
+                    SELECT FROM pg_attribute WHERE attrelid = (gmonk.address_of(whole)).objid AND attname = names -> object ->> 0)
+                    THEN name || '.' || quote_ident(names -> object ->> 0) END
                 WHEN CASE a.classid::regclass::text WHEN 'pg_class' THEN to_regclass(name) IS NULL
                                                     WHEN 'pg_namespace' THEN to_regnamespace(name) IS NULL
                                                     ELSE a.classid = 'pg_type'::regclass END THEN name END;
@@ -113,7 +116,8 @@ DECLARE
     added gmonk.address[] := ARRAY(SELECT gmonk.address_of(id) FROM gmonk.schema_part
                                    WHERE change = c.id AND facet = '' AND (before).id IS NULL AND gmonk.is_live(id));
     dependents gmonk.address[] := gmonk.dependents(added, detached => true);
-    hanging gmonk.address[] := gmonk.with_members(ARRAY(SELECT a FROM unnest(dependents) a WHERE a.classid <> 'pg_attrdef'::regclass));
+    hanging gmonk.address[] := gmonk.with_members(ARRAY(
+        SELECT a FROM unnest(dependents) a WHERE a.classid <> 'pg_attrdef'::regclass));
     passing text[] := ARRAY(SELECT id FROM gmonk.schema_part WHERE change = ANY (assumed) AND facet IN ('', 'name', 'schema'));
 BEGIN
     RETURN QUERY
@@ -155,7 +159,8 @@ BEGIN
       AND ((p).parent IN (SELECT id FROM foreign_part UNION SELECT id FROM earlier WHERE facet LIKE 'parent %')) IS NOT TRUE
     UNION ALL
     SELECT 'blocked', format('the default of %s depends on what would be dropped', (gmonk.identify(a)).identity)
-    FROM unnest(dependents) x JOIN pg_attrdef f ON (f.tableoid, f.oid) = (x.classid, x.objid), gmonk.at('pg_class', adrelid, adnum) a
+    FROM unnest(dependents) x JOIN pg_attrdef f ON (f.tableoid, f.oid) = (x.classid, x.objid),
+         gmonk.at('pg_class', adrelid, adnum) a
     WHERE gmonk.object_id(a) NOT IN (SELECT id FROM d UNION SELECT id FROM earlier UNION SELECT id FROM foreign_part)
     UNION ALL
     SELECT CASE WHEN gmonk.same(p, d.after) OR facet IN ('name', 'schema') AND id IN (SELECT id FROM new)
@@ -181,7 +186,11 @@ BEGIN
         SELECT r.id FROM gmonk.copied_tables(c) r
         UNION SELECT coalesce((x).relation, ((x).rule ->> 'relation')::integer)
         FROM gmonk.schema_part p, LATERAL (VALUES (p.before), (p.after)) v (x)
-        WHERE p.change = c.id AND p.facet ~ '^(|type|not null|parent .*)$' EXCEPT SELECT NULL ORDER BY 1);
+        WHERE p.change = c.id AND p.facet ~ '^(|type|not null|parent .*)$'
+        UNION SELECT r.id FROM gmonk.schema_part p,  -- the bounds of a default partition follow those of the others
+            unnest(gmonk.descendants(ARRAY[(gmonk.address_of(substring(p.facet FROM '^parent (.*)'))).objid])) t
+        JOIN gmonk.relation r ON r.relid = t::regclass WHERE p.change = c.id AND p.facet LIKE 'parent %'
+        EXCEPT SELECT NULL ORDER BY 1);
     IF c.id IS NULL THEN
         status := CASE WHEN EXISTS (SELECT FROM gmonk.schema_change x WHERE x.id = id) THEN 'noop' ELSE 'blocked' END;
         reason := CASE status WHEN 'blocked' THEN 'what its schema change saved has been pruned' END;

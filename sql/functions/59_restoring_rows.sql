@@ -125,7 +125,8 @@ BEGIN
     PERFORM gmonk.write_as_owner(rel, format(
         'UPDATE ONLY %s t SET %s FROM %s l LEFT JOIN %s s USING (k, n) %s WHERE t.ctid = l.tid %s', rel, sql.either,
         gmonk.paired_sql(saved, NULL), gmonk.paired_sql(saved, 'gmonk.lent_rows'),
-        CASE WHEN present.id IS NOT NULL THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END,
+        CASE WHEN present.id IS NOT NULL
+             THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END,
         CASE WHEN saved.keyed THEN 'AND s.cells IS NULL' END), ARRAY[saved.id, present.id]);
 END $$;
 

@@ -119,7 +119,8 @@ class TableWork:
                 line.tid, line.live = live[index]
             # A preview's snapshot is older than the journal's newest changes.
             if self.frame.virtual or (not self._lock and self._seen < line.changes[-1].pos < PENDING):
-                line.live = line.last
+                truncated = any(u.columns is None and u.pos > line.changes[-1].pos for u in self.frame.unseen)
+                line.live = None if truncated else line.last
 
     def unwind(self, choice: Choice, actions: Collection[int] | None) -> None:
         """Every row, or again those that these actions touch."""

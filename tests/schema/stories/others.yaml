@@ -281,6 +281,20 @@
     - other: drop table p
     - {gmonk: reverse-run r1, statuses: [blocked], reason: public.p}
 
+- name: a column of a dropped view is dropped
+  setup: create table t(id int, n int); create view v as table t
+  steps:
+    - r1: drop view v
+    - other: alter table t drop n
+    - {gmonk: reverse-run r1, statuses: [blocked], reason: public.t.n}
+
+- name: an inserted row is truncated away
+  steps:
+    - r1: insert into t values (4, 4, 'd')
+    - r1: alter table t add check (n > 0)
+    - other: truncate t
+    - {gmonk: reverse-run r1, statuses: [noop, ready], redo: false}
+
 - name: the parent of a dropped table is renamed
   setup: *family
   steps:
