@@ -98,7 +98,7 @@ BEGIN
     PERFORM gmonk.on_table(r.relid, format($e$
         INSERT INTO %s
         SELECT pos, action, %s, tid,
-               CASE WHEN was = 'n' OR was_ops = '>' %s THEN '?' WHEN was = 'd' AND tid IS NULL OR was <> 'd' AND untouched THEN kind ELSE '?' END,
+               CASE WHEN was = 'n' OR was_ops IN ('>', '<') %s THEN '?' WHEN was = 'd' AND tid IS NULL OR was <> 'd' AND untouched THEN kind ELSE '?' END,
                false, ops, after
         FROM %s q LEFT JOIN LATERAL %s t ON true $e$,
         gmonk.stage(r.relid), relation, CASE WHEN gmonk.has_hidden(relation) THEN $e$OR strpos(after, E'\x06') > 0$e$ END,

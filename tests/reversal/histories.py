@@ -84,6 +84,18 @@ def anything(rng: random.Random) -> str:
     ])  # fmt: skip
 
 
+def reading(rng: random.Random) -> str:
+    row, other = rng.randint(1, 3), rng.randint(1, 3)
+    return rng.choice([
+        f"update account set note = (select n from account where id = {other}) where id = {row}",
+        f"update account set note = n || '/' || m where id = {row}",
+        f"update account a set hits = c.account from card c where a.id = {row} and c.id = {other}",
+        f"update account set hits = {rng.randint(1, 9)} where id = {row} and n > 95",
+        f"update seat set n = (select count(*) from card) where name = '{rng.choice('xy')}'",
+        f"insert into log select note, n from account where id = {row}",
+    ])  # fmt: skip
+
+
 @dataclass
 class Write:
     place: tuple[int, int]  # in the twin's order
@@ -119,6 +131,8 @@ class Twin:
             if "!" in (ops or ""):
                 revived |= {row} if kind == "i" else set()
                 self.add(pos, forced(table, names, kind, ops, before, after))
+            elif table == "log" and ops == "=":  # forced: someone's delete of an equal row has taken this one
+                self._about[pos] = Write((pos, 0), "")
             elif undoes:
                 write = self._about[pos] = self._about[undoes]
                 write.stands = not write.stands

@@ -22,6 +22,11 @@ insert into t values (1, 100, 19.99, '{"a": 1, "o": {"x": 1}}', '{x}', 'a', '202
         ("doc = doc - 'a'", ["doc = jsonb_set(doc, '{o,y}', '2')", "doc['b'] = '3'"], "ready"),
         ("doc = jsonb_set(doc, '{o,x}', '2')", ["""doc = doc || '{"o": 1}'"""], "drift"),
         ("tags = tags || array['x', null]", ["tags = array_append(tags, 'x')"], "ready"),
+        ("doc = doc - 'a'", ["doc['b'] = '3' where doc #>> '{o,x}' = '1' and doc ? 'o'"], "ready"),
+        ("doc = doc #- '{o,x}'", ["""doc['b'] = '3' where doc @> '{"o": {}}'"""], "drift"),
+        ("tags = tags || '{y}'", ["tags = tags || '{z}' where not 'z' = any (tags)"], "ready"),
+        ("tags = tags || '{y}'", ["tags = tags || '{z}' where 'y' = any (tags)"], "drift"),
+        ("n = n + 1; update t set n = 5; update t set n = n + 1", ["n = 100"], "noop"),
         ("note = 'b'", ["note = 'b'"], "drift"),
         ("note = 'b'", ["note = 'a'"], "noop"),
         ("note = 'b', updated_at = '2021-01-01'", ["n = 0, updated_at = '2022-01-01'"], "ready"),
@@ -76,10 +81,48 @@ def test_an_orm_save_writes_only_what_it_changed(story):
     assert s.rows("select n, note from t where id = 1") == [(100, "new")]
 
 
+def test_the_same_value_counts_when_the_statement_is_unknown(story):
+    s = story().other("create view v as table t").agent("update t set note = 'x'").other("update v set note = 'x'")
+    assert s.undo() == "drift"
+
+
+@pytest.mark.parametrize(("later", "status"), [("n = 500", "drift"), ("n = n + 5", "ready")])
+@pytest.mark.parametrize("nested", ["t", "t1"])
+def test_a_triggers_update_is_not_taken_for_the_statement_that_fired_it(story, nested, later, status):
+    s = story(f"""
+        create table t(id int primary key, n int) partition by list (id); create table t1 partition of t default;
+        insert into t values (1, 100), (2, 0);
+        create function f() returns trigger language plpgsql as $$ begin
+            update {nested} set n = n + new.id where id = 2; return new; end $$;
+        create trigger f before update on t for each row when (new.id = 1) execute function f()""")
+    assert s.agent("update t set n = n + 10 where id = 1").other(f"update t set {later} where id = 1").undo() == status
+    s.is_as_if(*([1] if status == "ready" else []))
+
+
+@pytest.mark.parametrize(
+    ("agent", "later"),
+    [
+        ("insert into t values (4); update t set n = 1 where id = 4", "delete from t where id = 4"),
+        ("insert into t values (4); delete from t where id = 4", "insert into t values (4, 1)"),
+        ("update t set n = 1 where id = 1; delete from t where id = 1", "insert into t values (1, 100, 'a')"),
+    ],
+)
+def test_an_actions_changes_to_one_row_are_judged_by_their_net_effect(story, agent, later):
+    s = story().agent(agent).other(later)
+    assert s.undo(force=True) == "noop"
+    s.is_as_if()
+
+
+def test_partial_leaves_a_row_whole(story):
+    s = story().agent("update t set n = n + 1; update t set note = 'x'").other("update t set note = 'y' where id = 2")
+    assert s.undo(partial=True) == "drift"
+    assert s.rows("select n, note from t order by id") == [(100, "a"), (201, "y"), (300, "c")]
+
+
 def test_the_lock_column_is_incremented(story):
     s = story("create table t(id int primary key, n int, lock_version int); insert into t values (1, 0, 1), (2, 0, 1)")
     s.agent("update t set n = n + 1, lock_version = 2").other("update t set n = n + 5, lock_version = 3 where id = 2")
-    assert s.undo() == "ready"
+    assert s.agent("update t set n = n + 1 where id = 1").undo() == "ready ready"
     assert s.rows("table t order by id") == [(1, 0, 3), (2, 5, 4)]
 
 

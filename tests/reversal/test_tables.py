@@ -89,6 +89,28 @@ def test_partitions_identity_and_generated_columns(story):
     s.is_as_if(1, 2, 3)
 
 
+SPLIT = """
+create table e(id int, day int, n int, primary key (id, day)) partition by list (day);
+create table e1 partition of e for values in (1); create table e2 partition of e for values in (2);
+insert into e values (1, 1, 1), (2, 1, 2)"""
+
+
+@pytest.mark.parametrize(
+    "later", ["delete from e where id = 1", "update e set n = 9 where id = 1", "insert into e values (1, 1, 9)"]
+)
+def test_half_a_move_between_partitions_is_never_undone(story, later):
+    s = story(SPLIT).agent("update e set day = 2").other(later)
+    assert s.undo() == s.undo(partial=True) == "drift"
+    s.is_as_if()
+    assert s.undo(force=True) == "drift"
+    s.is_as_if(1, 2)
+
+
+def test_a_delete_after_an_update_is_no_move(story):
+    s = story(SPLIT).agent("update e set n = n + 1 where id = 1").agent("insert into e values (3, 1, 3)")
+    assert s.other("update e set n = 0 where id = 2; delete from e where id <> 2").undo() == "drift noop"
+
+
 @pytest.mark.parametrize("linked", ["", "create table c(t int references t)"])
 def test_a_sequence_is_raised_past_the_ids_that_come_back(story, linked):
     s = story(f"create table t(id serial primary key); insert into t select from generate_series(1, 5); {linked}")

@@ -12,7 +12,7 @@ from gmonk.capture.actions import AgentRun, Runs
 from gmonk.capture.batch import MAX_STATEMENTS, Action, Batch, Effect, Event, Settlement, timestamp
 from gmonk.capture.markers import SIGNATURE, Markers, Writer, signature
 from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE, OLD_ROW, RELATION, UPDATE
-from gmonk.capture.rows import MOVED_PARTITION, Rows
+from gmonk.capture.rows import MOVED_OUT, Rows
 from gmonk.capture.tables import Table, Tables
 from gmonk.capture.texts import Texts
 from gmonk.journal.layouts import Layout
@@ -113,6 +113,8 @@ class Assembler:
         return timestamp(at), xid
 
     def _commit(self, message: bytes) -> None:
+        if self._rows.leaving:
+            self._rows.no_move(self.batch)
         if self._signature is None and not self._reversing:
             self._updates.clear()
         else:
@@ -143,7 +145,7 @@ class Assembler:
         if kind != "u":
             statement = action and self._markers.statement_for(layout, kind)
             moves = kind == "d" and any(ancestor in self._updates for ancestor in layout.ancestors)
-            ops = MOVED_PARTITION if moves else None
+            ops = MOVED_OUT if moves else self._rows.arrival(layout) if self._rows.leaving and kind == "i" else None
             self._rows.whole(self.batch, self.pos, table, kind, cells, statement.id if statement else 0, ops)
             codes = kind
         else:
@@ -194,6 +196,8 @@ class Assembler:
         if marker[:SIGNATURE] != self._signature or self._reversing:
             return
         fields, subject, text = markers.split(marker)
+        if self._rows.leaving and b" INSERT query " in subject:  # a new top-level statement
+            self._rows.no_move(self.batch)
         writer = self._writers.get(fields) or self._writers.setdefault(fields, markers.writer(fields, self._encoding))
         tagged = writer if writer.run is not None else None
         if tagged is not self._writer and tagged != self._writer:

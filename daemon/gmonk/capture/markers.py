@@ -77,12 +77,17 @@ class Markers:
         number, operation, form, level, size = subject.split()
         relation, kind, depth = int(number), chr(operation[0] | 32), int(level)
         frames = self._frames.setdefault((relation, kind), [])
+        running = self.current[kind].get(relation)
+        if running and not (frames and frames[-1].statement is running):  # an unsigned marker opened it
+            frames[:] = [Frame(running, 1, -1)]
         previous = frames[-1] if frames else None
         while frames and frames[-1].depth >= depth:
             frames.pop()
         if form == b"end":
             if frames:
                 self.open(relation, kind, frames[-1].statement)
+            else:  # the rows that follow belong to a statement on a parent or a partition
+                self.current[kind].pop(relation, None)
             return None
         if form == b"nested":
             frame = _adjacent_frame(text)

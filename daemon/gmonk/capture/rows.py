@@ -5,11 +5,12 @@ import struct
 from gmonk.capture.batch import Batch
 from gmonk.capture.tables import ABSENT, HIDDEN, SEPARATOR, Table
 from gmonk.journal.images import LONGEST_KEY, Codec, digest, merged
+from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement
 
 COPY_COLUMNS = "pos, statement, committed_at, xid, relation, layout, kind, key, before, after, ops, moved"
 LARGE = 400  # bytes; an update stores an unchanged value of this size only once
-MOVED_PARTITION = b">"  # the ops of a delete that may be half of an update
+MOVED_OUT, MOVED_IN = b">", b"<"  # the ops of a delete and an insert that may be the halves of an update
 
 _head = struct.Struct("!hiqiq").pack
 _length = struct.Struct("!i").pack
@@ -27,6 +28,7 @@ class Rows:
         self._decode = Codec(encoding, {}).decode
         self.known_large: set[bytes] = set()
         self.transaction = b""  # the committed_at and xid fields
+        self.leaving: tuple[Layout, Batch, int] | None = None  # the last MOVED_OUT, until its insert is seen
 
     def whole(
         self, batch: Batch, pos: int, table: Table, kind: str, row: list[bytes], statement: int, ops: bytes | None
@@ -45,9 +47,26 @@ class Rows:
             key,
         )
         if kind == "i":
-            batch.changes += (*head, _NULL, _length(len(image)), image, _NULL, _NULL)
+            batch.changes += (*head, _NULL, _length(len(image)), image, _field(ops), _NULL)
         else:
             batch.changes += (*head, _length(len(image)), image, _NULL, _field(ops), _NULL)
+            if ops:
+                self.no_move(batch)
+                self.leaving = table.layout, batch, len(batch.changes) - 2
+
+    def arrival(self, layout: Layout) -> bytes | None:
+        """The ops of an insert: a row that an update moves is next seen in another partition."""
+        left = self.leaving and self.leaving[0]
+        if not left or left.relation == layout.relation or set(left.ancestors).isdisjoint(layout.ancestors):
+            return None
+        self.leaving = None
+        return MOVED_IN
+
+    def no_move(self, batch: Batch) -> None:
+        """The last MOVED_OUT was a plain delete after all. One that has been handed over keeps the doubt."""
+        if self.leaving and self.leaving[1] is batch:
+            batch.changes[self.leaving[2]] = _NULL
+        self.leaving = None
 
     def update(
         self, batch: Batch, pos: int, table: Table, cells: list[bytes], statement: Statement, tagged: bool

@@ -54,7 +54,9 @@ class Appends(Lane):
         if write.before == write.after:
             return current
         for tag, kept in self._guarded.items():
-            if write.before is None or (kept.guard and kept.guard.opaque):
+            # Taking elements away cannot make an array hold what it lacked.
+            doubtful = kept.guard and kept.guard.opaque and (write.inverse or not kept.guard.only_absence)
+            if write.before is None or doubtful:
                 raise Uncertain(TESTED, tag)
         start, old, new = _splice(write)
         lower, elements = read_array(current)

@@ -119,6 +119,8 @@ def build(tree: Tree, reread: frozenset[str] = _NOTHING) -> Node:
         return compose("op", names(body["name"])[-1], *each([body[s] for s in ("lexpr", "rexpr") if s in body]))
     if kind == "A_Expr" and body["kind"] == "AEXPR_IN" and names(body["name"]) == ["="]:
         return compose("op", "in", *each([body["lexpr"], *body["rexpr"]["List"]["items"]]))
+    if sides := _absence(kind, body):
+        return compose("op", "lacks", *each(sides))
     if kind == "NullTest" and body["nulltesttype"] == "IS_NOT_NULL":
         return compose("op", "is not null", *each([body["arg"]]))
     if kind == "CoalesceExpr":
@@ -133,6 +135,18 @@ def build(tree: Tree, reread: frozenset[str] = _NOTHING) -> Node:
     if reread and any(inner in ("ColumnRef", "SubLink") for inner, _ in descend(tree)):
         uses |= reread
     return Node("other", uses=uses | {ANYTHING} if calls_unknown(tree) else uses)
+
+
+def _absence(kind: str, body: Tree) -> list[Tree] | None:
+    """The array and the operand of `x <> ALL (a)`, `NOT x = ANY (a)`, `NOT a @> x` or `NOT a && x`."""
+    negated = kind == "BoolExpr" and body["boolop"] == "NOT_EXPR"
+    if negated:
+        kind, body = unwrap(body["args"][0])
+    form = (negated, body["kind"], *names(body["name"])) if kind == "A_Expr" else None
+    if form in ((False, "AEXPR_OP_ALL", "<>"), (True, "AEXPR_OP_ANY", "=")):
+        return [body["rexpr"], body["lexpr"]]
+    binary = form in ((True, "AEXPR_OP", "@>"), (True, "AEXPR_OP", "&&")) and "lexpr" in body
+    return [body["lexpr"], body["rexpr"]] if binary else None
 
 
 def subscripts(indirection: list[Tree]) -> list[Tree] | None:

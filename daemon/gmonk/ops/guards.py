@@ -6,6 +6,7 @@ from collections.abc import Iterable, Set
 from gmonk.ops.arithmetic import constant, terms
 from gmonk.ops.expression import Node
 from gmonk.ops.floats import FLOATS
+from gmonk.ops.jsonb_paths import Pattern, paths_tested
 from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Uncertain
 from gmonk.ops.numbers import NUMERIC_TYPES, Exact, number_type
@@ -27,6 +28,9 @@ class Guard:
         self.comparisons: list[tuple[str, Exact | None]] = []
         # Some test is of a kind that only the same value is sure to pass.
         self.opaque = False
+        # What such tests read of a jsonb column, and whether they only ask that an array lacks something.
+        self.paths: set[Pattern] = set()
+        self.only_absence = True
 
     def limits(self, seen: Exact) -> tuple[Limit | None, Limit | None]:
         """The lower and the negated upper limit of the values that pass, given that `seen` did."""
@@ -76,22 +80,27 @@ def guard_of(column: Column, tests: Iterable[tuple[Node, Literals]], generated: 
                 guard.comparisons.append(comparison)
             else:
                 guard.opaque = True
+                guard.paths.update([()] if indirect else paths_tested(test, column.name, literals))
+                guard.only_absence &= not indirect and _asks_absence(test, column.name)
     return guard
+
+
+def _asks_absence(test: Node, column: str) -> bool:
+    lacks = test.kind == "op" and test.name == "lacks"
+    return lacks and test.args[0].is_column(column) and not test.args[1].depends_on(column)
 
 
 def rules_out(test: Node, literals: Literals, column: Column, value: str | None, chosen: Set[str | None]) -> bool:
     """Whether a row with this value certainly fails the test. `chosen` has the values of the rows that passed."""
     if test.kind != "op":
         return False
-    if test.name in ("=", "in"):
-        options = [arg for arg in test.args if not arg.is_column(column.name)]
-        if len(options) == len(test.args) - 1 and all(option.is_plain() for option in options):
-            if value is None:
-                return True
-            if len(chosen) >= len(options):  # every option showed itself, whether bound or spelled out
-                return value not in chosen
-            texts = [option.text(literals) for option in options]
-            return all(text is not None and differs(column, text, value) for text in texts)
+    if options := options_of(test, column):
+        if value is None:
+            return True
+        if len(chosen) >= len(options):  # every option showed itself, whether bound or spelled out
+            return value not in chosen
+        texts = [option.text(literals) for option in options]
+        return all(text is not None and differs(column, text, value) for text in texts)
     symbol, bound = _comparison(test, literals, column) or ("", None)
     if bound is None or column.type in FLOATS:
         return False
@@ -99,6 +108,14 @@ def rules_out(test: Node, literals: Literals, column: Column, value: str | None,
         return value is None or not _HOLDS[symbol](number_type(column.type, column.typmod).read(value), bound)
     except Uncertain:
         return False
+
+
+def options_of(test: Node, column: Column) -> list[Node]:
+    """The plain values of which the test requires the column to be one. Empty for any other test."""
+    if test.kind != "op" or test.name not in ("=", "in"):
+        return []
+    options = [arg for arg in test.args if not arg.is_column(column.name)]
+    return options if len(options) == len(test.args) - 1 and all(option.is_plain() for option in options) else []
 
 
 def differs(column: Column, literal: str, value: str) -> bool:

@@ -49,6 +49,8 @@ class Inference:
 
     def codes(self, before: Image, after: Image) -> str:
         """One letter for each column: "." if it was not written, else its op's code."""
+        if not self._shape.candidates and before == after:  # it assigned some column, and nothing says which
+            return "".join(UNWRITTEN if column.is_key else _SET for column in self._columns[: len(before)])
         codes = ""
         for (same, changed, forms), old, new in zip(self._plan, before, after, strict=False):
             if forms is None or (same == UNWRITTEN and old == new):
@@ -77,6 +79,7 @@ class Inference:
         letters, operands = "", []
         for index, (same, _, forms) in enumerate(self._plan):
             amount = forms[0].constant_sum() if forms and len(forms) == 1 else None
+            same = same if self._shape.candidates else _SET
             letters += same if amount is None else "g" if self.guard(index) else "a"
             operands.append(amount or "")
         return letters, operands

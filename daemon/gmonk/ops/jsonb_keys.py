@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from gmonk.ops.form import TESTED, Lane, run_tagged
+from gmonk.ops.jsonb_paths import Pattern
 from gmonk.ops.jsonb_text import ABSENT, object_text, put, read_object, value_at
 from gmonk.ops.model import Path, Uncertain, Write
 
@@ -34,7 +35,7 @@ class Merges(Lane):
         # The tags of the kept writes to each path, and to anything beneath it.
         self._at: dict[Path, dict[int, None]] = {}
         self._under: dict[Path, dict[int, None]] = {}
-        self._guarded: dict[int, None] = {}
+        self._guarded: dict[Pattern, dict[int, None]] = {}  # by the path that their WHERE clauses read
 
     def keep(self, tag: int, write: Write) -> None:
         super().keep(tag, write)
@@ -54,8 +55,9 @@ class Merges(Lane):
                     raise Uncertain(f"it wrote the key {'.'.join(path)!r} too", next(reversed(tags)))
         if write.before == write.after:
             return current
-        if self._guarded:
-            raise Uncertain(TESTED, next(reversed(self._guarded)))
+        for tested, tags in self._guarded.items():
+            if tags and any(edit.path[: len(tested)] == tested[: len(edit.path)] for edit in edits):
+                raise Uncertain(TESTED, next(reversed(tags)))
         if write.before is None or any(edit.made for edit in edits):
             # The kept writes may rely on an object that this one made.
             value = write.before
@@ -72,7 +74,7 @@ class Merges(Lane):
         return object_text(document)
 
     def _indexes(self, write: Write) -> list[dict[int, None]]:
-        found = [self._guarded] if write.guard is not None and write.guard.opaque else []
+        found = [self._guarded.setdefault(path, {}) for path in write.guard.paths] if write.guard else []
         for path in write.form.registers(write):
             found.append(self._at.setdefault(path, {}))
             found += [self._under.setdefault(path[:end], {}) for end in range(1, len(path))]

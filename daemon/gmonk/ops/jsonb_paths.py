@@ -98,6 +98,19 @@ def _reads_within(node: Node, pattern: Pattern, column: str, literals: Literals)
     return bool(node.args) and all(_reads_within(arg, pattern, column, literals) for arg in node.args)
 
 
+def paths_tested(node: Node, column: str, literals: Literals) -> list[Pattern]:
+    """The paths whose values decide a test; the empty one is the whole document."""
+    if not node.depends_on(column):
+        return []
+    path = _path_read(node, column, literals)
+    if path is not None:
+        return [path[: path.index(None)] if None in path else path]
+    if node.kind == "op" and node.name in ("?", "@>") and len(node.args) == 2 and node.args[0].is_column(column):
+        keys = [node.args[1].text(literals)] if node.name == "?" else _keys(node.args[1], literals)
+        return [() if key is None else (key,) for key in keys or [None]]
+    return [path for arg in node.args for path in paths_tested(arg, column, literals)] or [()]
+
+
 def _path_read(node: Node, column: str, literals: Literals) -> Pattern | None:
     """The path that an expression such as c -> 'a' ->> 'b' reads."""
     if node.is_column(column):

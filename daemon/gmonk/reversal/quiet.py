@@ -59,7 +59,7 @@ class Quiet:
         """By kind."""
         counts: Counter[str] = Counter()
         for tally in self.tallies:
-            counts["?" if tally.codes == ">" else tally.kind] += tally.rows
+            counts["?" if tally.codes in (">", "<") else tally.kind] += tally.rows
         return counts
 
     @property

@@ -4,6 +4,7 @@ The walk goes newest first. Each change is either undone, which moves the row, o
 later write for the older ones.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from gmonk.ops import Cell, Conflict, Op, Write, assignment
 from gmonk.reversal.lines import FORCED, Frame, Line, Unseen, image
 from gmonk.reversal.model import Status
 
-MOVED_PARTITION = ">"
+MOVED_PARTITION, MOVED_IN = ">", "<"  # the ops of the delete and the insert that move a row between partitions
+OTHER_HALF: dict[str | None, str] = {MOVED_PARTITION: MOVED_IN, MOVED_IN: MOVED_PARTITION}
 SEEN_TO = "="  # the ops of an undo that found a whole row already at its before state
 UNJOURNALED = "a write that the journal does not hold"
 
@@ -50,10 +52,19 @@ class Choice:
 class Unwinding:
     """`steps` and `findings` are newest first, and `result` is the row after all the steps."""
 
-    __slots__ = ("_cells", "_exists", "_force", "_frame", "_line", "_row", "_whole", "findings", "steps")
+    __slots__ = (
+        "_bumped", "_cells", "_exists", "_force", "_frame", "_line", "_own", "_row", "_whole", "findings", "steps"
+    )  # fmt: skip
 
     def __init__(self, line: Line, frame: Frame, choice: Choice) -> None:
         self._line, self._frame, self._force = line, frame, choice.force
+        self._own: list[Change] = []
+        self._start(choice)
+        if choice.partial and (self.findings or choice.left):
+            self._leave_whole(choice)
+
+    def _start(self, choice: Choice) -> None:
+        line, self._bumped = self._line, False
         self._exists = line.live is not None
         # A row that is gone is kept as it last was, for --force to bring back.
         self._row = line.live if line.live is not None else line.changes[-1].after or image(line.changes[-1])
@@ -62,6 +73,25 @@ class Unwinding:
         self.steps: list[Step] = []
         self.findings: list[Finding] = []
         self._walk(choice)
+
+    def _leave_whole(self, choice: Choice) -> None:
+        """--partial leaves rows, so an action's changes to this one all go or all stay."""
+        changes = self._line.changes
+        left = {change.pos for change in changes if change.pos in choice.left}
+        found: list[Finding] = []
+        while True:
+            found += self.findings
+            left |= {finding.change.pos for finding in found} - {step.change.pos for step in self.steps}
+            held = {change.action for change in changes if change.pos in left}
+            # The other half of a move is in another table, and alone would lose the row or double it.
+            choice.staying.update(c.action for c in changes if c.codes in OTHER_HALF and c.action and c.action in held)
+            torn = {step.change.pos for step in self.steps if step.change.action in held}
+            if not torn:
+                break
+            left |= torn
+            found = [finding for finding in found if finding.change.action in held]
+            self._start(Choice(choice.force, True, choice.staying, left))
+        self.findings = found
 
     @property
     def result(self) -> Row | None:
@@ -146,7 +176,10 @@ class Unwinding:
     def _undo(self, change: Change, choice: Choice) -> bool:
         """False if it stays."""
         count = len(self.findings)
-        if change.before is not None and change.after is not None:
+        step: Step | None
+        if self._whole and self._is_back_already(change):
+            step = Step(change, "n", image(change), None, None, effective=False)
+        elif change.before is not None and change.after is not None:
             step = self._undo_update(change, change.before, change.after)
         elif change.kind == "n":
             step = Step(change, "n", image(change), None, None, effective=False)
@@ -162,6 +195,31 @@ class Unwinding:
             self._exists = step.after is not None
             self._row = step.after or self._row
         return True
+
+    def _own_changes(self, change: Change) -> list[Change]:
+        """What its action did to this row, oldest first. Only their net effect has to be taken back."""
+        if not self._own or self._own[0].action != change.action:
+            changes = self._line.changes
+            first = last = bisect_left(changes, change.pos, key=lambda other: other.pos)
+            while first and changes[first - 1].action == change.action:
+                first -= 1
+            while last < len(changes) and changes[last].action == change.action:
+                last += 1
+            self._own = changes[first:last]
+        return self._own
+
+    def _is_back_already(self, change: Change) -> bool:
+        """Whether the action changed this row several times, and its net effect is gone or was none."""
+        own = self._own_changes(change)
+        first, last = own[0], own[-1]
+        if first is last or first.codes == MOVED_IN or not self._frame.keyed:
+            return False
+        if first.kind != "i":
+            return last.kind == "d" and last.codes != MOVED_PARTITION and self._exists and self._row == first.before
+        if last.kind == "d":
+            return last.codes != MOVED_PARTITION and first.key == last.key
+        moved = any((later := self._line.change_at(tag)) and later.codes == MOVED_PARTITION for tag in self._whole)
+        return change is not first and not self._exists and not moved
 
     def _find(self, status: Status, change: Change, columns: tuple[int, ...], tag: int, why: str) -> bool:
         """Whether --force overrides it."""
@@ -198,10 +256,13 @@ class Unwinding:
                 if (later := self._line.change_at(tag)) and later.codes == MOVED_PARTITION:
                     self._find(Status.BLOCKED, change, (), tag, "it may have moved the row to another partition")
                     return None
-            return Step(change, "n", image(change), None, SEEN_TO, effective=False)
+            if change.codes == MOVED_IN and not self._may_revive(change):  # undoing its other half would bring it back
+                return None
+            forced = bool(self.findings) and self.findings[-1].change is change  # so that it drifts no longer
+            return Step(change, "n", image(change), None, SEEN_TO, effective=forced)
         columns = self._later_cells() if self._cells else ()
         if not (columns or self._whole):
-            return Step(change, "d", self._row, None, None, effective=True)
+            return Step(change, "d", self._row, None, OTHER_HALF.get(change.codes), effective=True)
         tag = max(self._whole, key=abs) if self._whole else self._cells[columns[0]].oldest
         if not self._find(Status.DRIFT, change, columns, tag, "removing the row would discard that"):
             return None
@@ -227,7 +288,7 @@ class Unwinding:
             return Step(change, "u", row, wanted, codes, True, {i: row[i] for i in differing})
         columns = self._later_cells() if self._cells else ()
         if not (columns or self._whole):
-            return Step(change, "i", None, self._stamped(before), None, effective=True)
+            return Step(change, "i", None, self._stamped(before), OTHER_HALF.get(change.codes), effective=True)
         tag = min(self._whole, key=abs) if self._whole else self._cells[columns[0]].oldest
         if not self._find(Status.DRIFT, change, columns, tag, "it came after the delete"):
             return None
@@ -259,6 +320,9 @@ class Unwinding:
                 effective |= not self._cells.get(index) and replaced is None
                 continue
             value = self._value_without(write, row[index], replaced)
+            if isinstance(value, Conflict) and self._is_put_back(change, index):
+                codes[index] = Op.SET.code
+                continue
             if isinstance(value, Conflict):
                 if not self._find(Status.DRIFT, change, (index,), value.tag, value.why):
                     return None
@@ -271,7 +335,7 @@ class Unwinding:
         if not self._exists:
             return Step(change, "i", None, self._stamped(new), FORCED, True, overwritten)
         if new != row or effective:
-            new = self._stamped(new, increment=True)
+            new, self._bumped = self._stamped(new, increment=not self._bumped), True
         return Step(change, "u" if new != row else "n", row, new, "".join(codes), effective, overwritten or None)
 
     def _value_without(self, write: Write, current: str | None, replaced: int | None) -> str | Conflict | None:
@@ -280,6 +344,14 @@ class Unwinding:
             return current if is_noop else Conflict(replaced, "another row now has that key")
         cell = self._cells.get(write.index)
         return write.before if cell is None else cell.undo(write, current)
+
+    def _is_put_back(self, change: Change, index: int) -> bool:
+        """Whether the action set this cell among its several writes, and it is as it was before them all."""
+        own = self._own_changes(change)
+        if own[0].before is None or own[0].before[index] != self._row[index] or not self._exists:
+            return False
+        updates = (other for other in own if other.kind == "u")
+        return any(write.index == index and write.op is Op.SET for other in updates for write in other.writes())
 
     def _may_revive(self, change: Change) -> bool:
         tag = max(self._whole, key=abs, default=-1)
