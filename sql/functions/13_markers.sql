@@ -41,19 +41,33 @@ BEGIN
     PERFORM pg_logical_emit_message(true, 'gmonk.marker', gmonk.marker(key, gmonk.current_run(), '', '')) FROM gmonk.secret;
 END $$;
 
--- Arguments: the relation's id, and 'uncaptured' if its rows are not.
+-- Arguments: the relation's id, and 'uncaptured' if its rows are not. PL/pgSQL prepares a trigger function's
+-- expressions anew for each trigger in each transaction, so the work is in a plain function that they all share.
 CREATE OR REPLACE FUNCTION gmonk.mark() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    stack text;
+BEGIN
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    stack := gmonk.emit_marker(TG_ARGV, TG_WHEN, TG_OP, stack);
+    RETURN NULL;
+END $$;
+
+-- Only gmonk.mark calls this, under its search path. What is rare has a statement of its own, prepared when reached.
+CREATE OR REPLACE FUNCTION gmonk.emit_marker(arguments text[], timing text, operation text, statement text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
     signing_key text;
-    run text := gmonk.current_run();
-    statement text;
+    run text := current_setting('gmonk.run_id', true);
+    size integer := coalesce(octet_length(current_query()), 0);
     form text := 'query';
     marker text;
 BEGIN
     SELECT key INTO signing_key FROM gmonk.secret;
-    GET DIAGNOSTICS statement = PG_CONTEXT;
-    IF TG_WHEN = 'AFTER' THEN
+    IF (octet_length(run) BETWEEN 1 AND 200 AND run NOT LIKE 'undo-%') IS NOT TRUE THEN
+        run := gmonk.current_run();
+    END IF;
+    IF timing = 'AFTER' THEN
         form := 'end';
         statement := '';
     ELSIF strpos(split_part(statement, E'\n', 2), 'SQL') > 0 THEN
@@ -61,9 +75,8 @@ BEGIN
         statement := left(statement, 100000);
     ELSE
         statement := current_query();
-        IF octet_length(statement) > 1000 THEN  -- sending a long string for each of its statements is quadratic
-            marker := gmonk.signature(signing_key, concat(pg_current_xact_id(), extract(epoch FROM statement_timestamp()),
-                                                          octet_length(statement)));
+        IF size > 1000 THEN  -- sending a long string for each of its statements is quadratic
+            marker := gmonk.signature(signing_key, concat(pg_current_xact_id(), extract(epoch FROM statement_timestamp()), size));
             IF current_setting('gmonk.sent', true) = marker THEN
                 form := 'again';
                 statement := '';
@@ -72,11 +85,11 @@ BEGIN
             END IF;
         END IF;
     END IF;
-    marker := gmonk.marker(signing_key, run, concat_ws(' ', TG_ARGV[0], TG_OP, form, pg_trigger_depth(),
-                                                       coalesce(octet_length(current_query()), 0)), statement);
+    marker := gmonk.marker(signing_key, run,
+                           arguments[0] || ' ' || operation || ' ' || form || ' ' || pg_trigger_depth()::text || ' ' || size::text, statement);
     IF pg_logical_emit_message(true, 'gmonk.marker', marker) IS NULL
-       OR TG_NARGS > 1 OR current_setting('gmonk.probing', true) = 'on' THEN
-        PERFORM gmonk.after_marker(TG_ARGV[0]::integer, TG_NARGS > 1, marker);
+       OR arguments[1] IS NOT NULL OR current_setting('gmonk.probing', true) = 'on' THEN
+        PERFORM gmonk.after_marker(arguments[0]::integer, arguments[1] IS NOT NULL, marker);
     END IF;
     RETURN NULL;
 END $$;

@@ -13,7 +13,7 @@ RETURN gmonk.scratch('stage_' || (SELECT relowner FROM pg_class WHERE oid = rel)
 CREATE OR REPLACE FUNCTION gmonk.columns(relation integer)
 RETURNS TABLE (n integer, attnum smallint, name text, declared text, is_key boolean, type text, base text,
                definition text, as_text text, as_cell text, fallback text, always boolean)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$  -- planning is most of its cost
 BEGIN
     RETURN QUERY
     SELECT i, a.attnum, q, l.declared[i], i = ANY (l.key),

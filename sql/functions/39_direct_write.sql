@@ -2,7 +2,7 @@
 -- kind, which locks each row and compares it as it goes. If a row is not as expected, the caller starts again and stages.
 
 CREATE OR REPLACE FUNCTION gmonk.needs_staging(relation integer, kinds text, written integer[]) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     rel oid := (SELECT relid FROM gmonk.relation x WHERE id = relation);
     attnums smallint[];
@@ -53,7 +53,7 @@ END $$;
 -- `counts` has the number of rows by kind. Returns whether each was as the journal left it.
 CREATE OR REPLACE FUNCTION gmonk.write_direct(relation integer, spans jsonb, written integer[], counts jsonb) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_mergejoin = off SET enable_hashjoin = on
-SET enable_nestloop = on SET enable_seqscan = on AS $$
+SET enable_nestloop = on SET enable_seqscan = on SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
     back text := gmonk.silence(r.relid, gmonk.require_reversal() > 0 AND gmonk.quiet_writes(true));

@@ -110,7 +110,7 @@ CREATE TABLE gmonk.statement (
 
 -- Images are described in sql/functions/images.sql.
 CREATE TABLE gmonk.change (
-    pos bigint PRIMARY KEY,                -- commit order, then order within the transaction
+    pos bigint PRIMARY KEY WITH (fillfactor = 100),  -- commit order, then order within the transaction
     committed_at timestamptz NOT NULL,
     statement bigint NOT NULL,             -- 0 when unknown
     xid integer NOT NULL,                  -- the 32 bits of the stream
@@ -230,3 +230,13 @@ CREATE TABLE gmonk.agent_run (
 
 -- Rewritten by gmonk.set_agent. A constant is the only look-up that is cheap enough for every statement.
 CREATE FUNCTION gmonk.agent_roles() RETURNS name[] LANGUAGE sql IMMUTABLE RETURN '{}'::name[];
+
+-- The default compression would be most of what a wide row costs the daemon.
+DO $$
+BEGIN
+    ALTER TABLE gmonk.change ALTER before SET COMPRESSION lz4, ALTER after SET COMPRESSION lz4;
+    ALTER TABLE gmonk.pending ALTER before SET COMPRESSION lz4, ALTER after SET COMPRESSION lz4;
+    ALTER TABLE gmonk.large_value ALTER value SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL;
+END $$;

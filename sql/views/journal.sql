@@ -33,25 +33,35 @@ SELECT r.run_id, a.seq, a.label, a.role, a.committed_at,
              WHERE t.id = ANY (a.relations) ORDER BY 1) AS tables
 FROM gmonk.action a JOIN gmonk.run r ON r.id = a.run;
 
--- Two branches, so that a filter on run_id reads that run's positions only.
+-- A change's key as JSON. The stored key will do unless it is hashed or coded.
+CREATE OR REPLACE FUNCTION gmonk.key_json(key_names text[], key text, names text[], subscripts integer[], before text, after text)
+RETURNS jsonb LANGUAGE sql STABLE
+RETURN CASE WHEN cardinality(subscripts) = 1 AND key ~>=~ E'\x07' THEN jsonb_object(key_names, ARRAY[key])
+            WHEN cardinality(subscripts) > 1 AND key !~ E'[\x02-\x06]' THEN jsonb_object(key_names, string_to_array(key, E'\x01'))
+            ELSE gmonk.image_json(names, coalesce(before, after), NULL, nullif(subscripts, '{}')) END;
+
+CREATE OR REPLACE VIEW gmonk.layout_names AS
+SELECT id, relation, names, key, format('%I.%I', schema_name, table_name) AS table_name,
+       ARRAY(SELECT names[n] FROM unnest(key) n) AS key_names
+FROM gmonk.layout OFFSET 0;
+
+-- Two branches, so that a filter on run_id reads that run's positions only. The second mentions the layout where it
+-- looks for an action, so that a filter on the table or the key comes before that look-up.
 CREATE OR REPLACE VIEW gmonk.changes AS
-SELECT c.run_id, c.seq, c.xid::bigint & 4294967295 AS xid, c.committed_at,
-       format('%I.%I', l.schema_name, l.table_name) AS table_name,
-       CASE c.kind WHEN 'i' THEN 'insert' WHEN 'u' THEN 'update' ELSE 'delete' END AS kind,
-       gmonk.image_json(l.names, coalesce(c.before, c.after), NULL, nullif(l.key, '{}')) AS key,
-       gmonk.image_json(l.names, c.before) AS before,
-       gmonk.image_json(l.names, c.after, c.before) AS after,
-       CASE WHEN c.kind = 'u' THEN gmonk.ops_json(l.names, c.ops, c.after) WHEN c.run_id IS NOT NULL THEN '{}' END AS ops,
-       c.pos
+SELECT run_id, seq, xid::bigint & 4294967295 AS xid, committed_at, table_name,
+       CASE kind WHEN 'i' THEN 'insert' WHEN 'u' THEN 'update' ELSE 'delete' END AS kind, key_json AS key,
+       gmonk.image_json(names, before) AS before, gmonk.image_json(names, after, before) AS after,
+       CASE WHEN kind = 'u' THEN gmonk.ops_json(names, ops, after) WHEN run_id IS NOT NULL THEN '{}' END AS ops, pos
 FROM (
-    SELECT r.run_id, a.seq, c.*
-    FROM gmonk.run r JOIN gmonk.action a ON a.run = r.id,
-         LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos OFFSET 0) c
+    SELECT r.run_id, a.seq, l.table_name, l.names, gmonk.key_json(l.key_names, c.key, l.names, l.key, c.before, c.after), c.*
+    FROM gmonk.run r JOIN gmonk.action a ON a.run = r.id
+    CROSS JOIN LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos OFFSET 0) c
+    JOIN gmonk.layout_names l ON l.id = c.layout
     UNION ALL
-    SELECT NULL, NULL, c.* FROM gmonk.change c
-    WHERE ((SELECT last_pos FROM gmonk.action WHERE id <= c.pos ORDER BY id DESC LIMIT 1) >= c.pos) IS NOT TRUE
-) c JOIN gmonk.layout l ON l.id = c.layout
-WHERE c.kind <> 'n';
+    SELECT NULL, NULL, l.table_name, l.names, gmonk.key_json(l.key_names, c.key, l.names, l.key, c.before, c.after), c.*
+    FROM gmonk.change c JOIN gmonk.layout_names l ON (l.id, l.relation) = (c.layout, c.relation)
+    WHERE ((SELECT last_pos FROM gmonk.action WHERE id <= c.pos + 0 * l.id ORDER BY id DESC LIMIT 1) >= c.pos) IS NOT TRUE
+) c WHERE kind <> 'n';
 
 CREATE OR REPLACE VIEW gmonk.audit_log AS
 SELECT a.id, a.at, a.role, a.command, a.run_id, a.reversal, a.flags, a.outcome, a.detail, a.actions,

@@ -1,10 +1,12 @@
 """`make bench`, or `python -m tests.benchmarks [NAME ...]`. Run it on an otherwise idle machine."""
 
 import argparse
+import compileall
 import sys
 import tempfile
 from pathlib import Path
 
+import gmonk
 from gmonk.sandbox import Cluster
 from tests.benchmarks import capture, undo, wide, writers
 from tests.benchmarks.harness import Bench
@@ -22,6 +24,7 @@ options = parser.parse_args()
 if unknown := set(options.names) - BENCHMARKS.keys():
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 
+compileall.compile_dir(Path(gmonk.__file__).parent, quiet=1)  # as pip does for a wheel
 missed = False
 for name in options.names or BENCHMARKS:
     with tempfile.TemporaryDirectory() as folder, Cluster(SETTINGS) as cluster:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 from tests.benchmarks.harness import Figure, seconds
 
@@ -105,7 +106,7 @@ def one_row(bench):
             baseline = seconds(subprocess.run, [sys.executable, "-c", "import psycopg"], check=True)
             return {"baseline": baseline, "own": db.timed("reverse-run", runs.pop())}
 
-        m = type(bench)(bench.cluster, bench.folder, bench.scale, len(runs)).medians(one)
+        m = replace(bench, rounds=len(runs)).medians(one)
     detail = f"{m['own']:.2f} s; import {m['baseline']:.2f} s"
     yield Figure(
         f"undo of one row under {3 * rows:,} changes / import psycopg", m["own"] / m["baseline"], "<= 3", detail

@@ -10,6 +10,8 @@ from tests.tools import tool
 
 # They run with the caller's own rights and path, and qualify every name.
 UNPINNED = {"may_be_tagged", "needs_signed_marker", "note_caller", "fire_deferred"}
+# No other role may call it, and gmonk.mark has pinned the path.
+INHERITING = {"emit_marker"}
 LOOSE = """
 select proname, prosecdef, pg_get_functiondef(oid) from pg_proc where pronamespace = 'gmonk'::regnamespace
    and (prosecdef or prosqlbody is null) and ('search_path=pg_catalog, pg_temp' = any (proconfig)) is not true"""
@@ -31,10 +33,10 @@ def test_pgspot_finds_only_the_functions_that_qualify_their_own_names(database):
     # a field of a row type. The catalog answers for those: their path is pinned, or else their bodies are read below.
     script = ";\n".join(each for each in statements if not getattr(pglast.parse_sql(each)[0].stmt, "sql_body", None))
     findings = {("PS005", name) for name in UNPINNED}
-    assert pgspot(script, "--no-plpgsql") == findings
+    assert pgspot(script, "--no-plpgsql") == findings | {("PS005", name) for name in INHERITING}
 
     with connect(database) as conn, conn.transaction():
         migrate(conn)
         loose = conn.execute(LOOSE).fetchall()
-    assert {(name, definer) for name, definer, _ in loose} == {(name, False) for name in UNPINNED}
-    assert pgspot(";\n".join(definition for _, _, definition in loose), "--plpgsql") == findings
+    assert {(name, definer) for name, definer, _ in loose} == {(name, False) for name in UNPINNED | INHERITING}
+    assert pgspot(";\n".join(text for name, _, text in loose if name in UNPINNED), "--plpgsql") == findings

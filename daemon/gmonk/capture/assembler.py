@@ -51,6 +51,7 @@ class Assembler:
         self._runs = Runs(start.agent_runs)
         self._unknown = no_statement()
         self._unsigned: dict[bytes, tuple[int, Statement]] = {}
+        self._signed: dict[bytes, tuple[Writer, markers.Opening]] = {}
         self._writers: dict[bytes, Writer] = {}
         self._begin = b""
         self._start_transaction()
@@ -89,7 +90,7 @@ class Assembler:
     def seal(self) -> None:
         """Hand over what there is. In mid-transaction, that keeps memory bounded."""
         batch, self.batch = self.batch, Batch()
-        if self._texts.full or len(self._rows.known_large) > 100_000:
+        if self._texts.full or len(self._rows.known_large) + len(self._writers) + len(self._signed) > 100_000:
             self.share_anew()
         if not self.in_transaction:
             batch.lsn, batch.pos, batch.shared_from, self.hurry = self.lsn, self.pos, self._shared_from, False
@@ -100,6 +101,7 @@ class Assembler:
         """Stop referring to older statements and large values, so that retention may remove them."""
         self._texts.forget()
         self._unsigned.clear()
+        self._signed.clear()
         self._writers.clear()
         self._rows.known_large.clear()
         self._shared_from = self.pos
@@ -195,15 +197,28 @@ class Assembler:
             self._signature = signature(self._secret, b"%d" % self._committed()[1])
         if marker[:SIGNATURE] != self._signature or self._reversing:
             return
-        fields, subject, text = markers.split(marker)
-        if self._rows.leaving and b" INSERT query " in subject:  # a new top-level statement
+        if self._rows.leaving and b" INSERT query " in markers.split(marker)[1]:  # a new top-level statement
             self._rows.no_move(self.batch)
-        writer = self._writers.get(fields) or self._writers.setdefault(fields, markers.writer(fields, self._encoding))
+        if known := self._signed.get(marker[SIGNATURE:]):
+            writer, opening = known
+        else:
+            fields, subject, text = markers.split(marker)
+            writer = self._writers.get(fields) or self._writers.setdefault(
+                fields, markers.writer(fields, self._encoding)
+            )
         tagged = writer if writer.run is not None else None
-        if tagged is not self._writer and tagged != self._writer:
+        if tagged is not self._writer and (self._writer is None or tagged != self._writer):
             self._close_action()
             self._writer = tagged
-        if subject and (statement := self._markers.signed(subject, text.decode(self._encoding, "replace"))) and tagged:
+        if known:
+            statement: Statement | None = self._markers.repeat(opening)
+        elif subject:
+            statement = self._markers.signed(subject, text.decode(self._encoding, "replace"))
+            if not writer.step and (repeatable := self._markers.repeatable(subject)):  # a step's number is used once
+                self._signed[marker[SIGNATURE:]] = writer, repeatable
+        else:
+            return
+        if statement and tagged:
             self._list(statement)
 
     def _list(self, statement: Statement) -> None:

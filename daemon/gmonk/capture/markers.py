@@ -58,6 +58,7 @@ class Frame(NamedTuple):
     query_size: int | None  # for a top-level statement
 
 
+Opening = tuple[tuple[int, str], Frame]
 Intern = Callable[[int, str, int, str], Statement]
 
 
@@ -108,6 +109,21 @@ class Markers:
             frames.append(Frame(statement, depth, int(size)))
         self.open(relation, kind, statement)
         return statement
+
+    def repeatable(self, subject: bytes) -> Opening | None:
+        """What the marker just taken in amounts to, if it would amount to the same in any transaction."""
+        number, operation, form, level, size = subject.split()
+        if form != b"query" or level != b"0" or int(size) > 1000:
+            return None
+        place = int(number), chr(operation[0] | 32)
+        frame = self._frames[place][-1]
+        return None if ";" in frame.statement.text[:-1] else (place, frame)
+
+    def repeat(self, opening: Opening) -> Statement:
+        place, frame = opening
+        self._frames[place] = [frame]
+        self.open(*place, frame.statement)
+        return frame.statement
 
     def open(self, relation: int, kind: str, statement: Statement) -> None:
         current = self.current[kind]

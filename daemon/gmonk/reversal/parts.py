@@ -128,7 +128,7 @@ def behind_gaps(conn: Connection, parts: Parts, first: int, also: Sequence[int] 
 
 def behind_rewritten_keys(tables: Iterable[TableWork]) -> dict[int, Obstacle]:
     """The actions whose rows cannot be found again. Whatever has their old key may be another row."""
-    blocked = {}
+    blocked: dict[int, Obstacle] = {}
     for table in tables:
         frame = table.frame
         for unseen in frame.unseen:
