@@ -24,6 +24,7 @@ insert into t values (1, 100, 19.99, '{"a": 1, "o": {"x": 1}}', '{x}', 'a', '202
         ("tags = tags || array['x', null]", ["tags = array_append(tags, 'x')"], "ready"),
         ("doc = doc - 'a'", ["doc['b'] = '3' where doc #>> '{o,x}' = '1' and doc ? 'o'"], "ready"),
         ("doc = doc #- '{o,x}'", ["""doc['b'] = '3' where doc @> '{"o": {}}'"""], "drift"),
+        ("""doc = doc || '{"a": 1, "b": 2, "c": 3}'""", ["doc['a'] = '5'", "doc = doc - 'b'"], "ready"),
         ("tags = tags || '{y}'", ["tags = tags || '{z}' where not 'z' = any (tags)"], "ready"),
         ("tags = tags || '{y}'", ["tags = tags || '{z}' where 'y' = any (tags)"], "drift"),
         ("n = n + 1; update t set n = 5; update t set n = n + 1", ["n = 100"], "noop"),

@@ -48,6 +48,9 @@ class Merges(Lane):
 
     def undo(self, write: Write, current: str | None) -> str | None:
         edits = cast("JsonbMerge", write.form).edits(write)
+        if write.before is not None and current is not None:  # a key that is at its before state needs no undo
+            now = read_object(current)
+            edits = [edit for edit in edits if edit.made or edit.old not in (edit.new, value_at(now, edit.path))]
         for edit in edits:
             path = edit.path
             for tags in (self._under.get(path), *(self._at.get(path[:end]) for end in range(len(path) + 1))):
