@@ -55,10 +55,18 @@ def test_an_undo_among_pgbench_loses_no_transaction(world, cluster):
 
 @pytest.mark.parametrize(
     ("theirs", "status", "outcome"),
-    [("n = n + 5", "ready", 105), ("n = 110", "drift", 110), ("note = 'theirs'", "ready", 100)],
+    [
+        ("n = n + 5", "ready", 105),
+        ("n = 110", "drift", 110),
+        ("note = 'theirs'", "ready", 100),
+        ("id = 2", "blocked", 110),
+    ],
 )
 def test_a_write_that_commits_while_the_undo_waits_for_its_row_counts(world, theirs, status, outcome):
-    world.start().write("update t set n = n + 10", "agent")
+    world.start("""
+        create table t(id int primary key, n int, note text) partition by list (id);
+        create table t1 partition of t for values in (1); create table t2 partition of t default;
+        insert into t values (1, 100)""").write("update t set n = n + 10", "agent")
     with world.connect() as conn, ThreadPoolExecutor() as pool:
         with conn.transaction():
             conn.execute(f"update t set {theirs} where id = 1")
@@ -66,7 +74,7 @@ def test_a_write_that_commits_while_the_undo_waits_for_its_row_counts(world, the
             while not world.query(WAITING) and not undo.done():
                 time.sleep(0.01)
         assert undo.result().statuses == [status]
-    assert world.query("select n from t where id = 1") == [(outcome,)]
+    assert world.query("select n from t") == [(outcome,)]
 
 
 def test_a_preview_locks_no_row(world):

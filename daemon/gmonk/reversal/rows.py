@@ -60,7 +60,8 @@ class Contention(Exception):
         self.relation = relation
 
 
-CONTENDED = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
+# The last comes of waiting for a row that its writer moves to another partition.
+CONTENDED = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 
 
 def violations(conn: Connection, relations: list[int], thorough: bool, lock: bool) -> list[Violation]:
