@@ -55,7 +55,13 @@ BEGIN
             IF t.enabled IS NULL THEN
                 EXECUTE format('CREATE TRIGGER %I %s ON %s FOR EACH %s', t.name, t.event, r.relid, t.action);
             END IF;
-            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', r.relid, t.name);
+            BEGIN
+                EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', r.relid, t.name);
+            EXCEPTION WHEN object_in_use THEN  -- deferred checks are pending; this one can wait for the next time
+                IF t.name NOT LIKE E'gmonk\\_end\\_%' THEN
+                    RAISE;
+                END IF;
+            END;
         END IF;
     END LOOP;
 END $$;

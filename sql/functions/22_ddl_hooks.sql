@@ -51,7 +51,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (strpos(stack, 'gmonk.undo_schema_change(') > 0 OR strpos(stack, 'gmonk.refresh_restored_views(') > 0)
            AND gmonk.reversing() IS NOT NULL
-        OR coalesce(substring(stack FROM E'\n[^\n"]*PL/pgSQL[^\n"]*') ~ E'\\mgmonk\\.\\w+\\(', false)
+        OR coalesce(substring(stack FROM E'\n[^\n"]*PL/pgSQL[^\n"]*') ~ E'(?<![A-Za-z0-9_])gmonk\\.\\w+\\(', false)
            AND pg_has_role(caller, current_user, 'USAGE');
 END $$;
 
@@ -61,7 +61,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_ddl_start() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
+SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
     stack text;
     caller name[] := nullif(current_setting('gmonk.caller', true), '');
@@ -69,7 +70,7 @@ DECLARE
     d gmonk.ddl;
 BEGIN
     GET DIAGNOSTICS stack = PG_CONTEXT;
-    IF gmonk.is_own_ddl(stack, caller[1]) THEN
+    IF around ? 'following' OR gmonk.is_own_ddl(stack, caller[1]) THEN
         PERFORM gmonk.keep('gmonk.ddl', jsonb_build_object('own', true, 'around', around));
         RETURN;
     END IF;
@@ -99,7 +100,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_sql_drop() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
+SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
     gone regclass[] := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
                              WHERE object_type = 'table' AND NOT is_temporary);
@@ -121,7 +123,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_table_rewrite() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
+SET quote_all_identifiers = off SET jit = off AS $$
 BEGIN
     -- a column's type
     IF pg_event_trigger_table_rewrite_reason() & 4 > 0 AND gmonk.is_user_table(pg_event_trigger_table_rewrite_oid()) THEN
@@ -131,15 +134,16 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.on_ddl_end() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
+SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
     kept jsonb := gmonk.kept('gmonk.ddl');
     d gmonk.ddl := jsonb_populate_record(NULL::gmonk.ddl, kept);
     touched gmonk.address[];
     change bigint;
 BEGIN
-    PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
     IF d.own THEN
+        PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
         RETURN;
     END IF;
     IF d.before_in IS NOT NULL THEN
@@ -152,7 +156,9 @@ BEGIN
     d.tag := TG_TAG;
     touched := ARRAY(SELECT gmonk.at(classid, objid, objsubid) FROM pg_event_trigger_ddl_commands()
                      WHERE schema_name IS DISTINCT FROM 'pg_temp');
+    PERFORM gmonk.keep('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
     PERFORM gmonk.follow_ddl(d, touched);
+    PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
     IF coalesce(d.recorded, gmonk.is_recorded()) THEN
         change := gmonk.finish_change(d, touched);
     END IF;

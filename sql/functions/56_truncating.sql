@@ -2,7 +2,8 @@
 
 -- One TRUNCATE fires this for all its tables before it empties any, and gmonk.after_truncate then ends the change.
 CREATE OR REPLACE FUNCTION gmonk.before_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
+SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = TG_RELID::regclass);
     open jsonb;

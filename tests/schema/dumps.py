@@ -26,7 +26,8 @@ from c join pg_attribute on attrelid = c.oid left join pg_attrdef on (adrelid, a
 where attnum > 0 and not attisdropped and relkind not in ('i', 'I')
 union all select concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid)) from pg_constraint
 where connamespace in (table n)
-union all select pg_get_triggerdef(oid) from pg_trigger where not tgisinternal and tgname !~ '^gmonk_' and tgrelid in (select oid from c)
+union all select pg_get_triggerdef(oid) from pg_trigger
+where not tgisinternal and tgname !~ '^gmonk_' and tgrelid in (select oid from c)
 union all select concat_ws(' ', oid::regprocedure, prosecdef, proconfig) from pg_proc where pronamespace in (table n)
 union all select oid::regtype::text from pg_type where typnamespace in (table n) and typelem = 0
 union all select concat_ws(' ', enumtypid::regtype, enumlabel) from pg_enum
@@ -47,8 +48,12 @@ def definitions(dsn):
         lines = [line.rstrip(",") for line in statement.strip().splitlines()]
         if not NOT_THE_USERS.search(statement.strip()):
             statements.add("\n".join(sorted(lines) if re.match(r"\s*CREATE (UNLOGGED )?TABLE", statement) else lines))
-    # PostgreSQL writes IN over varchar one way when it first reads it, and another once it has read that.
-    return {re.sub(r"[()]|::text(\[\])?", "", text) if "ARRAY[" in text else text for text in statements}
+    return set(map(plain, statements))
+
+
+def plain(text):
+    """PostgreSQL writes IN over varchar one way when it first reads it, and another once it has read that."""
+    return re.sub(r"[()]|::text(\[\])?", "", text) if "ARRAY[" in text else text
 
 
 def rows(conn):
@@ -66,4 +71,4 @@ def state(dsn):
 
 def outline(conn):
     """The rows and most of the schema, at a fraction of what pg_dump costs."""
-    return sorted([*(line for (line,) in conn.execute(OUTLINE)), *rows(conn)])
+    return sorted([*(plain(line) for (line,) in conn.execute(OUTLINE)), *rows(conn)])

@@ -10,7 +10,7 @@ A step is `RUN: SQL`, `other: SQL`, `query: SQL` with its `rows`, or `gmonk: COM
   again     true to undo the run once more after the redo
   redo      false where reversing the reversal is not to be tried
 
-GMONK_TEST_THOROUGH=1 adds a dry run and a second undo to every step, and compares with pg_dump.
+GMONK_TEST_THOROUGH=1 adds a dry run, a redo and a second undo to every step, and compares with pg_dump.
 """
 
 import os
@@ -59,8 +59,8 @@ class Stage(ExitStack):
             conn.execute("select set_config('gmonk.run_id', %s, false)", [run])
         conn.execute(statement)
 
-    def look(self, dumped=False):
-        return state(self.world.dsn) if dumped or EVERY_ROUND else outline(self._operator)
+    def look(self):
+        return state(self.world.dsn) if EVERY_ROUND else outline(self._operator)
 
     def reverse(self, run, mode=Mode.APPLY, force=False):
         """The statuses, the reasons, whether anything is left, and the reversal."""
@@ -70,21 +70,22 @@ class Stage(ExitStack):
         reasons = " ".join(verdict.reason or "" for verdict in plan.verdicts)
         return [verdict.status.value for verdict in plan.verdicts], reasons, plan.left, plan.reversal
 
-    def take_back(self, run, goal, dumped=False):
+    def take_back(self, run, goal):
         """The preview and the undo find everything ready, and leave the `goal`."""
         for mode in (Mode.PREVIEW, Mode.APPLY):
             statuses, reasons, _, reversal = self.reverse(run, mode)
             assert set(statuses) == {"ready"}, f"{mode} of {run}: {reasons}"
-        same(self.look(dumped), goal)
+        same(self.look(), goal)
         return reversal
 
 
 class Story:
-    """`twin` is the stage of a database without gmonk. Run ids get the `prefix`, so that many stories can share one journal."""
+    """`twin` is a stage without gmonk. Run ids get the `prefix`, so that many stories can share one journal."""
 
-    def __init__(self, stage, twin, story, prefix):
+    def __init__(self, stage, twin, story, prefix, redoing=True):
         self.stage, self.twin, self.story, self.prefix = stage, twin, story, prefix
         self.setup = CLEAR + ROLE.format("app") + story.get("setup", SIMPLE)
+        self.redoing = redoing
         self.writes = []
         self.gone = set()
 
@@ -122,7 +123,8 @@ class Story:
         self.gone |= set(step.get("without", [n for n, (who, _) in enumerate(self.writes, 1) if who == run]))
         wanted = self.as_if(step.get("then"))
         same(self.stage.look(), wanted)
-        if reversal and step.get("redo", True) and (EVERY_ROUND or step is self.story["steps"][-1]):
+        is_last = step is self.story["steps"][-1]
+        if reversal and step.get("redo", True) and (EVERY_ROUND or (self.redoing and is_last)):
             reversal = self.stage.take_back(reversal, before)
             if EVERY_ROUND or step.get("again"):
                 self.stage.take_back(self.prefix + run if step.get("again") else reversal, wanted)

@@ -156,6 +156,17 @@ def test_a_role_without_rights_writes_after_messages_are_revoked(world):
     assert world.journal(UPDATES, "public.t") == [("1", "2")]
 
 
+def test_tables_stay_covered_under_odd_settings_and_pending_checks(world):
+    world.start("create function f() returns trigger language plpgsql as 'begin return new; end'")
+    world.write(
+        "create table t(id int primary key, n int, parent int references t deferrable initially deferred);"
+        "insert into t values (1, 1, 1); create trigger f before update on t for each row execute function f()",
+        options="-c quote_all_identifiers=on -c standard_conforming_strings=off -c statement_timeout=60s",
+    )
+    assert_journaled(world)
+    assert world.journal(EVENTS, "gap") == []
+
+
 def test_a_failure_to_cover_is_a_reason_and_not_an_error(world):
     world.start()
     world.write(

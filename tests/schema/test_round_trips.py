@@ -2,7 +2,7 @@
 
 from tests.schema.dumps import EVERYTHING, state
 from tests.schema.statements import REVERSIBLE
-from tests.schema.stories import EVERY_ROUND, Stage
+from tests.schema.stories import EVERY_ROUND, Stage, same
 
 ODD_SETTINGS = (
     "set datestyle = 'SQL, DMY'; set intervalstyle = sql_standard; set timezone = 'Asia/Kathmandu';"
@@ -38,12 +38,15 @@ def test_a_schema_with_every_kind_of_object_is_dropped_restored_dropped_and_rest
 
 def test_each_statement_is_undone(world):
     world.start(EVERYTHING + "delete from shop.scratch")
-    before = state(world.dsn)
+    dumped = state(world.dsn)
     with Stage(world) as stage:
+        before = stage.look()
         for number, statement in enumerate(REVERSIBLE):
             print(statement[:200])
             stage.write(statement, run=f"r{number}")
             after = state(world.dsn) if EVERY_ROUND else None
-            reversal = stage.take_back(f"r{number}", before, dumped=True)
+            reversal = stage.take_back(f"r{number}", before)
             if after:
-                stage.take_back(stage.take_back(reversal, after), before, dumped=True)
+                stage.take_back(stage.take_back(reversal, after), before)
+            if number % 5 == 0 or statement is REVERSIBLE[-1]:  # what one statement loses stays lost
+                same(state(world.dsn), dumped)

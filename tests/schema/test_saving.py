@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.schema.dumps import ROLE, state
 
-WAITING = "select count(*) from pg_locks l join pg_database d on d.oid = database where not granted and datname = current_database()"
+WAITING = "select count(*) from pg_stat_activity where wait_event_type = 'Lock' and datname = current_database()"
 
 
 def test_a_row_that_is_committed_while_the_statement_waits_is_saved(world):

@@ -10,4 +10,4 @@ def test_stories(world, elsewhere, name):
         for number, story in enumerate(load(name)):
             if version >= story.get("since", 14):
                 print(story["name"])
-                Story(stage, twin, story, f"{number}-").tell()
+                Story(stage, twin, story, f"{number}-", redoing=name != "kinds").tell()

@@ -232,7 +232,9 @@
 
 - name: a session that the server has given odd settings
   steps:
-    - r1: set search_path = ''; set standard_conforming_strings = off; set client_encoding = latin1; drop table public.t
+    - r1: >
+        set search_path = ''; set standard_conforming_strings = off; set quote_all_identifiers = on;
+        create table public.u(id serial primary key); truncate public.t; drop table public.t
     - gmonk: reverse-run r1
 
 - name: a temporary table has the name of a real one
