@@ -64,6 +64,11 @@ DECLARE
     known_as text[] := gmonk.setting_names(r.relid);
     parents regclass[] := gmonk.ancestors(r.relid);
     key_attnums smallint[] := (SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indexrelid = (SELECT gmonk.key_index(r.relid)));
+    -- What a BEFORE UPDATE row trigger assigns. It can turn +5 into +3, so the images alone do not give an operand.
+    adjusted text[] := ARRAY(
+        SELECT lower(btrim(coalesce(m[1], m[2]), '"')) FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid, regexp_matches(prosrc,
+            '(?:\m(?:begin|then|else|loop)\M|[;\n])\s*new\s*\.\s*("[^"]+"|\w+)\s*:?=|\minto\s+new\s*\.\s*("[^"]+"|\w+)', 'gi') m
+        WHERE tgrelid = r.relid AND tgtype & 19 = 19);
 BEGIN
     SELECT r.id, c.oid::bigint, nspname, relname, r.capture INTO l.relation, l.relid, l.schema_name, l.table_name, l.capture
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = r.relid;
@@ -89,6 +94,7 @@ BEGIN
                     WHEN settings #> '{bookkeeping,columns}' ?| (full_names || attname::text)
                     THEN CASE WHEN (settings #> '{bookkeeping,stamp}')::boolean AND b.name IN ('timestamp', 'timestamptz', 'date')
                               THEN 'stamp' ELSE 'bookkeeping' END
+                    WHEN lower(attname) = ANY (adjusted) THEN 'adjusted'
                     ELSE '' END AS declared
         FROM pg_attribute, gmonk.base_type(atttypid, atttypmod) b,
              LATERAL (SELECT ARRAY(SELECT t || '.' || attname FROM unnest(known_as) t)) AS f (full_names)

@@ -63,7 +63,7 @@ CREATE TABLE gmonk.layout (
     type_oids bigint[] NOT NULL,
     types text[] NOT NULL,                 -- under any domains
     typmods integer[] NOT NULL,
-    declared text[] NOT NULL,              -- an op, 'bookkeeping', 'stamp', 'lock', 'hidden' or ''
+    declared text[] NOT NULL,              -- an op, 'bookkeeping', 'stamp', 'lock', 'hidden', 'adjusted' or ''
     key integer[] NOT NULL,                -- subscripts into the arrays; empty when there is no key
     generated text[] NOT NULL,
     record text[] NOT NULL                 -- every column, in the order of the row's text form

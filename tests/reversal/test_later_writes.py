@@ -165,3 +165,12 @@ def test_many_rows_are_judged_as_one_is(story, agent, later, status):
         assert s.undo("undo") == "ready"
         assert s.undo() == "ready"
         s.is_as_if(1)
+
+
+def test_a_bound_operand_proves_nothing_where_a_trigger_adjusts_the_column(story):
+    s = story().other("""
+        create function cap() returns trigger language plpgsql as $$ begin
+            if new.n > 150 then new.n = 150; end if; return new; end $$;
+        create trigger cap before update on t for each row execute function cap()""")
+    s.agent("update t set n = n + 45 where id = 1").other("update t set n = n + %s where id = 1", 20)
+    assert s.undo() == "drift"

@@ -113,7 +113,7 @@ class Markers:
     def repeatable(self, subject: bytes) -> Opening | None:
         """What the marker just taken in amounts to, if it would amount to the same in any transaction."""
         number, operation, form, level, size = subject.split()
-        if form != b"query" or level != b"0" or int(size) > 1000:
+        if form != b"query" or level != b"1" or int(size) > 1000:
             return None
         place = int(number), chr(operation[0] | 32)
         frame = self._frames[place][-1]

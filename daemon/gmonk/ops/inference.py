@@ -91,7 +91,7 @@ class Inference:
             return None
         for kind in FORMS.values():
             if kind.accepts(column) and (form := kind.recognise(column, node, literals)):
-                return form if form.literal or not self._shape.doubtful else None
+                return form if form.literal or not (self._shape.doubtful or column.adjusted) else None
         return None
 
     @staticmethod

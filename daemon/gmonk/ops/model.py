@@ -52,6 +52,7 @@ class Column:
     generated: bool = False
     declared: Op | None = None
     bookkeeping: bool = False
+    adjusted: bool = False  # a trigger may alter what a statement assigns
 
 
 @dataclass(frozen=True, slots=True)
