@@ -25,7 +25,11 @@ CHECKSUM = "select count(*), sum(hashtext(o::text)::bigint) from orders o"
 
 
 def measure(cluster: Cluster, rows: int) -> dict[str, float]:
-    """Seconds for the whole statement, and for the whole `reverse-run` command."""
+    """Seconds for the whole statement, and for the whole `reverse-run` command.
+
+    Once there is a slot, its reader goes through any copy's WAL and takes a core from it. So the plain copy is
+    timed both beside the daemon, as the other two are, and before the install.
+    """
     with psycopg.connect(cluster.dsn, autocommit=True) as admin:
         admin.execute(f"create database {DATABASE}")
     with tempfile.TemporaryDirectory() as folder:
@@ -47,10 +51,13 @@ def _measure(world: World, rows: int) -> dict[str, float]:
     world.write(TABLE.format(rows=rows))
     world.write("vacuum analyze orders")
     wanted = world.query(CHECKSUM)
-    seconds = {"plain copy": timed(lambda: world.write(PLAIN_COPY))}
+    seconds = {"plain copy before the install": timed(lambda: world.write(PLAIN_COPY))}
     world.write("drop table copy")
     assert world.cli("install").code == 0
     world.start_daemon()
+    world.journal("select")
+    seconds["plain copy"] = timed(lambda: world.write(PLAIN_COPY))
+    world.write("drop table copy")
     world.journal("select")
     seconds["save"] = timed(lambda: world.write("drop table orders", run="r1"))
     world.journal("select")
