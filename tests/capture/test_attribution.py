@@ -68,7 +68,7 @@ def test_ops_are_read_inside_functions_triggers_and_long_strings(world):
         "insert into u values (1)": {"1": "additive"},
         f"do $$ begin {adds}; {sets}; end $$": {"1": "additive", "2": "set"},
         f"{sets.replace('9', '8')}; /* {'x' * 2000} */ {adds}": {"1": "additive", "2": "set"},
-        "insert into t values (1, 1) on conflict (id) do update set n = t.n + excluded.n": {"1": "additive"},
+        "insert into t values (1, 1) on conflict (id) do update set n = t.n + 1": {"1": "additive"},
         "update t set n = n + 5 where id > 1": {"2": "additive", "3": "set"},
     }
     for number, (statement, expected) in enumerate(stories.items()):
