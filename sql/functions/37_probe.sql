@@ -17,6 +17,34 @@ BEGIN ATOMIC
       AND gmonk.is_user_table(relid);
 END;
 
+-- Altering a sequence gives it new storage, which rolls back with the transaction. So a dry run, a refusal or
+-- a second attempt uses up none of the values of these tables' sequences.
+CREATE OR REPLACE FUNCTION gmonk.enlist_sequences(relations integer[]) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s record;
+BEGIN
+    FOR s IN
+        SELECT DISTINCT seqrelid::regclass AS name, seqincrement
+        FROM gmonk.relation r, unnest(r.relid::oid || gmonk.ancestors(r.relid)) t, pg_sequence JOIN pg_class c ON c.oid = seqrelid
+        WHERE r.id = ANY (relations) AND pg_has_role(relowner, 'USAGE') AND seqrelid IN (
+            SELECT objid FROM pg_depend WHERE (classid, refclassid, refobjid, deptype) = (c.tableoid, c.tableoid, t, 'i')
+            UNION ALL SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = (d.tableoid, d.oid)
+            WHERE adrelid = t AND refclassid = c.tableoid)
+        ORDER BY 1
+    LOOP
+        EXECUTE format('ALTER SEQUENCE %s INCREMENT BY %s', s.name, s.seqincrement);
+    END LOOP;
+END $$;
+
+-- Whether a rewind can take a row from under its references, for the repair to put back.
+CREATE OR REPLACE FUNCTION gmonk.may_suspend_keys() RETURNS boolean LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM gmonk.require_reversal();
+    RETURN gmonk.quiet_writes(true) AND gmonk.quiet_writes(false);
+END $$;
+
 -- Run it with the user's triggers on and the rights of the role whose action it replaces. The probes' locks keep
 -- other writers off those tables until the reversal ends. Returns any other tables that it wrote: the caller
 -- then rolls back, and tries again with those too.
@@ -43,11 +71,22 @@ BEGIN
         EXECUTE format('CREATE OR REPLACE TRIGGER "!gmonk_probe" AFTER INSERT OR UPDATE OR DELETE ON %s
                         FOR EACH ROW EXECUTE FUNCTION gmonk.copy_row(%L, %L)', r.relid, r.id, 'probe');
     END LOOP;
+    PERFORM gmonk.enlist_sequences(relations);
     SELECT jsonb_object_agg(rel, n) INTO earlier FROM gmonk.rows_written();
     PERFORM set_config('gmonk.probing', 'on', true), set_config('gmonk.run_id', 'override', true), set_config('row_security', 'on', true);
     EXECUTE catalog_writes INTO before;
-    PERFORM gmonk.run_as(coalesce(role, quote_ident(session_user)::regrole::oid), '/**/' || statement, user_path => true)
-    FROM unnest(statements) statement;  -- behind a comment, a query's result is not asked for
+    -- In one block, so that deferrable constraints are checked only after the last statement. The block's own text
+    -- is in each marker's context, and so must not hold them.
+    SET CONSTRAINTS ALL DEFERRED;
+    PERFORM set_config('gmonk.override', statements::text, true);
+    PERFORM gmonk.run_as(coalesce(role, quote_ident(session_user)::regrole::oid), $block$DO $do$
+        DECLARE
+            statement pg_catalog.text;
+        BEGIN
+            FOREACH statement IN ARRAY pg_catalog.current_setting('gmonk.override')::pg_catalog.text[] LOOP
+                EXECUTE statement;
+            END LOOP;
+        END $do$ $block$, user_path => true);
     EXECUTE catalog_writes INTO after;
     PERFORM set_config('gmonk.probing', '', true), set_config('gmonk.run_id', '', true), set_config('row_security', 'off', true);
     IF after <> before THEN

@@ -137,7 +137,7 @@ def test_a_trigger_that_copied_a_repaired_value_is_not_replayed(story):
     )
     s.agent("update t set n = n + 1000 where id = 1").agent("update t set n = n * 2 where id = 1")
     assert not s.repair({1: PLUS_TEN})
-    assert "a trigger wrote" in s.reasons
+    assert "fired the trigger log" in s.reasons
 
 
 @pytest.mark.parametrize(
@@ -165,3 +165,102 @@ def test_the_command_repairs_several_actions_at_once(story):
     )
     assert (done.code, len(done.applied)) == (0, 3)
     s.is_as_if(1, 3, replacing={2: "update t set note = 'x'"})
+
+
+def on_t(assignment, where="id = 1"):
+    return f"update t set {assignment} where {where}"
+
+
+def trigger(body, event="after update on t for each row"):
+    return f"""{QUOTES} insert into quote values (7, 0);
+    create function f() returns trigger language plpgsql as $$ begin {body}; return new; end $$;
+    create trigger f {event} execute function f()"""
+
+
+WRONG, DOUBLE = on_t("n = n + 1000"), on_t("n = n * 2")
+SHOP = """create table c(id int primary key, name text); insert into c values (1, 'old');
+create table o(id int primary key, c int references c on delete cascade deferrable initially deferred, state text)"""
+CELLS = "create table d(id int primary key, tags text[], m numeric(10, 2)); insert into d values (1, '{a}', 10.25)"
+PARTS = """create table p(id int primary key, n int) partition by list (id);
+create table p1 partition of p for values in (1); create table p2 partition of p for values in (2);
+insert into p values (1, 1), (2, 2)"""
+COPYING = f"""{QUOTES} create function copy() returns void language plpgsql as $$ declare v int; begin
+select n into v from t where id = 1; insert into quote values (1, v); end $$"""
+SUMMING = trigger("update quote set n = n + new.n - old.n")
+COUNTING = trigger("update quote set n = n + 1", "after update on t for each row when (old.n is distinct from new.n)")
+
+# The setup, the writes, and the override of the first. "them:" marks an untagged write, and "r2:" another run's.
+ALLOWED = {
+    "a replayed insert that others built on": (
+        QUOTES, [WRONG, f"{DOUBLE}; insert into t values (4, 4, 'x')", "them:" + on_t("note = 'y'", "id = 4")],
+        PLUS_TEN),
+    "a parent that others reference": (
+        SHOP, ["insert into c values (2, 'wrong')", "them:insert into o values (1, 2)"],
+        "insert into c values (2, 'ok')"),
+    "a deferred constraint": (
+        SHOP, ["update c set name = 'x'"], "begin; insert into o values (1, 5); insert into c values (5, 'n'); commit"),
+    "the order of appends": (
+        CELLS, ["update d set tags = tags || '{w}'", "them:update d set tags = tags || '{b}'"],
+        "update d set tags = tags || '{r}'"),
+    "the order of rounding": (
+        CELLS, ["update d set m = m * 100", "them:update d set m = m * 1.07"], "update d set m = m * 1.33"),
+    "a guard that passes in its turn": (
+        QUOTES, [WRONG, "them:" + on_t("n = n - 50", "id = 1 and n >= 50")], on_t("n = n - 30", "id = 1 and n >= 30")),
+    "a check that the rewind alone would break": (
+        QUOTES + "alter table t add check (n >= 0)", [WRONG, on_t("n = n - 500")], on_t("n = n + 600")),
+    "a key that moved": (QUOTES, [WRONG, on_t("id = 9"), on_t("n = n * 2", "id = 9")], PLUS_TEN),
+    "a trigger that sums differences": (SUMMING, [WRONG, on_t("n = n + 1")], PLUS_TEN),
+    "a trigger that counts changes": (COUNTING, [WRONG, DOUBLE], PLUS_TEN),
+    "a block that reads": (
+        QUOTES, [WRONG, on_t("n = 1", "id = 2")],
+        f"do $$ declare v int; begin select n into v from t where id = 2; {on_t('n = v')}; end $$"),
+}  # fmt: skip
+REFUSED = {
+    "that stays references it": (
+        SHOP, ["insert into c values (2, 'wrong')", "them:insert into o values (1, 2)"],
+        "insert into c values (3, 'x')"),
+    "it chose": (QUOTES, [WRONG, on_t("note = 'x'", "id = 1 and n > 500"), "them:" + WRONG], PLUS_TEN),
+    "it read public.t (id=2)": (
+        QUOTES, [WRONG, "r2:insert into quote select id, n from t where id = 2"], on_t("n = 1", "id = 2")),
+    "it read public.t (id=1)": (COPYING, [WRONG, "select copy()"], PLUS_TEN),
+    "would go by that": (QUOTES, [WRONG, "them:" + on_t("note = 'z'", "id = 2")], on_t("n = 1", "note = 'b'")),
+    "also have written public.t": (
+        QUOTES, [on_t("n = 0"), "delete from t where n = 100; delete from t where id = 3"], None),
+    "also have written public.p1": (PARTS, ["delete from p where id = 1", "update p set n = 0"], None),
+    "skipped a row": (
+        QUOTES, ["insert into t values (4)", "insert into t values (4), (5) on conflict do nothing"], None),
+    "fired the trigger": (trigger("if new.n < 1000 then delete from quote; end if"), [WRONG, DOUBLE], PLUS_TEN),
+    "t_pkey": (QUOTES, [WRONG, "insert into t values (4, 4)"], "insert into t values (4, 0)"),
+}  # fmt: skip
+
+
+def told(story, setup, writes):
+    s = story(setup)
+    for write in writes:
+        writer, _, statement = write.rpartition(":")
+        s.agent(statement, run={"": "r1", "them": None}.get(writer, writer))
+    return s
+
+
+@pytest.mark.parametrize("case", ALLOWED)
+def test_what_can_be_known_is_repaired(story, case):
+    setup, writes, override = ALLOWED[case]
+    s = told(story, setup, writes)
+    assert s.repair({1: override}), s.reasons
+    s.is_as_if(replacing={1: override})
+    s.undo("undo")
+    s.is_as_if()
+
+
+@pytest.mark.parametrize("why", REFUSED)
+def test_what_might_have_gone_otherwise_is_refused(story, why):
+    setup, writes, override = REFUSED[why]
+    s = told(story, setup, writes)
+    assert not s.repair({1: override})
+    assert why in s.reasons
+
+
+def test_only_the_repair_that_is_applied_draws_from_a_sequence(story):
+    s = story("create table u(id serial primary key, n int)").agent("insert into u (n) values (1)")
+    assert s.repair({1: "insert into u (n) values (2)"})
+    assert s.rows("select id, last_value from u, u_id_seq") == [(2, 2)]

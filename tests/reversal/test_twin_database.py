@@ -24,8 +24,8 @@ ACTION = "select a.id, a.undone from gmonk.action a join gmonk.run r on r.id = a
 
 
 class History:
-    def __init__(self, world, twin, seed, statements):
-        self.world, self.twin, self.seed, self.statements = world, twin, seed, statements
+    def __init__(self, world, twin, seed, statements, reads):
+        self.world, self.twin, self.seed, self.statements, self.reads = world, twin, seed, statements, reads
         self.rng = random.Random(seed)
         self.journal = connect(world.dsn)
         self.actions = Counter()
@@ -46,6 +46,8 @@ class History:
         wanted = (
             [histories.independent(rng)] if alone else [self.statements(rng) for _ in range(rng.choice([1, 1, 2, 3]))]
         )
+        if self.reads and run and not alone and rng.random() < 0.4:  # what an untagged write read is not followed
+            wanted.append(histories.reading(rng))
         with self.world.connect(run) as conn, conn.transaction():
             made = [statement for statement in wanted if histories.attempt(conn, statement)]
         self.position()
@@ -116,11 +118,11 @@ def play(world, cluster, monkeypatch):
     world.write(f"create database {name}")
     twin = Twin(make_conninfo(world.dsn, dbname=name))
 
-    def play(statements, step):
+    def play(statements, step, reads=False):
         plans = []
         for seed in range(FIRST, FIRST + COUNT):
             monkeypatch.setattr(quiet, "WORTH_COMPOSING", 1000 * (seed % 2))  # half go the way of a large undo
-            history = History(world, twin, seed, statements)
+            history = History(world, twin, seed, statements, reads)
             try:
                 for turn in range(18):
                     if turn < 6 or not history.actions or history.rng.random() < 0.45:
@@ -153,3 +155,8 @@ def test_excise_and_repair_among_undos(play):
     plans = play(histories.anything, lambda h: h.rng.choice([h.excise, h.rrr, h.rrr, h.undo])())
     treatments = {verdict.treatment for plan in plans for verdict in plan.verdicts if verdict.applied}
     assert treatments == {None, "excluded", "overridden", "replayed"}
+
+
+def test_excise_and_repair_follow_reads(play):
+    plans = play(histories.anything, lambda h: h.rng.choice([h.excise, h.rrr, h.rrr])(), reads=True)
+    assert any("it read" in (verdict.reason or "") for plan in plans for verdict in plan.verdicts)

@@ -81,6 +81,12 @@ class Indirect:
             self._called[text] = reads
         return self._called[text]
 
+    def of_code(self, text: str) -> list[Read]:
+        """What a DO block, or the functions that a statement calls, may read."""
+        skeleton = (split(text) or (text,))[0]
+        block = skeleton.lstrip()[:2].lower() == "do"
+        return [*_loosely(text), *self.called_by(text.replace("$", " "))] if block else self.called_by(text)
+
     def of_create(self, text: str) -> Iterator[Read]:
         """For CREATE TABLE AS, SELECT INTO and CREATE MATERIALIZED VIEW."""
         query = _query_of_create(text)

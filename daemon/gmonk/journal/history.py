@@ -74,6 +74,10 @@ class Journal:
             self._layouts |= {row["id"]: Layout.from_json(row) for (row,) in rows}
         return {id: self._layouts[id] for id in wanted}
 
+    def statements(self, ids: Collection[int]) -> dict[int, Statement]:
+        self._fetch_statements(set(ids))
+        return {id: self._statements[id] for id in ids}
+
     def changes(self, frame: Layout, source: sql.SQL, params: Any) -> list[Change]:
         """The changes that a query gives as `pos` and FIELDS, oldest first, fitted to the columns of `frame`."""
         rows = self.conn.execute(source, params, binary=True).fetchall()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gmonk.ops.cache import Cache
 from gmonk.ops.expression import WHOLE_ROW
-from gmonk.ops.guards import rules_out
+from gmonk.ops.guards import options_of, rules_out
 from gmonk.ops.lexer import Literals, split
 from gmonk.ops.model import Column
 from gmonk.ops.reads import Source
@@ -71,6 +71,22 @@ class Shape:
             any(rules_out(test, literals, column, value, chosen) for test in template.tests)
             for template, literals in self.candidates
         )
+
+    def confines(self, column: Column, count: int) -> bool:
+        """Whether it requires the column to be one of at most this many values."""
+        return self.known and all(
+            any(0 < len(options_of(test, column)) <= count for test in template.tests)
+            for template, _ in self.candidates
+        )
+
+    @property
+    def on_conflict(self) -> bool:
+        """Whether it updates exactly the rows that its insert runs into."""
+        return all(template.on_conflict for template, _ in self.candidates)
+
+    def may_have_skipped(self, inserted: int) -> bool:
+        """Whether ON CONFLICT may have left out some of the rows that it tried to insert."""
+        return any(template.offers > inserted for template, _ in self.candidates)
 
     @property
     def reads(self) -> tuple[Read, ...]:

@@ -1,6 +1,7 @@
 """What one statement, apart from its literals, does to one table."""
 
 from dataclasses import dataclass, field
+from math import inf
 
 from gmonk.ops.expression import (
     WHOLE_ROW,
@@ -27,6 +28,8 @@ class Template:
     chooses_by: frozenset[str] = frozenset()
     sources: list[Source] = field(default_factory=list)
     targets: list[Source] = field(default_factory=list)
+    on_conflict: bool = False  # it updates only rows that its insert runs into
+    offers: float = 0  # how many rows it tries to insert, if it may skip some
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +65,18 @@ def analyse(tree: Tree, schema: str, table: str, kind: str) -> Statement:
         _add_tests(template, writer, arm, reread)
         if kind == "u":
             _add_assignments(template, arm.get("targetList", []), reread)
+            template.on_conflict = len(arms) == 1 and "action" in arm and "whereClause" not in arm
+        elif "onConflictClause" in arm and _may_skip(arm["onConflictClause"]):
+            template.offers += len(arm.get("selectStmt", {}).get("SelectStmt", {}).get("valuesLists", [])) or inf
     if len(arms) > 1:
         # They share one firing of the trigger, so nothing says which of them wrote a row.
         template.assigned = dict.fromkeys(template.assigned, Node("other"))
         template.tests = [Node("other", uses=test.uses) for test in template.tests]
     return Statement(template, opaque)
+
+
+def _may_skip(conflict: Tree) -> bool:
+    return conflict["action"] == "ONCONFLICT_NOTHING" or "whereClause" in conflict
 
 
 def _arms(name: str, body: Tree, kind: str) -> list[Tree]:

@@ -14,8 +14,8 @@ from gmonk.reversal import actions, audit, reasons
 from gmonk.reversal.model import Action, Mode, Plan, Request, Status, Verdict
 from gmonk.reversal.parts import Parts, cut
 from gmonk.reversal.rewind import Known, Rewind, Rewound
-from gmonk.reversal.rows import Context
-from gmonk.reversal.spans import Span
+from gmonk.reversal.rows import Context, Leeway
+from gmonk.reversal.spans import Span, without
 from gmonk.reversal.transaction import Done, lock_runs, new_run_id, transact
 from gmonk.settings import Settings
 
@@ -99,6 +99,7 @@ def reverse(
     request: Request,
     selected: list[Action],
     then: Then | None = None,
+    leeway: Leeway | None = None,
 ) -> Plan:
     applying = request.mode is Mode.APPLY
     if applying and (others := {action.run for action in selected} - {request.run}):
@@ -108,6 +109,9 @@ def reverse(
     rehearses = request.mode is Mode.DRY_RUN and bool(parts.schema or then)
     run_id = new_run_id() if applying or rehearses else None
     known = Known(dict(parts.blocked), thorough=run_id is None, final=applying and not (parts.schema or then))
+    if leeway:
+        known.leeway, spared = leeway, sorted(leeway.spared)
+        parts.spans = {relation: left for relation, own in parts.spans.items() if (left := without(own, spared))}
     spans = [Span(action.id, action.last_pos, action.id) for action in selected]
 
     def work(context: Context) -> Done[Plan]:

@@ -1,56 +1,49 @@
 """The second half of a repair: going forward again from the rewound state, oldest action first."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from gmonk.journal.history import Change
+from gmonk.journal.images import Row
+from gmonk.journal.statements import Statement
+from gmonk.ops import statements_in
 from gmonk.reversal import lines
-from gmonk.reversal.divergence import RECORDED, REPAIRED, Divergence, Resolve, seen_by
+from gmonk.reversal.course import turn
+from gmonk.reversal.divergence import RECORDED, REPAIRED
+from gmonk.reversal.doubts import Doubts, chosen_after, goes_by, read_after, wrote_all_it_named
 from gmonk.reversal.frames import Untrusted
 from gmonk.reversal.later import Clash
 from gmonk.reversal.model import Action, Mode, Status
-from gmonk.reversal.override import Overrides
+from gmonk.reversal.override import OverrideFailed, Overrides
 from gmonk.reversal.parts import cut
 from gmonk.reversal.replay import RepairTable, Unreplayable
 from gmonk.reversal.rewind import Rewound
 from gmonk.reversal.rows import Context, Obstacle, table_name, violations
+from gmonk.reversal.scope import Again, Repair
+from gmonk.reversal.sources import Sources, statements_of
 from gmonk.reversal.spans import Span
 from gmonk.reversal.staging import row_write
-from gmonk.reversal.unwind import Finding
+from gmonk.reversal.unwind import MOVED_PARTITION, Finding
 
 UNDONE = "SELECT undoes FROM gmonk.pending WHERE reversal = %s AND undoes IS NOT NULL"
-
-
-@dataclass
-class Repair:
-    """What is to happen to each action, by id."""
-
-    overrides: dict[int, str | None]  # None excludes it
-    trusted: set[int]  # the operator vouches that what these did still holds
-    rewound: set[int] = field(default_factory=set)
-    declared: Mapping[int, Collection[Action]] = field(default_factory=dict)
-
-
-class Widen(Exception):
-    """An override must run beneath these later actions of its run too."""
-
-    def __init__(self, actions: set[int]) -> None:
-        self.actions = actions
+UPSET = "its WHERE clause or its rounding might have gone otherwise after the repair"
 
 
 class Forward:
-    """`actions` are the rewound ones and all of the run's after the first repair. Doubts end up in `refusals`."""
+    """`actions` are the rewound ones and all that the repair could put in doubt. Doubts end up in `refusals`."""
 
-    def __init__(self, context: Context, repair: Repair, actions: Sequence[Action], resolve: Resolve) -> None:
+    def __init__(self, context: Context, repair: Repair, actions: Sequence[Action], sources: Sources) -> None:
         assert context.ledger
         self._context, self._ledger, self._repair, self._actions = context, context.ledger, repair, actions
-        self._resolve = resolve
+        self._sources = sources
         self._parts = cut(context.conn, actions)
         self._last = context.catch_up()
         self._overrides = Overrides(context, context.ledger)
-        self._divergence = Divergence(resolve)
         self._tables: dict[int, RepairTable] = {}
+        self._doubts = Doubts(self._tables, sources.reads)
+        self._undone = {pos for (pos,) in context.conn.execute(UNDONE, [context.ledger.reversal], binary=True)}
+        self._statements = statements_of(context.journal, [a for a in actions if a.id not in repair.overrides])
         self._changes: dict[int, list[Change]] = defaultdict(list)
         self._changed = set(repair.overrides)
         self.refusals: dict[int, Obstacle] = {}
@@ -65,7 +58,7 @@ class Forward:
                 continue
             self._replay(waiting)
             for change in self._changes[action.id]:
-                self._divergence.tables[change.layout.relation].note(RECORDED, change)
+                self._tables[change.layout.relation].divergence.note(RECORDED, change)
             waiting = []
             if (text := self._repair.overrides[action.id]) is not None and not self.refusals:
                 self._override(action, text)
@@ -77,25 +70,25 @@ class Forward:
     def _table(self, relation: int) -> RepairTable:
         if relation not in self._tables:
             spans, first = self._parts.spans.get(relation, []), self._actions[0].id
-            table = RepairTable(self._context, relation, spans, first, self._last, self._repair.rewound)
-            self._tables[relation], self._divergence.tables[relation] = table, table.divergence
+            self._tables[relation] = RepairTable(self._context, relation, spans, first, self._last, self._undone)
         return self._tables[relation]
 
     def _load(self) -> None:
-        """Each action's changes: those that the rewind took back, or for any other action, those that stand."""
-        conn, repair = self._context.conn, self._repair
-        undone = {pos for (pos,) in conn.execute(UNDONE, [self._ledger.reversal], binary=True)}
+        """Each action's changes: those that stood until the rewind."""
+        conn = self._context.conn
         for relation, spans in self._parts.spans.items():
             try:
                 history = self._table(relation).history.in_order()
             except Untrusted as problem:
                 self._refuse_all(spans, f"{table_name(conn, relation)} {problem}")
                 continue
+            stood = {change.pos for change in lines.standing(history)}
             for change in history:
-                if change.pos in undone and change.action is not None and change.kind != "n":
-                    self._changes[change.action].append(change)
-            for change in lines.standing(history):
-                if change.action is not None and change.action not in repair.rewound and change.kind != "n":
+                if (
+                    change.action is not None
+                    and change.kind != "n"
+                    and (change.pos in self._undone or change.pos in stood)
+                ):
                     self._changes[change.action].append(change)
         for changes in self._changes.values():
             changes.sort(key=lambda change: change.pos)
@@ -110,26 +103,29 @@ class Forward:
     def _refuse(self, action: int, why: str) -> None:
         self.refusals.setdefault(action, Obstacle(Status.BLOCKED, f"It cannot be replayed with certainty: {why}"))
 
+    def _rewound(self, action: Action) -> list[Change]:
+        return [change for change in self._changes[action.id] if change.pos in self._undone]
+
     def _replay(self, actions: Sequence[Action]) -> None:
-        repair = self._repair
-        by_table: dict[int, list[Change]] = defaultdict(list)
-        for action in actions:
-            for change in self._changes[action.id] if action.id in repair.rewound else ():
-                by_table[change.layout.relation].append(change)
+        by_table = _by_table(change for action in actions for change in self._rewound(action))
         for relation, changes in by_table.items():
             self._tables[relation].fetch(changes)
         for action in actions:
-            if not action.undone and action.id not in repair.trusted and (why := self._doubt(action)):
+            if not action.undone and action.id not in self._repair.trusted and (why := self._doubt(action)):
                 self._refuse(action.id, why)
-            for change in self._changes[action.id] if action.id in repair.rewound else ():
+            for change in self._rewound(action):
                 self._replay_change(action, change)
         self._write([self._tables[relation] for relation in by_table])
 
     def _doubt(self, action: Action) -> str | None:
-        for source in self._repair.declared.get(action.id, ()):
+        repair, changes = self._repair, self._changes[action.id]
+        for source in repair.declared.get(action.id, ()):
             if source.id in self._changed:
                 return f"it declared that it depends on {source.name}, which the repair changes"
-        return next(self._divergence.doubts(self._changes[action.id]), None)
+        overridden_before = any(change.statement.id < 0 for change in changes)
+        statements = () if overridden_before else self._statements.get(action.id, ())
+        in_full = action.id in repair.own or action.id in repair.rewound
+        return next(self._doubts.of_action(changes, statements, in_full), None)
 
     def _replay_change(self, action: Action, change: Change) -> None:
         table = self._tables[change.layout.relation]
@@ -156,7 +152,7 @@ class Forward:
         for violation in violations(conn, staged, thorough=True, lock=True) if staged else ():
             table = self._tables[violation.relation]
             change = table.slots[-1 - violation.ref].change
-            self._refuse((change and change.action) or 0, f"in {table.layout.name}, {violation.why}")
+            self._refuse((change and (change.action or change.owner)) or 0, f"in {table.layout.name}, {violation.why}")
         for table in tables:
             table.finish(self._ledger)
         if not self.refusals:
@@ -166,52 +162,101 @@ class Forward:
                 conn.execute("SELECT gmonk.write_staged(%s::integer[], %s)", [staged, for_good])
 
     def _override(self, action: Action, text: str) -> None:
-        changes, statements, self.texts[action.seq] = self._overrides.run(action, text)
+        repair = self._repair
+        try:
+            changes, statements, self.texts[action.seq] = self._overrides.run(action, text)
+        except OverrideFailed as failure:
+            if failure.by_constraint:  # perhaps on account of what the run wrote later
+                altering = {step.action for step in self._parts.schema}
+                repair.widen(other for other in repair.own - altering if other > action.id)
+            raise
         self._last = self._context.catch_up()
-        keys: dict[int, set[str]] = defaultdict(set)
-        for change in changes:
-            keys[change.layout.relation] |= {change.key, change.moved or change.key}
-        for relation in keys:
-            self._table(relation).follow(keys[relation], self._last)
-        standing = [c for table in self._tables.values() for c in table.later.changes if c.pos > action.last_pos]
-        beneath: set[int | None] = set()
-        for seen in (change for statement in statements for change in seen_by(statement, standing, self._resolve)):
-            beneath.add(seen.action)
-            self._clash(
-                self._tables[seen.layout.relation], action.id, seen, Clash(seen, ()), "the override would go by that"
-            )
-        for change in changes:
-            table = self._tables[change.layout.relation]
-            for clash in table.later.clashes(change):
-                beneath.add(clash.later.action)
-                self._clash(table, action.id, change, clash, "the override would overwrite that")
-            table.divergence.note(REPAIRED, change)
-            table.record(change, None)
-        if wider := {other for other in beneath if other is not None}:
-            raise Widen(wider)
-        for relation in keys:
-            self._tables[relation].finish(self._ledger)
-        self._ledger.post()
+        by_table = _by_table(changes)
+        if unforeseen := by_table.keys() - repair.tables:
+            repair.tables |= unforeseen
+            if not {a.id for a in self._sources.onlookers(action, unforeseen)} <= {a.id for a in self._actions}:
+                raise Again
+        for relation, own in by_table.items():
+            self._table(relation).follow({key for c in own for key in (c.key, c.moved or c.key)}, self._last)
+        clashes = [
+            (change, clash, "the override would overwrite that")
+            for change in changes
+            for clash in self._tables[change.layout.relation].later.clashes(change)
+        ]
+        chosen, read = self._seen(action, text, statements, changes)
+        # A row that someone has deleted would be gone whatever the override made of it.
+        seen = read + [change for change in chosen if change.kind == "u" or change.codes == MOVED_PARTITION]
+        clashes += [(change, Clash(change, ()), "the override would go by that") for change in seen]
+        in_the_way = [change.action for change in chosen] + [clash.later.action for _, clash, _ in clashes]
+        in_the_way += [c.action for r, own in by_table.items() for c in self._tables[r].ordered_after(own)]
+        if not all(statement.shape.known for statement in statements):  # it may have gone by anything
+            unread = (table.later.changes for table in self._tables.values())
+            in_the_way += [change.action for later in unread for change in later if change.pos > action.last_pos]
+        repair.widen(in_the_way)
+        for relation, own in by_table.items():
+            clashes += [(change, clash, UPSET) for change, clash in self._tables[relation].absorb(own)]
+        for change, clash, why in clashes:
+            self._clash(self._tables[change.layout.relation], action.id, change, clash, why)
+        self._write([self._tables[relation] for relation in by_table])
+
+    def _seen(
+        self, action: Action, text: str, statements: Sequence[Statement], written: Sequence[Change]
+    ) -> tuple[list[Change], list[Change]]:
+        """The later writes that may have made a difference to the rows that an override chose, and to what it read."""
+        sources, loaded = self._sources, dict[int, list[Change]]()
+
+        def later(relation: int) -> list[Change]:
+            if relation not in loaded:
+                loaded[relation] = []
+                with suppress(Untrusted):  # nothing is known of its history
+                    self._table(relation).follow(None, self._last)
+                    loaded[relation] = [c for c in self._tables[relation].later.changes if turn(c)[0] > action.last_pos]
+            return loaded[relation]
+
+        reads = [pair for piece in statements_in(text) for pair in sources.reads_of_code(piece)]
+        chosen: list[Change] = []
+        for statement in statements:
+            reads += sources.reads(statement)
+            if not (target := statement.target) or statement.kind == "i":
+                continue
+            own = [change for change in written if change.statement is statement]
+            by_key = goes_by(statement) <= {target.names[index] for index in target.key}
+            if not (by_key and wrote_all_it_named(statement.shape, own)):
+                for relation in sources.targets(statement):
+                    chosen += chosen_after(statement, later(relation), _by_table(own).get(relation, []))
+        return chosen, [change for relation, read in reads for change in read_after(read, later(relation))]
 
     def _conclude(self, result: Rewound) -> None:
-        """Look at each row's net change: other people's guards must hold with it, and a dry run shows it."""
+        """Look at each row's net change: what others wrote must hold with it, and a dry run shows it."""
         request = self._context.request
         result.writes, result.write_count = [], 0
         for table in self._tables.values():
             for line in lines.group(table.history.pending(), table.frame)[0]:
                 written = [change for change in line.changes if change.kind != "n"]
-                if not written or written[0].before == line.last:
+                if not written:
                     continue
                 present, last = written[0].before, written[-1]
                 if present and line.last and last.undoes is None:
-                    for clash in table.later.failing_guards(written[0].key, present, line.last):
-                        self._clash(
-                            table,
-                            last.owner or 0,
-                            last,
-                            clash,
-                            "its WHERE clause might not have passed after the repair",
-                        )
-                result.write_count += 1
-                if request.mode is Mode.DRY_RUN and len(result.writes) < request.most_writes:
-                    result.writes.append(row_write(table.layout, present, line.last))
+                    for clash in table.upset(written[0].key, present, line.last):
+                        self._clash(table, last.owner or 0, last, clash, UPSET)
+                if self._repair.leeway.orphans and present:
+                    self._check_references(table, written, present, line.last)
+                if present != line.last:
+                    result.write_count += 1
+                    if request.mode is Mode.DRY_RUN and len(result.writes) < request.most_writes:
+                        result.writes.append(row_write(table.layout, present, line.last))
+
+    def _check_references(self, table: RepairTable, written: list[Change], present: Row, resulting: Row | None) -> None:
+        """A row that the rewind took from under its references must be back."""
+        for undo in written:
+            broken = (self._repair.leeway.orphans or {}).get(undo.undoes or 0)
+            if broken and (resulting is None or any(present[index] != resulting[index] for index in broken.columns)):
+                finding = Finding(Status.BLOCKED, undo, tuple(broken.columns), None, broken.why)
+                self.refusals.setdefault(undo.owner or 0, Obstacle(Status.BLOCKED, (table.layout, finding)))
+
+
+def _by_table(changes: Iterable[Change]) -> dict[int, list[Change]]:
+    found = defaultdict(list)
+    for change in changes:
+        found[change.layout.relation].append(change)
+    return found

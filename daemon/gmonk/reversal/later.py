@@ -1,13 +1,13 @@
 """The writes that a repair leaves standing, and whether what it writes would overwrite one. No I/O."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from gmonk.journal.history import Change
 from gmonk.journal.images import Row
 from gmonk.journal.statements import no_statement
 from gmonk.ops import Conflict, Write, commutes, registers, replay
-from gmonk.reversal.lines import standing
 
 
 class Clash(NamedTuple):
@@ -18,20 +18,27 @@ class Clash(NamedTuple):
 class LaterWrites:
     """One table's, by journal key. Of the writes that are alike for commuting, only the newest matters."""
 
-    def __init__(self, changes: Sequence[Change], rewound: Collection[int]) -> None:
+    def __init__(self, changes: Iterable[Change]) -> None:
         self._whole: dict[str, Change] = {}
         self._cells: dict[str, dict[int, dict[Hashable, tuple[Change, Write]]]] = {}
-        self._guarded: dict[str, list[tuple[Change, Write]]] = {}
-        self.changes = [change for change in standing(changes) if change.action not in rewound]
-        for change in self.changes:
-            if change.kind in "id" or change.moved is not None:
-                self._whole[change.key] = self._whole[change.moved or change.key] = change
-            for write in change.writes():
-                if not write.column.bookkeeping:
-                    alike = self._cells.setdefault(change.key, {}).setdefault(write.index, {})
-                    alike[write.op, registers(write)] = (change, write)
-                    if write.guarded:
-                        self._guarded.setdefault(change.key, []).append((change, write))
+        self.writes: dict[tuple[str, int], list[tuple[Change, Write]]] = defaultdict(list)
+        self.changes: list[Change] = []
+        for change in changes:
+            self.add(change)
+
+    def add(self, change: Change) -> None:
+        self.changes.append(change)
+        if change.kind in "id" or change.moved is not None:
+            for key in (change.key, change.moved or change.key):
+                if self._whole.setdefault(key, change).pos < change.pos:
+                    self._whole[key] = change
+        for write in change.writes():
+            if not write.column.bookkeeping:
+                alike = self._cells.setdefault(change.key, {}).setdefault(write.index, {})
+                sort = write.op, registers(write)
+                if sort not in alike or alike[sort][0].pos < change.pos:
+                    alike[sort] = change, write
+                self.writes[change.key, write.index].append((change, write))
 
     def wrote(self, key: str, index: int) -> bool:
         return key in self._whole or index in self._cells.get(key, ())
@@ -53,11 +60,10 @@ class LaterWrites:
                 if later.pos > change.pos and not commutes(write, other):
                     yield Clash(later, (write.index,))
 
-    def failing_guards(self, key: str, present: Row, resulting: Row) -> Iterator[Clash]:
-        """Those whose WHERE clause might not have passed, had the row been moved this way before them."""
-        for later, write in self._guarded.get(key, ()):
-            index = write.index
-            if present[index] != resulting[index]:
+    def failing_guards(self, key: str, index: int, present: Row, resulting: Row) -> Iterator[Clash]:
+        """Those whose WHERE clause might not have passed, had the cell been moved this way before them."""
+        for later, write in self.writes.get((key, index), ()):
+            if write.guarded:
                 codes = "." * index + write.op.code
                 (shift,) = no_statement().inference(later.layout).writes(present, resulting, codes)
                 seen = replay(shift, write.before)

@@ -29,6 +29,12 @@ WHERE r.relid IS NOT NULL AND (r.id = ANY (%s::integer[]) OR r.excluded OR r.hid
 CAPTURED = "SELECT array_agg(id) FROM gmonk.relation r WHERE id = ANY (%s::integer[]) AND gmonk.is_captured(r)"
 
 
+class OverrideFailed(GmonkError):
+    def __init__(self, action: Action, error: psycopg.DatabaseError) -> None:
+        super().__init__(f"The override of {action.name} failed, so nothing was changed: {error.diag.message_primary}")
+        self.by_constraint = isinstance(error, psycopg.IntegrityError)
+
+
 class Overridden(NamedTuple):
     changes: list[Change]  # each has the position of the action that it replaces
     statements: list[Statement]  # those that wrote no row too
@@ -54,7 +60,7 @@ class Overrides:
         statements: dict[int, Statement] = {}
 
         def intern(relation: int, kind: str, ordinal: int, text: str) -> Statement:
-            statement = texts.intern(relation, kind, ordinal, text.removeprefix("/**/"))
+            statement = texts.intern(relation, kind, ordinal, text)
             return statements.setdefault(statement.id, statement)
 
         seen = markers.Markers(intern)
@@ -70,7 +76,7 @@ class Overrides:
         while True:
             try:
                 with conn.transaction():
-                    if missed := scalar(conn, RUN, statements_in(text), action.id, watched):
+                    if missed := scalar(conn, RUN, _without_transaction(statements_in(text)), action.id, watched):
                         watched += missed
                         raise psycopg.Rollback
             except CONTENDED:
@@ -78,8 +84,7 @@ class Overrides:
             except psycopg.DatabaseError as error:
                 if conn.broken:
                     raise
-                why = error.diag.message_primary
-                raise GmonkError(f"The override of {action.name} failed, so nothing was changed: {why}") from error
+                raise OverrideFailed(action, error) from error
             if not missed:
                 return
 
@@ -114,6 +119,12 @@ class Overrides:
         if not (old and new):
             return (row, None) if old else (None, row)
         return row[: table.width], merged(row[: table.width], row[table.width :])
+
+
+def _without_transaction(statements: list[str]) -> list[str]:
+    """An override is one transaction anyway, so it may say so."""
+    ends = [statement.lower().split() for statement in (*statements[:1], *statements[-1:])]
+    return statements[1:-1] if ends in ([["begin"], ["commit"]], [["start", "transaction"], ["commit"]]) else statements
 
 
 def _recoded(cell: bytes, encoding: str) -> bytes:

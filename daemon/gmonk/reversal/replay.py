@@ -1,6 +1,7 @@
 """One table in a repair: its history, and the replayed rows on their way back into it."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,15 +9,21 @@ from gmonk.journal.history import Change
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.ops import Conflict, replay
 from gmonk.reversal.contested import History
-from gmonk.reversal.divergence import TableDivergence
+from gmonk.reversal.course import Course, course_of, minds_order
+from gmonk.reversal.divergence import REPAIRED, TableDivergence
 from gmonk.reversal.frames import open_table
-from gmonk.reversal.later import LaterWrites
+from gmonk.reversal.later import Clash, LaterWrites
 from gmonk.reversal.ledger import Entry, Ledger
-from gmonk.reversal.lines import FORCED, image
+from gmonk.reversal.lines import FORCED, image, standing
 from gmonk.reversal.reasons import place
 from gmonk.reversal.rows import Context
 from gmonk.reversal.spans import Span
 from gmonk.reversal.staging import Stage
+from gmonk.reversal.triggers import Trigger, triggers_on
+
+UNIQUE = """SELECT DISTINCT attname::text FROM gmonk.relation r JOIN pg_index ON indrelid = r.relid, pg_attribute
+            WHERE r.id = %s AND (indisunique OR indisexclusion) AND attrelid = indrelid
+              AND (attnum = ANY (indkey) OR indexprs IS NOT NULL OR indpred IS NOT NULL)"""
 
 
 class Unreplayable(Exception):
@@ -33,13 +40,13 @@ class Slot:
 
 class RepairTable:
     def __init__(
-        self, context: Context, relation: int, spans: Sequence[Span], first: int, last: int, rewound: Collection[int]
+        self, context: Context, relation: int, spans: Sequence[Span], first: int, last: int, undone: Collection[int]
     ) -> None:
-        """`spans` are those of the rewound actions, and of the run's other later ones."""
+        """`spans` are those of the rewound actions, and of the run's other later ones. `undone` are positions."""
         conn, journal = context.conn, context.journal
         opened = open_table(conn, journal, relation, first, lock=True, many=False, assumed=None)
         assert opened.stage
-        self.frame, self.layout, self._rewound = opened.frame, opened.frame.layout, rewound
+        self.frame, self.layout, self._undone, self._conn = opened.frame, opened.frame.layout, undone, conn
         self._stage = Stage(conn, journal.codec, opened.frame, opened.stage, lock=True)
         self.history = History(journal, self.layout, spans, first, last)
         if not opened.same_keys:
@@ -50,16 +57,51 @@ class RepairTable:
         self.slots: list[Slot] = []
         self._at: dict[Hashable, list[Slot]] = {}
         self._entries: list[Entry] = []
+        self._courses: dict[tuple[str, int], Course | None] = {}
+        self._replaced: set[str] = set()  # keys at which the repair has put or removed a row
 
     @cached_property
     def later(self) -> LaterWrites:
-        return LaterWrites(self.history.in_order(), self._rewound)
+        return LaterWrites(filter(self._stays, standing(self.history.in_order())))
 
-    def follow(self, keys: Collection[str], last: int) -> None:
-        """Take in these rows' histories too."""
+    @cached_property
+    def _by_key(self) -> dict[str, list[Change]]:
+        found = defaultdict(list)
+        for change in self.history.in_order():
+            for key in {change.key, change.moved or change.key}:
+                found[key].append(change)
+        return found
+
+    @cached_property
+    def triggers(self) -> list[Trigger]:
+        return triggers_on(self._conn, self.layout.relation)
+
+    @cached_property
+    def unique(self) -> set[str]:
+        """The columns by which an insert can conflict."""
+        return {name for (name,) in self._conn.execute(UNIQUE, [self.layout.relation])}
+
+    def _stays(self, change: Change) -> bool:
+        return change.pos not in self._undone
+
+    def course(self, key: str, index: int) -> Course | None:
+        if key in self._replaced or (key, index) not in self.later.writes:
+            return None
+        if (key, index) not in self._courses:
+            self._courses[key, index] = course_of(self._by_key[key], index, self._stays)
+        return self._courses[key, index]
+
+    def follow(self, keys: Collection[str] | None, last: int) -> None:
+        """Take in these rows' histories too, or with None, every row's."""
+        count = len(self.history.changes)
         self.history.extend(last)
-        self.history.load(keys)
-        self.__dict__.pop("later", None)
+        if keys is None:
+            self.history.load_everything()
+        else:
+            self.history.load(keys)
+        if len(self.history.changes) > count:
+            self.__dict__.pop("later", None)
+            self.__dict__.pop("_by_key", None)
 
     def fetch(self, changes: Iterable[Change]) -> None:
         """Find the rows that these are about to be replayed on."""
@@ -103,15 +145,62 @@ class RepairTable:
                 continue
             if write.column.bookkeeping and row[index] != write.before:
                 continue
-            value = replay(write, row[index])
+            course = self.course(change.key, index)
+            value = course.put(change, write, row[index]) if course else replay(write, row[index])
             if isinstance(value, Conflict):
                 raise Unreplayable(f"{place(self.layout, row, (index,))} has another value now, and {value.why}")
             after[index] = value
         return after
 
+    def ordered_after(self, changes: Iterable[Change]) -> Iterator[Change]:
+        """The later writes to these cells that are better replayed than composed with."""
+        for change in changes:
+            for write in filter(minds_order, change.writes()):
+                writes = self.later.writes.get((change.key, write.index), ())
+                yield from (later for later, _ in writes if later.pos > change.pos)
+
+    def absorb(self, changes: Sequence[Change]) -> Iterator[tuple[Change, Clash]]:
+        """Record an override's changes, each put in its turn among the standing writes. Yields any that cannot be."""
+        amended: dict[str, Change] = {}
+        for made in changes:
+            change, earlier = made, amended.pop(made.key, None)
+            if made.before is not None and made.after is not None and made.moved is None:
+                before = earlier.after if earlier and earlier.after else made.before
+                after = [
+                    now if old == new else new for now, old, new in zip(before, made.before, made.after, strict=True)
+                ]
+                for write in made.writes():
+                    if course := self.course(made.key, write.index):
+                        value = course.put(made, write, before[write.index])
+                        if isinstance(value, Conflict):
+                            yield made, Clash(course.broken or course.newest, (write.index,))
+                        else:
+                            after[write.index] = value
+                change = replace(made, before=before, after=after)
+                if after != made.after:
+                    amended[made.key] = change
+            self.divergence.note(REPAIRED, change)
+            self.record(change, None)
+        self.fetch(amended.values())
+        for change in amended.values():
+            (slot,) = self._at[self.frame.identify(image(change))]
+            slot.row, slot.change = change.after, change
+
+    def upset(self, key: str, present: Row, resulting: Row) -> Iterator[Clash]:
+        """The standing writes to a row that might have gone otherwise in the repaired history."""
+        for index, value in enumerate(resulting):
+            if course := self.course(key, index):
+                last = course.before(None)
+                if course.broken or (course.written and last != value):
+                    yield Clash(course.broken or course.newest, (index,))
+            elif value != present[index]:
+                yield from self.later.failing_guards(key, index, present, resulting)
+
     def record(self, change: Change, root: int | None) -> None:
         """From now on this stands for its action."""
         owner = change.owner or change.action or 0
+        if change.kind != "u" or change.moved is not None:
+            self._replaced |= {change.key, change.moved or change.key}
         images = change.before, change.after
         self._entries.append(
             Entry(change.statement.id, None, root, owner, owner, False, change.kind, change.codes, *images)

@@ -11,7 +11,7 @@ from gmonk.reversal.frames import Assumed
 from gmonk.reversal.lines import image
 from gmonk.reversal.model import Action, Mode, RowWrite, Status, Values
 from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps, behind_rewritten_keys, virtual_tables
-from gmonk.reversal.rows import CONTENDED, Context, Obstacle, Outcome, Stretch
+from gmonk.reversal.rows import CONTENDED, Context, Leeway, Obstacle, Outcome, Stretch
 from gmonk.reversal.spans import Span, multirange
 from gmonk.reversal.staging import key_of, named
 from gmonk.reversal.table import MustStage
@@ -34,6 +34,7 @@ class Known:
     thorough: bool
     final: bool  # it applies, and nothing follows its one stretch
     must_stage: bool = False
+    leeway: Leeway = field(default_factory=Leeway)
 
 
 @dataclass
@@ -100,7 +101,8 @@ class Rewind:
         context, result, known = self._context, self.result, self._known
         if not spans:
             return
-        stretch = Stretch(context, result.staying, direct=known.final and not known.thorough and not known.must_stage)
+        direct = known.final and not known.thorough and not known.must_stage
+        stretch = Stretch(context, result.staying, direct, known.leeway)
         stretch.open(spans, virtual or {})
         self._stay(behind_rewritten_keys(stretch.tables.values()))
         self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))

@@ -35,6 +35,15 @@ class Violation(NamedTuple):
     why: str
 
 
+@dataclass
+class Leeway:
+    """Where a repair's rewind need not be a whole undo, since more follows in its transaction."""
+
+    spared: set[int] = field(default_factory=set)  # the positions of changes that stay
+    # Unless None, a row may go while others reference it. Each is noted here, by the position of its insert.
+    orphans: dict[int, Violation] | None = None
+
+
 @dataclass(frozen=True)
 class Context:
     conn: Connection
@@ -70,7 +79,8 @@ def violations(conn: Connection, relations: list[int], thorough: bool, lock: boo
 
 
 class Stretch:
-    def __init__(self, context: Context, staying: set[int], direct: bool) -> None:
+    def __init__(self, context: Context, staying: set[int], direct: bool, leeway: Leeway) -> None:
+        self._orphans = leeway.orphans
         self._context, self._given, self._direct = context, staying, direct
         self._lock = context.ledger is not None
         self._untrusted: dict[int, Obstacle] = {}
@@ -166,7 +176,20 @@ class Stretch:
             fresh, staying = choice.staying - staying, set(choice.staying)
         for table in self.tables.values():
             table.restage(choice)
-        return violations(self._context.conn, self._staged(), thorough, self._lock)
+        found = violations(self._context.conn, self._staged(), thorough, self._lock)
+        return found if self._orphans is None else self._excuse_removals(found, self._orphans)
+
+    def _excuse_removals(self, found: list[Violation], orphans: dict[int, Violation]) -> list[Violation]:
+        """All that a row can break by going is a foreign key. Returns the other violations."""
+        inserts: dict[tuple[int, int], int] = {}
+        for relation, table in self.tables.items():
+            refs = [violation.ref for violation in found if violation.relation == relation]
+            quiet = table.history.at([ref for ref in refs if ref > 0])
+            inserts |= {(relation, change.pos): change.pos for change in quiet if change.kind == "i"}
+            gone = (ref for ref in refs if ref < 0 and table.unwound[-1 - ref].result is None)
+            inserts |= {(relation, ref): table.unwound[-1 - ref].steps[-1].change.pos for ref in gone}
+        orphans |= {inserts[v.relation, v.ref]: v for v in found if (v.relation, v.ref) in inserts}
+        return [violation for violation in found if (violation.relation, violation.ref) not in inserts]
 
     def _note(self, table: TableWork, actions: set[int]) -> None:
         """An action that stays is not classified again, so its reason is kept from when it was found."""

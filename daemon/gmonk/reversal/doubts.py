@@ -1,0 +1,212 @@
+"""Why a statement might have done something else in the repaired history. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from math import prod
+
+from gmonk.journal.history import Change
+from gmonk.journal.images import Row
+from gmonk.journal.layouts import Layout
+from gmonk.journal.statements import Statement
+from gmonk.ops import WHOLE_ROW, Conflict, Op, Read, Shape, differs, replay
+from gmonk.reversal.divergence import RECORDED, REPAIRED, Fork, TableDivergence
+from gmonk.reversal.lines import image
+from gmonk.reversal.reasons import place
+from gmonk.reversal.replay import RepairTable
+from gmonk.reversal.triggers import Gap, uses_row
+
+# The tables that a statement read, through views and functions too, each with how it was read.
+Resolve = Callable[[Statement], Iterable[tuple[int, Read]]]
+
+
+class Doubts:
+    def __init__(self, tables: Mapping[int, RepairTable], resolve: Resolve) -> None:
+        self._tables, self._resolve = tables, resolve
+
+    def of_action(self, changes: Sequence[Change], statements: Iterable[Statement], in_full: bool) -> Iterator[str]:
+        """`statements` may include some that wrote no row. Unless `in_full`, only what the action read counts."""
+        written: dict[Statement, list[Change]] = defaultdict(list, {statement: [] for statement in statements})
+        differing: dict[str, Gap] = {}
+        for change in changes:
+            written[change.statement].append(change)
+            table = self._tables[change.layout.relation]
+            if fork := table.divergence.differing.get(change.key):
+                if in_full or change.statement.shape.known:
+                    yield from _in_own_row(table, fork, change)
+                if in_full:
+                    gaps = _gaps(fork, change)
+                    differing |= {name: max(gap, differing.get(name, gap)) for name, gap in gaps.items()}
+                    yield from _in_triggers(table, change, gaps)
+        for statement, own in written.items():
+            yield from self._in_reads(statement, own)
+            if in_full:
+                yield from self._in_choice(statement, own)
+            if own and differing and uses_row(statement.text, differing):
+                yield f"a trigger wrote {place(own[0].layout, image(own[0]))} from a row that the repair changes"
+
+    def _in_reads(self, statement: Statement, own: Sequence[Change]) -> Iterator[str]:
+        for relation, read in self._resolve(statement):
+            if relation not in self._tables or not (table := self._tables[relation].divergence).differing:
+                continue
+            values = _required(read, own)
+            for _, fork in table.among(read.columns, values):
+                rows = [row for row in fork.rows if row is not None and _may_match(table.layout, row, values)]
+                columns = () if fork.lopsided else table.changed(fork, read.columns)
+                if rows and (fork.lopsided or columns):
+                    yield f"it read {place(table.layout, rows[0], columns)}, which the repair changes"
+
+    def _in_choice(self, statement: Statement, own: Sequence[Change]) -> Iterator[str]:
+        """Rows that the statement did not write, but might have."""
+        for table in self._tables.values():
+            if table.divergence.differing and is_target(statement, table.layout) and (shape := statement.shape).known:
+                if statement.kind == "i":
+                    yield from _skipped(table, shape, len(own))
+                elif not (statement.kind == "u" and shape.on_conflict):
+                    yield from _passed_over(table.divergence, shape, own)
+
+
+def is_target(statement: Statement, layout: Layout) -> bool:
+    return statement.target is not None and statement.target.relation in (layout.relation, *layout.ancestors)
+
+
+def goes_by(statement: Statement) -> frozenset[str]:
+    """The columns of its target that decide which rows it writes, and what."""
+    shape = statement.shape
+    return shape.chooses_by.union(*(shape.inputs(name) - {name} for name in shape.assigned))
+
+
+def wrote_all_it_named(shape: Shape, own: Sequence[Change]) -> bool:
+    """Whether it names its rows by their keys, and found each."""
+    if not own or not (layout := own[0].layout).key:
+        return False
+    counts = {index: len({image(change)[index] for change in own}) for index in layout.key}
+    confined = all(shape.confines(layout.columns[index], count) for index, count in counts.items())
+    return confined and prod(counts.values()) == len({change.key for change in own})
+
+
+def chosen_after(statement: Statement, changes: Iterable[Change], own: Sequence[Change]) -> Iterator[Change]:
+    """The updates and deletes that may have made a difference to a statement that ran after them and wrote `own`."""
+    shape, used = statement.shape, goes_by(statement)
+    inputs = {name for column in shape.assigned for name in shape.inputs(column) - {column}}
+    # A test of a column that the statement composes with is made again in its turn.
+    guarded = {c.key: {w.column.name for w in c.writes() if w.op is not Op.SET} - inputs for c in own}
+    chosen = _chosen(shape, own)
+    for change in changes:
+        if change.kind in "ud" and _alters(change, used - guarded.get(change.key, set())):
+            rows = (row for row in (change.before, change.after) if row)
+            if not all(_is_ruled_out(shape, change.layout, row, chosen) for row in rows):
+                yield change
+
+
+def read_after(read: Read, changes: Iterable[Change]) -> Iterator[Change]:
+    """The changes that may have made a difference to a read that was made after them."""
+    for change in changes:
+        rows = (row for row in (change.before, change.after) if row)
+        if _alters(change, read.columns) and any(_may_match(change.layout, row, read.pinned) for row in rows):
+            yield change
+
+
+def _chosen(shape: Shape, own: Sequence[Change]) -> dict[int, set[str | None]]:
+    """The values that passed its tests, by column."""
+    names, tested = own[0].layout.names if own else (), shape.chooses_by
+    return {index: {image(change)[index] for change in own} for index, name in enumerate(names) if name in tested}
+
+
+def _is_ruled_out(shape: Shape, layout: Layout, row: Row, chosen: Mapping[int, Set[str | None]]) -> bool:
+    tested = shape.chooses_by
+    return any(
+        column.name in tested and shape.rules_out(column, value, chosen.get(index, frozenset()))
+        for index, (column, value) in enumerate(zip(layout.columns, row, strict=False))
+    )
+
+
+def _alters(change: Change, names: Set[str] | None) -> bool:
+    if change.before is None or change.after is None or names is None:
+        return True
+    cells = zip(change.layout.names, change.before, change.after, strict=True)
+    whole = not names.isdisjoint((WHOLE_ROW, *change.layout.generated))
+    return any(old != new and (whole or name in names) for name, old, new in cells)
+
+
+def _required(read: Read, own: Sequence[Change]) -> dict[str, Set[str | None]]:
+    """What a statement required of the rows that it read, by column."""
+    joined = {
+        column: {image(change)[change.layout.names.index(partner)] for change in own}
+        for column, partner in read.joined.items()
+        if own and partner in own[0].layout.names
+    }
+    return {**joined, **read.pinned}
+
+
+def _may_match(layout: Layout, row: Row, values: Mapping[str, Set[str | None]]) -> bool:
+    for column, value in zip(layout.columns, row, strict=False):
+        wanted = values.get(column.name)
+        if wanted is None or value in wanted:
+            continue
+        if value is None or all(other is None or differs(column, other, value) for other in wanted):
+            return False
+    return True
+
+
+def _in_own_row(repairing: RepairTable, fork: Fork, change: Change) -> Iterator[str]:
+    table = repairing.divergence
+    before, repaired, shape = change.before, fork.rows[REPAIRED], change.statement.shape
+    if before is None:
+        return
+    if repaired is None:
+        yield f"its row {place(table.layout, before)} no longer exists"
+        return
+    if not shape.known:
+        yield f"a statement that gmonk cannot read wrote {place(table.layout, before)}, which the repair changes"
+        return
+    for index in table.changed(fork, shape.chooses_by):
+        guard, course = change.inference.guard(index), repairing.course(change.key, index)
+        found = course.before(change) if course else repaired[index]
+        if guard is None or isinstance(found, Conflict) or not guard.passes(before[index], found):
+            yield f"it chose {place(table.layout, before, (index,))} by a value that the repair changes"
+    for write in change.writes():
+        name = write.column.name
+        if not write.column.bookkeeping and (name in shape.assigned or not repairing.triggers):
+            # A column that the statement did not assign is the work of a trigger that is no longer there to be read.
+            inputs = shape.inputs(name) if name in shape.assigned else None
+            if columns := table.changed(fork, inputs if inputs is None or write.op is Op.SET else inputs - {name}):
+                yield f"it computed {name} from {place(table.layout, before, columns)}, which the repair changes"
+
+
+def _gaps(fork: Fork, change: Change) -> dict[str, Gap]:
+    """For each of the row's differing columns, what the repair does to the gap between OLD and NEW."""
+    layout, repaired = change.layout, fork.rows[REPAIRED]
+    gaps = {layout.names[index]: Gap.SAME if change.kind == "u" else Gap.OTHER for index in fork.dirty}
+    for write in change.writes():
+        if repaired and write.index in fork.dirty and write.op is not Op.ADDITIVE:
+            before = repaired[write.index]
+            alike = (replay(write, before) == before) == (write.after == write.before)
+            gaps[write.column.name] = Gap.ALIKE if alike else Gap.OTHER
+    return gaps | dict.fromkeys(layout.generated if gaps else (), Gap.OTHER)
+
+
+def _in_triggers(table: RepairTable, change: Change, gaps: Mapping[str, Gap]) -> Iterator[str]:
+    for trigger in table.triggers if change.before is not None else ():
+        shape = change.statement.shape
+        if trigger.fires(change.kind, shape.assigned if shape.known else None) and trigger.uses(gaps):
+            row = place(table.layout, image(change))
+            yield f"it fired the trigger {trigger.name}, which uses a value of {row} that the repair changes"
+
+
+def _passed_over(table: TableDivergence, shape: Shape, own: Sequence[Change]) -> Iterator[str]:
+    layout = table.layout
+    own = [change for change in own if change.layout.relation == layout.relation]
+    written, tested = {change.key for change in own}, shape.chooses_by
+    chosen = _chosen(shape, own)
+    if wrote_all_it_named(shape, own):
+        return
+    for key, fork in table.among(tested, {}):
+        row = fork.rows[REPAIRED]
+        if row is not None and key not in written and not _is_ruled_out(shape, layout, row, chosen):
+            yield f"it might now also have written {place(layout, row)}, which the repair changes"
+
+
+def _skipped(table: RepairTable, shape: Shape, inserted: int) -> Iterator[str]:
+    for _, fork in table.divergence.among(table.unique, {}) if shape.may_have_skipped(inserted) else ():
+        if row := fork.rows[RECORDED]:
+            yield f"it may have skipped a row in conflict with {place(table.layout, row)}, which the repair changes"
