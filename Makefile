@@ -12,6 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/gmonk demo $(DEMO_ARGS)
 
 test: tools
+	$(BIN)/python -m compileall -q daemon/gmonk
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 test-versions: tools

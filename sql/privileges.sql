@@ -32,7 +32,7 @@ GRANT SELECT ON
     gmonk.runs, gmonk.actions, gmonk.changes, gmonk.audit_log, gmonk.coverage
 TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION
-    gmonk.barrier, gmonk.image_json, gmonk.key_json, gmonk.ops_json, gmonk.setting, gmonk.is_captured, gmonk.is_user_table,
+    gmonk.barrier, gmonk.image_json, gmonk.key_json, gmonk.layout_names, gmonk.ops_json, gmonk.setting, gmonk.is_captured, gmonk.is_user_table,
     gmonk.publication_of, gmonk.publications, gmonk.own_triggers, gmonk.capture_fault
 TO gmonk_reader;
 
@@ -66,7 +66,7 @@ GRANT EXECUTE ON FUNCTION gmonk.lock_for_schema_change, gmonk.undo_schema_change
 -- Reversals.
 GRANT EXECUTE ON FUNCTION
     gmonk.open_reversal, gmonk.post_pending, gmonk.mark_actions, gmonk.reversing, gmonk.record_quiet, gmonk.write_staged,
-    gmonk.needs_staging, gmonk.write_direct, gmonk.run_override, gmonk.may_suspend_keys
+    gmonk.needs_staging, gmonk.write_direct, gmonk.run_override, gmonk.may_suspend_keys, gmonk.lock_for_override
 TO gmonk_operator;
 GRANT EXECUTE ON FUNCTION gmonk.open_stage, gmonk.look_up, gmonk.staged_writes, gmonk.stage_quiet,
     gmonk.tally_quiet, gmonk.statements_since, gmonk.compose, gmonk.violations TO gmonk_reader;

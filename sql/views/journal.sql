@@ -40,10 +40,12 @@ RETURN CASE WHEN cardinality(subscripts) = 1 AND key ~>=~ E'\x07' THEN jsonb_obj
             WHEN cardinality(subscripts) > 1 AND key !~ E'[\x02-\x06]' THEN jsonb_object(key_names, string_to_array(key, E'\x01'))
             ELSE gmonk.image_json(names, coalesce(before, after), NULL, nullif(subscripts, '{}')) END;
 
-CREATE OR REPLACE VIEW gmonk.layout_names AS
-SELECT id, relation, names, key, format('%I.%I', schema_name, table_name) AS table_name,
-       ARRAY(SELECT names[n] FROM unnest(key) n) AS key_names
-FROM gmonk.layout OFFSET 0;
+CREATE OR REPLACE FUNCTION gmonk.layout_names()
+RETURNS TABLE (id integer, relation integer, names text[], key integer[], table_name text, key_names text[]) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT id, relation, names, key, format('%I.%I', schema_name, table_name), ARRAY(SELECT names[n] FROM unnest(key) n)
+    FROM gmonk.layout OFFSET 0;
+END;
 
 -- Two branches, so that a filter on run_id reads that run's positions only. The second mentions the layout where it
 -- looks for an action, so that a filter on the table or the key comes before that look-up.
@@ -56,10 +58,10 @@ FROM (
     SELECT r.run_id, a.seq, l.table_name, l.names, gmonk.key_json(l.key_names, c.key, l.names, l.key, c.before, c.after), c.*
     FROM gmonk.run r JOIN gmonk.action a ON a.run = r.id
     CROSS JOIN LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos OFFSET 0) c
-    JOIN gmonk.layout_names l ON l.id = c.layout
+    JOIN gmonk.layout_names() l ON l.id = c.layout
     UNION ALL
     SELECT NULL, NULL, l.table_name, l.names, gmonk.key_json(l.key_names, c.key, l.names, l.key, c.before, c.after), c.*
-    FROM gmonk.change c JOIN gmonk.layout_names l ON (l.id, l.relation) = (c.layout, c.relation)
+    FROM gmonk.change c JOIN gmonk.layout_names() l ON (l.id, l.relation) = (c.layout, c.relation)
     WHERE ((SELECT last_pos FROM gmonk.action WHERE id <= c.pos + 0 * l.id ORDER BY id DESC LIMIT 1) >= c.pos) IS NOT TRUE
 ) c WHERE kind <> 'n';
 
