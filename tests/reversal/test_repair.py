@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from gmonk.errors import GmonkError
@@ -258,6 +261,33 @@ def test_what_might_have_gone_otherwise_is_refused(story, why):
     s = told(story, setup, writes)
     assert not s.repair({1: override})
     assert why in s.reasons
+
+
+def test_an_action_that_was_replayed_can_be_overridden(story):
+    s = story().agent(WRONG).agent(DOUBLE).agent(on_t("n = n + 3"))
+    assert s.repair({1: PLUS_TEN})
+    assert s.repair({2: on_t("n = n * 3")}), s.reasons
+    s.is_as_if(replacing={1: PLUS_TEN, 2: on_t("n = n * 3")})
+
+
+def test_an_override_gets_its_turn_among_busy_writers(story):
+    s, done = story().agent(WRONG), threading.Event()
+
+    def count():
+        writes = 0
+        with s.world.connect() as conn:
+            while not done.wait(0.003):
+                writes += conn.execute(on_t("n = n + 1")).rowcount
+        return writes
+
+    with ThreadPoolExecutor() as pool:
+        counted = pool.submit(count)
+        try:
+            answer = s.world.gmonk("rrr", s.run_id("r1"), 1, "--override", PLUS_TEN)
+        finally:
+            done.set()
+    assert answer.code == 0, answer.stderr
+    assert s.rows("select n from t where id = 1") == [(110 + counted.result(),)]
 
 
 def test_only_the_repair_that_is_applied_draws_from_a_sequence(story):

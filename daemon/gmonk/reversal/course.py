@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 
 from gmonk.journal.history import Change
 from gmonk.ops import Conflict, Op, Write, replay
-from gmonk.reversal.lines import standing
+from gmonk.reversal.lines import FORCED, standing
 
 Value = str | Conflict | None
 
 
 def turn(change: Change) -> tuple[int, int]:
-    """Its place in the history. A replay or an override has that of the action that it stands for."""
-    return change.owner if change.owner and change.undoes is None else change.pos, change.pos
+    """Its place in the history. What a reversal wrote, unless by force, has that of the action concerned."""
+    return change.owner if change.owner and FORCED not in (change.codes or "") else change.pos, change.pos
 
 
 def minds_order(write: Write) -> bool:

@@ -39,7 +39,7 @@ class Forward:
         self._sources = sources
         self._parts = cut(context.conn, actions)
         self._last = context.catch_up()
-        self._overrides = Overrides(context, context.ledger)
+        self._overrides = Overrides(context, context.ledger, repair.leeway.locked)
         self._tables: dict[int, RepairTable] = {}
         self._doubts = Doubts(self._tables, sources.reads)
         self._undone = {pos for (pos,) in context.conn.execute(UNDONE, [context.ledger.reversal], binary=True)}
@@ -191,7 +191,7 @@ class Forward:
         in_the_way += [c.action for r, own in by_table.items() for c in self._tables[r].ordered_after(own)]
         if not all(statement.shape.known for statement in statements):  # it may have gone by anything
             unread = (table.later.changes for table in self._tables.values())
-            in_the_way += [change.action for later in unread for change in later if change.pos > action.last_pos]
+            in_the_way += [change.action for later in unread for change in later if turn(change)[0] > action.last_pos]
         repair.widen(in_the_way)
         for relation, own in by_table.items():
             clashes += [(change, clash, UPSET) for change, clash in self._tables[relation].absorb(own)]

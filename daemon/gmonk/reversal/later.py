@@ -8,6 +8,7 @@ from gmonk.journal.history import Change
 from gmonk.journal.images import Row
 from gmonk.journal.statements import no_statement
 from gmonk.ops import Conflict, Write, commutes, registers, replay
+from gmonk.reversal.course import turn
 
 
 class Clash(NamedTuple):
@@ -30,13 +31,13 @@ class LaterWrites:
         self.changes.append(change)
         if change.kind in "id" or change.moved is not None:
             for key in (change.key, change.moved or change.key):
-                if self._whole.setdefault(key, change).pos < change.pos:
+                if turn(self._whole.setdefault(key, change)) < turn(change):
                     self._whole[key] = change
         for write in change.writes():
             if not write.column.bookkeeping:
                 alike = self._cells.setdefault(change.key, {}).setdefault(write.index, {})
                 sort = write.op, registers(write)
-                if sort not in alike or alike[sort][0].pos < change.pos:
+                if sort not in alike or turn(alike[sort][0]) < turn(change):
                     alike[sort] = change, write
                 self.writes[change.key, write.index].append((change, write))
 
@@ -46,18 +47,18 @@ class LaterWrites:
     def clashes(self, change: Change) -> Iterator[Clash]:
         """What the change, written now, would overwrite though it counts as earlier."""
         for key in (change.key, change.moved):
-            if key is not None and (whole := self._whole.get(key)) and whole.pos > change.pos:
+            if key is not None and (whole := self._whole.get(key)) and turn(whole) > turn(change):
                 yield Clash(whole, ())
         cells = self._cells.get(change.key)
         if not cells:
             return
         if change.kind != "u" or change.moved is not None:
             for index, alike in cells.items():
-                yield from (Clash(later, (index,)) for later, _ in alike.values() if later.pos > change.pos)
+                yield from (Clash(later, (index,)) for later, _ in alike.values() if turn(later) > turn(change))
             return
         for write in change.writes():
             for later, other in cells.get(write.index, {}).values():
-                if later.pos > change.pos and not commutes(write, other):
+                if turn(later) > turn(change) and not commutes(write, other):
                     yield Clash(later, (write.index,))
 
     def failing_guards(self, key: str, index: int, present: Row, resulting: Row) -> Iterator[Clash]:

@@ -42,8 +42,9 @@ class Overridden(NamedTuple):
 
 
 class Overrides:
-    def __init__(self, context: Context, ledger: Ledger) -> None:
-        self._context, self._ledger = context, ledger
+    def __init__(self, context: Context, ledger: Ledger, tables: set[int]) -> None:
+        """`tables` are those that overrides are expected to write. It grows as more are found."""
+        self._context, self._ledger, self._tables = context, ledger, tables
         # Positions are the daemon's to give, so these statements take negative ids.
         self._ids = itertools.count(-ledger.reversal << 32, -1)
 
@@ -72,12 +73,13 @@ class Overrides:
 
     def _execute(self, action: Action, text: str) -> None:
         conn = self._context.conn
-        watched = scalar(conn, CAPTURED, action.relations) or []
+        watched = scalar(conn, CAPTURED, list(self._tables)) or []
         while True:
             try:
                 with conn.transaction():
                     if missed := scalar(conn, RUN, _without_transaction(statements_in(text)), action.id, watched):
                         watched += missed
+                        self._tables.update(missed)
                         raise psycopg.Rollback
             except CONTENDED:
                 raise

@@ -45,6 +45,7 @@ def rrr(
             own={action.id for action in later if action.kind != "effect" and not action.undone},
             tables={relation for action in seeds if repairs[action.seq] is not None for relation in action.relations},
         )
+        repair.leeway.locked |= repair.tables
         while True:
             graph = dependents(conn, seeds + [a for a in later if a.id in repair.beneath], in_the_way=False)
             # A replay never repeats an external call, so an effect is rewound only to be excluded.

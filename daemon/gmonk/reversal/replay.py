@@ -9,7 +9,7 @@ from gmonk.journal.history import Change
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.ops import Conflict, replay
 from gmonk.reversal.contested import History
-from gmonk.reversal.course import Course, course_of, minds_order
+from gmonk.reversal.course import Course, course_of, minds_order, turn
 from gmonk.reversal.divergence import REPAIRED, TableDivergence
 from gmonk.reversal.frames import open_table
 from gmonk.reversal.later import Clash, LaterWrites
@@ -157,7 +157,7 @@ class RepairTable:
         for change in changes:
             for write in filter(minds_order, change.writes()):
                 writes = self.later.writes.get((change.key, write.index), ())
-                yield from (later for later, _ in writes if later.pos > change.pos)
+                yield from (later for later, _ in writes if turn(later) > turn(change))
 
     def absorb(self, changes: Sequence[Change]) -> Iterator[tuple[Change, Clash]]:
         """Record an override's changes, each put in its turn among the standing writes. Yields any that cannot be."""

@@ -37,9 +37,11 @@ class Violation(NamedTuple):
 
 @dataclass
 class Leeway:
-    """Where a repair's rewind need not be a whole undo, since more follows in its transaction."""
+    """How a repair's rewind differs from an undo, since more follows in its transaction."""
 
     spared: set[int] = field(default_factory=set)  # the positions of changes that stay
+    # Tables that its overrides will lock. Taken after a row that a writer waits for, such a lock would deadlock.
+    locked: set[int] = field(default_factory=set)
     # Unless None, a row may go while others reference it. Each is noted here, by the position of its insert.
     orphans: dict[int, Violation] | None = None
 
