@@ -46,7 +46,7 @@ def untagged(
     listed, more = found[:limit], len(found) > limit
 
     def render() -> None:
-        from gmonk.cli.screen import line
+        from gmonk.display.screen import line
 
         if not listed:
             further = f" This looked back to {since}; --since can look further." if since else ""
@@ -100,7 +100,7 @@ def _filters(conn: "Connection", since: str | None, until: str | None, tables: l
 
 
 def _list(transactions: Sequence["Transaction"], seqs: Sequence[int] = ()) -> None:
-    from gmonk.cli.screen import table
+    from gmonk.display.screen import table
     from gmonk.display.words import when
 
     def deeds(transaction: "Transaction") -> str:
@@ -117,7 +117,7 @@ def _list(transactions: Sequence["Transaction"], seqs: Sequence[int] = ()) -> No
 
 
 def _report(run: str, adopted: list["Adopted"], dry_run: bool) -> None:
-    from gmonk.cli.screen import line
+    from gmonk.display.screen import line
     from gmonk.display.words import command, count
 
     shown = sorted(adopted, key=lambda each: (not each.transaction.unrecorded, -each.transaction.rows))[:MOST_LISTED]

@@ -47,7 +47,7 @@ def deps(
 
 
 def _render(outline: "Outline", run: str, seqs: list[int], limit: int) -> None:
-    from gmonk.cli.screen import line
+    from gmonk.display.screen import line
     from gmonk.display.words import command, count, when
 
     for prefix, text, is_action in outline.tree(limit, whole_run=not seqs):

@@ -40,7 +40,7 @@ def state_at(
 
 
 def _render(rows: list["PastRow"], run: str, seq: int, limit: int) -> None:
-    from gmonk.cli.screen import line
+    from gmonk.display.screen import line
     from gmonk.display.words import count, row_name, value
 
     line(f"Just before action {seq} of run {run}:" if rows else f"Run {run} touched no such row.", "bold")

@@ -1,7 +1,7 @@
 """A plan on the screen."""
 
-from gmonk.cli.screen import line, row_diff, table
 from gmonk.display import plans
+from gmonk.display.screen import line, row_diff, table
 from gmonk.display.words import RowDiff, clip, count
 from gmonk.reversal.model import Mode, Plan, Status, Verdict
 

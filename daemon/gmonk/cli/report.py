@@ -11,7 +11,7 @@ import typer
 
 from gmonk.cli.common import Dsn, Json, Run, SettingsFile, Target, answer
 from gmonk.cli.progress import progress
-from gmonk.cli.screen import line
+from gmonk.display.screen import line
 from gmonk.errors import GmonkError, UsageError
 
 Output = Annotated[

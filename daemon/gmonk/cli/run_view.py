@@ -5,7 +5,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 
-from gmonk.cli.screen import line, row_diff
+from gmonk.display.screen import line, row_diff
 from gmonk.display.words import RowDiff, clip, command, count, when
 from gmonk.journal.details import ActionDetail
 from gmonk.journal.run_list import RunSummary

@@ -44,7 +44,7 @@ def runs(
 
 
 def _render(found: list["RunSummary"], more: bool, filtered: bool) -> None:
-    from gmonk.cli.screen import line, table
+    from gmonk.display.screen import line, table
     from gmonk.display.words import when
 
     if not found:

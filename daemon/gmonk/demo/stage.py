@@ -14,8 +14,8 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from gmonk.cli.screen import line
 from gmonk.demo import payments, shop
+from gmonk.display.screen import line
 from gmonk.errors import GmonkError
 from gmonk.sandbox import Cluster
 

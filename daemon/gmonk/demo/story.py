@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import psycopg
 
-from gmonk.cli.screen import line
 from gmonk.demo import payments, shop
 from gmonk.demo.stage import Stage, staged
+from gmonk.display.screen import line
 from gmonk.errors import GmonkError
 
 

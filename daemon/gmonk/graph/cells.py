@@ -1,6 +1,8 @@
 """The affected writes to one cell, and which of them a later write does not commute with. No I/O."""
 
-from gmonk.graph.marks import Fate, Mark, Marks
+from dataclasses import dataclass, field
+
+from gmonk.graph.marks import Fate, Followed, Mark, Marks
 from gmonk.journal.history import Change
 from gmonk.ops import Conflict, Op, Write, registers, replay
 from gmonk.ops.model import Path
@@ -77,3 +79,9 @@ class CellMarks:
         for mark in self.visible.items if self.visible else ():
             mark.fate = fate
         self.visible = None
+
+
+@dataclass(slots=True, eq=False)
+class RowMarks(Followed):
+    whole: Mark | None = None  # the insert or delete that made it so
+    cells: dict[int, CellMarks] = field(default_factory=dict)

@@ -1,16 +1,13 @@
 """What an affected action leaves behind for later changes to find. No I/O."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gmonk.graph.model import Clue, Kind
 from gmonk.journal.images import Row
 from gmonk.reversal.model import Action
-
-if TYPE_CHECKING:
-    from gmonk.graph.cells import CellMarks
 
 WHOLE = -1  # the column of an insert's or a delete's mark
 FREE_EDGES = 64
@@ -23,17 +20,15 @@ class Fate(IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class RowMarks:
+class Followed:
     now: Row | None  # as far as the sweep has come
-    whole: "Mark | None" = None  # the insert or delete that made it so
-    cells: "dict[int, CellMarks]" = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
 class Mark:
     action: Action
     pos: int
-    row: RowMarks | None = None
+    row: Followed | None = None
     column: int = WHOLE
     before: Row | None = None
     fate: Fate = Fate.VISIBLE

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks, RowMarks
+from gmonk.graph.cells import RowMarks
+from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks
 from gmonk.graph.model import Clue, Kind
 from gmonk.graph.values import Value, ValueOf, value_of
 from gmonk.journal.images import Row

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from gmonk.graph.cells import SET, CellMarks
-from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks, RowMarks
+from gmonk.graph.cells import SET, CellMarks, RowMarks
+from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks
 from gmonk.graph.model import Clue, Kind
 from gmonk.graph.readable import Readable
 from gmonk.graph.watches import Watch

@@ -6,10 +6,11 @@ cell. A `Cell` collects the writes that stay and works out the value without one
 
 from gmonk.ops.cell import Cell, commutes, registers, replay
 from gmonk.ops.expression import WHOLE_ROW
+from gmonk.ops.form import Write
 from gmonk.ops.guards import differs
 from gmonk.ops.inference import UNWRITTEN, Inference
 from gmonk.ops.lexer import redact
-from gmonk.ops.model import NO_TAG, Column, Conflict, Op, Write, op_of
+from gmonk.ops.model import NO_TAG, Column, Conflict, Op, op_of
 from gmonk.ops.parser import statements_in
 from gmonk.ops.set import assignment
 from gmonk.ops.shape import UNKNOWN, Read, Shape, shape_of

@@ -6,25 +6,23 @@ from typing import Self
 from gmonk.ops.arithmetic import constant, terms
 from gmonk.ops.expression import Node
 from gmonk.ops.floats import FLOATS
-from gmonk.ops.form import Form
+from gmonk.ops.form import Form, Write
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Uncertain, Write
+from gmonk.ops.model import Column, Op, Uncertain
 from gmonk.ops.numbers import NUMERIC_TYPES, ROUNDED, Exact, digits_needed, scale_of
-from gmonk.ops.rounding import Arithmetic, certain
-from gmonk.ops.tally import Tally
+from gmonk.ops.rounding import certain
+from gmonk.ops.tally import Summing, Tally
 
 _EXACT = Context(prec=MAX_PREC)
 
 
-class Additive(Arithmetic):
+class Additive(Summing):
     op = Op.ADDITIVE
     lane = Tally
 
     # The sum of the terms and its scale, if the statement spells them out.
     operand: Exact | None = None
     operand_scale = 0
-    # Whether it adds the same amount to every value, which rounding can prevent.
-    uniform = True
     # Whether it counts NULL as some number, and which, if that is known.
     coalesces = True
     default: Exact | None = 0
@@ -99,7 +97,6 @@ class Additive(Arithmetic):
         return value + after - before
 
     def scale_added(self, before: str | None, after: str | None) -> int:
-        """The scale that a write gives to a numeric with no precision."""
         if self.operand is not None:
             return self.operand_scale
         if scale_of(after or "") > scale_of(before or ""):

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 from gmonk.ops.array_text import array_text, read_array, read_strings
 from gmonk.ops.expression import Node
-from gmonk.ops.form import TESTED, Form, Lane
+from gmonk.ops.form import TESTED, Form, Lane, Write
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Uncertain, Write
+from gmonk.ops.model import Column, Op, Uncertain
 
 _MOVED = "the appended elements are no longer where they were"
 

@@ -1,7 +1,7 @@
 """Taking one write out of a cell's history while the later ones stay."""
 
-from gmonk.ops.form import Lane, run
-from gmonk.ops.model import NO_TAG, Conflict, Op, Path, Uncertain, Write
+from gmonk.ops.form import Lane, Write, run
+from gmonk.ops.model import NO_TAG, Conflict, Op, Path, Uncertain
 
 
 class Cell:

@@ -1,15 +1,51 @@
-"""What an op must provide: a Form, and a Lane if any writes commute with it."""
+"""A write to a cell, and what an op must provide: a Form, and a Lane if any writes commute with it."""
 
 from __future__ import annotations
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from gmonk.ops.expression import Node
+from gmonk.ops.guards import Guard
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Path, Uncertain, Write
+from gmonk.ops.model import Column, Op, Path, Uncertain
 
 WHOLE_CELL: tuple[Path, ...] = ((),)
 TESTED = "its WHERE clause tested the column"
+
+
+class Write:
+    """What one statement did to one cell."""
+
+    __slots__ = ("after", "before", "column", "form", "guard", "index", "inverse", "memo", "op")
+
+    def __init__(
+        self,
+        index: int,
+        form: Form,
+        before: str | None,
+        after: str | None,
+        inverse: bool = False,
+        guard: Guard | None = None,
+    ) -> None:
+        self.index = index
+        self.form = form
+        self.column = form.column
+        self.op = form.op
+        self.before = before
+        self.after = after
+        self.inverse = inverse
+        self.guard = guard
+        # What the op has read out of the images, so that they are parsed once.
+        self.memo: Any = None
+
+    @property
+    def guarded(self) -> bool:
+        """Whether the statement's WHERE clause tested this column."""
+        return self.guard is not None
+
+    def __repr__(self) -> str:
+        op = f"inverse {self.op}" if self.inverse else self.op
+        return f"<Write {self.column.name} {op}: {self.before!r} -> {self.after!r}>"
 
 
 class Lane:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from gmonk.ops.form import Form
+from gmonk.ops.form import Form, Write
 from gmonk.ops.guards import Guard, guard_of
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Write, op_of
+from gmonk.ops.model import Column, Op, op_of
 from gmonk.ops.registry import FORMS
 from gmonk.ops.set import Set
 from gmonk.ops.shape import Shape

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
-from gmonk.ops.form import TESTED, Lane, run_tagged
+from gmonk.ops.form import TESTED, Form, Lane, Write, run_tagged
 from gmonk.ops.jsonb_paths import Pattern
 from gmonk.ops.jsonb_text import ABSENT, object_text, put, read_object, value_at
-from gmonk.ops.model import Path, Uncertain, Write
-
-if TYPE_CHECKING:
-    from gmonk.ops.jsonb_merge import JsonbMerge
+from gmonk.ops.model import Path, Uncertain
 
 
 class Edit(NamedTuple):
@@ -25,6 +22,13 @@ class Edit(NamedTuple):
     missed: bool
     # The object that holds the path was not there before.
     made: bool
+
+
+class Editing(Form):
+    """What the lane asks of a merge."""
+
+    def edits(self, write: Write) -> list[Edit]:
+        raise NotImplementedError
 
 
 class Merges(Lane):
@@ -47,7 +51,7 @@ class Merges(Lane):
             tags.pop(tag, None)
 
     def undo(self, write: Write, current: str | None) -> str | None:
-        edits = cast("JsonbMerge", write.form).edits(write)
+        edits = cast(Editing, write.form).edits(write)
         if write.before is not None and current is not None:  # a key that is at its before state needs no undo
             now = read_object(current)
             edits = [edit for edit in edits if edit.made or edit.old not in (edit.new, value_at(now, edit.path))]

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from gmonk.ops.expression import Node
-from gmonk.ops.form import WHOLE_CELL, Form
-from gmonk.ops.jsonb_keys import Edit, Merges
+from gmonk.ops.form import WHOLE_CELL, Form, Write
+from gmonk.ops.jsonb_keys import Edit, Editing, Merges
 from gmonk.ops.jsonb_paths import ANY_KEY, Pattern, Step, steps_of
 from gmonk.ops.jsonb_text import ABSENT, Document, object_text, put, read_object, value_at
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Path, Uncertain, Write
+from gmonk.ops.model import Column, Op, Path, Uncertain
 
 
-class JsonbMerge(Form):
+class JsonbMerge(Editing):
     op = Op.JSONB_MERGE
     lane = Merges
 

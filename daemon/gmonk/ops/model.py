@@ -4,11 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from gmonk.ops.form import Form
-    from gmonk.ops.guards import Guard
 
 Path = tuple[str, ...]
 
@@ -70,38 +65,3 @@ class Uncertain(Exception):
         super().__init__(why)
         self.why = why
         self.tag = tag
-
-
-class Write:
-    """What one statement did to one cell."""
-
-    __slots__ = ("after", "before", "column", "form", "guard", "index", "inverse", "memo", "op")
-
-    def __init__(
-        self,
-        index: int,
-        form: Form,
-        before: str | None,
-        after: str | None,
-        inverse: bool = False,
-        guard: Guard | None = None,
-    ) -> None:
-        self.index = index
-        self.form = form
-        self.column = form.column
-        self.op = form.op
-        self.before = before
-        self.after = after
-        self.inverse = inverse
-        self.guard = guard
-        # What the op has read out of the images, so that they are parsed once.
-        self.memo: Any = None
-
-    @property
-    def guarded(self) -> bool:
-        """Whether the statement's WHERE clause tested this column."""
-        return self.guard is not None
-
-    def __repr__(self) -> str:
-        op = f"inverse {self.op}" if self.inverse else self.op
-        return f"<Write {self.column.name} {op}: {self.before!r} -> {self.after!r}>"

@@ -6,8 +6,9 @@ from typing import Self
 
 from gmonk.ops.arithmetic import constant, is_harmless_cast
 from gmonk.ops.expression import Node
+from gmonk.ops.form import Write
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Uncertain, Write
+from gmonk.ops.model import Column, Op, Uncertain
 from gmonk.ops.numbers import NUMERIC_TYPES, ROUNDED, Exact, digits_needed, scale_of
 from gmonk.ops.rounding import Arithmetic, Rerun, certain
 

@@ -2,9 +2,9 @@
 
 from gmonk.ops.arithmetic import compute
 from gmonk.ops.expression import Node
-from gmonk.ops.form import Form, Lane, run_tagged
+from gmonk.ops.form import Form, Lane, Write, run_tagged
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Uncertain, Write
+from gmonk.ops.model import Column, Uncertain
 from gmonk.ops.numbers import ROUNDED, Exact, digits_needed, number_type, round_to, scale_of
 
 # How far from the estimate to look for the values that an undone write can have started from.

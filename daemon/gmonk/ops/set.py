@@ -1,7 +1,7 @@
 """Plain assignment, and everything that is not recognised as something better."""
 
-from gmonk.ops.form import Form
-from gmonk.ops.model import Column, Op, Write
+from gmonk.ops.form import Form, Write
+from gmonk.ops.model import Column, Op
 
 
 class Set(Form):

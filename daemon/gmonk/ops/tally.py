@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from gmonk.ops.floats import OVERFLOW
-from gmonk.ops.form import TESTED
-from gmonk.ops.model import Uncertain, Write
+from gmonk.ops.form import TESTED, Write
+from gmonk.ops.model import Uncertain
 from gmonk.ops.numbers import Exact, digits_needed, scale_of
-from gmonk.ops.rounding import Rerun
-
-if TYPE_CHECKING:
-    from gmonk.ops.additive import Additive
+from gmonk.ops.rounding import Arithmetic, Rerun
 
 # A limit on the shift, negated so that a heap's first is the tightest: its value, strictness and tag.
 _Entry = tuple[Exact, int, int]
+
+
+class Summing(Arithmetic):
+    """What a tally asks of an additive form."""
+
+    # Whether it adds the same amount to every value, which rounding can prevent.
+    uniform = True
+
+    def scale_added(self, before: str | None, after: str | None) -> int:
+        """The scale that a write gives to a numeric with no precision."""
+        raise NotImplementedError
 
 
 class Tally(Rerun):
@@ -43,7 +51,7 @@ class Tally(Rerun):
             self._irregular += 1
             return
         before, after = amounts
-        kind = cast("Additive", write.form).kind
+        kind = cast(Summing, write.form).kind
         if kind.scale is None:
             self._count_scale(write, 1)
         if write.inverse:
@@ -79,7 +87,7 @@ class Tally(Rerun):
         amounts = _amounts(write)
         if amounts is None or self._irregular or current is None:
             return self._rerun(write, current, amounts)
-        kind = cast("Additive", write.form).kind
+        kind = cast(Summing, write.form).kind
         change = amounts[0] - amounts[1]
         shift = self._shift + change
         # A kept write that would have overflowed is one that would have failed.
@@ -118,7 +126,7 @@ class Tally(Rerun):
             raise Uncertain(TESTED, heap[0][2])
 
     def _count_scale(self, write: Write, by: int) -> None:
-        scale = -1 if write.inverse else cast("Additive", write.form).scale_added(write.before, write.after)
+        scale = -1 if write.inverse else cast(Summing, write.form).scale_added(write.before, write.after)
         if self._scales is None:
             self._scales = {}
         self._scales[scale] = self._scales.get(scale, 0) + by
@@ -135,7 +143,7 @@ class Tally(Rerun):
 
 def _amounts(write: Write) -> tuple[Exact, Exact] | None:
     """The images as numbers, if the write would add their difference to any other number."""
-    form, before, after = cast("Additive", write.form), write.before, write.after
+    form, before, after = cast(Summing, write.form), write.before, write.after
     if before is None or after is None or not form.uniform:
         return None
     try:
