@@ -81,8 +81,8 @@ class Obstacles:
 
 def _is_settled(entry: Entry, hit: Hit) -> bool:
     """Whether the row ends up as the undo would leave it."""
-    last, row = entry.line.last, hit.marks[-1].row
-    if row is None or row is not entry.table.rows.get(entry.line) or hit.kind is Kind.UNIQUE:
+    last, row = entry.line.last, entry.table.rows.get(entry.line)
+    if row is None or row is not hit.marks[-1].row or hit.kind is Kind.UNIQUE:
         return False
     if row.whole and row.whole.before is None:
         return last is None
