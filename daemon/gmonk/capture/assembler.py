@@ -18,7 +18,7 @@ from gmonk.capture.texts import Texts
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import OPAQUE, Statement, no_statement
 
-BATCH_PIECES = 60_000  # about 5,000 changes
+BATCH_PIECES = 40_000  # about 5,000 changes
 _KINDS = {INSERT: "i", UPDATE: "u", DELETE: "d"}
 _EIGHT, _FOUR = (8).to_bytes(4), (4).to_bytes(4)
 _commit = struct.Struct("!qI").unpack_from

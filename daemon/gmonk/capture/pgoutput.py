@@ -12,7 +12,7 @@ NULL, UNCHANGED = b"\x02", b"\x03"  # the journal's own cells for these
 _length = struct.Struct("!I").unpack_from
 _lsn = struct.Struct("!Q").unpack_from
 _column_type = struct.Struct("!Ii").unpack_from
-_CODES = bytes(range(1, 7))
+_ALL_BUT_CODES = bytes([0, *range(7, 256)])
 _needs_hex = re.compile(b"[\x01-\x06]").search
 _record_fields = re.compile(rb'[(,](?:"((?>[^"\\]++|""|\\.)*+)"|([^,)]*))', re.DOTALL).finditer
 _doubled = re.compile(rb'["\\](.)', re.DOTALL).sub
@@ -52,23 +52,22 @@ def logical_message(message: bytes) -> tuple[bool, int, bytes, bytes]:
 def cells(message: bytes, escape: bool = False) -> list[bytes]:
     """The journal's cells for a row message: one tuple's, or an update's two end to end."""
     found: list[bytes] = []
-    add = found.append
     at, size, coded = BODY + 8, len(message), 0
+    short = size < BODY + 13 + 256  # so each length fits its last byte
     while at < size:
         kind = message[at]
         if kind == 116:  # t
             start = at + 5
-            at = start + _length(message, at + 1)[0]
-            add(cell(message[start:at]) if escape else message[start:at])
+            at = start + (message[at + 4] if short else _length(message, at + 1)[0])
+            found.append(cell(message[start:at]) if escape else message[start:at])
         elif kind == 78:  # N: the new tuple starts
             at += 3
         else:
-            add(NULL if kind == 110 else UNCHANGED)
+            found.append(NULL if kind == 110 else UNCHANGED)
             at += 1
             coded += 1
     # One look at all values together is far cheaper than one at each.
-    joined = b"".join(found)
-    if not escape and len(joined) - len(joined.translate(None, _CODES)) != coded:
+    if not escape and len(b"".join(found).translate(None, _ALL_BUT_CODES)) != coded:
         return cells(message, escape=True)
     return found
 

@@ -12,10 +12,10 @@ COPY_COLUMNS = "pos, statement, committed_at, xid, relation, layout, kind, key, 
 LARGE = 400  # bytes; an update stores an unchanged value of this size only once
 MOVED_OUT, MOVED_IN = b">", b"<"  # the ops of a delete and an insert that may be the halves of an update
 
-_head = struct.Struct("!hiqiq").pack
+_head = struct.Struct("!hiqiq20s16sici").pack  # up to the key's length
 _length = struct.Struct("!i").pack
 _NULL = _length(-1)
-_KIND = {kind: _length(1) + kind.encode() for kind in "iud"}
+_KIND = {"i": b"i", "d": b"d"}
 
 
 def _field(value: bytes | None) -> bytes:
@@ -38,18 +38,11 @@ class Rows:
         key = row[table.key_at] if table.key_at is not None else table.key(row)
         if len(key) > LONGEST_KEY:
             key = digest(key)
-        head = (
-            _head(12, 8, pos, 8, statement),
-            self.transaction,
-            table.copy_fields,
-            _KIND[kind],
-            _length(len(key)),
-            key,
-        )
+        head = _head(12, 8, pos, 8, statement, self.transaction, table.copy_fields, 1, _KIND[kind], len(key))
         if kind == "i":
-            batch.changes += (*head, _NULL, _length(len(image)), image, _field(ops), _NULL)
+            batch.changes += (head, key, _NULL, _length(len(image)), image, _field(ops), _NULL)
         else:
-            batch.changes += (*head, _length(len(image)), image, _NULL, _field(ops), _NULL)
+            batch.changes += (head, key, _length(len(image)), image, _NULL, _field(ops), _NULL)
             if ops:
                 self.no_move(batch)
                 self.leaving = table.layout, batch, len(batch.changes) - 2
@@ -72,8 +65,10 @@ class Rows:
         self, batch: Batch, pos: int, table: Table, cells: list[bytes], statement: Statement, tagged: bool
     ) -> str:
         """Returns the op codes, which are inferred now only for a run's write."""
-        old = cells[: table.width]
-        new = [ABSENT if b == a else b for a, b in zip(old, cells[table.width :], strict=True)]
+        old, new = cells[: table.width], cells[table.width :]
+        for index, cell in enumerate(old):
+            if new[index] == cell:
+                new[index] = ABSENT
         before, after = SEPARATOR.join(old), SEPARATOR.join(new)
         at = table.key_at
         moved = None
@@ -83,17 +78,16 @@ class Rows:
             key, moved = table.key(old), table.key([a if b == ABSENT else b for a, b in zip(old, new, strict=True)])
         codes = ""
         if tagged:
-            row = self._decode(before.decode(self._encoding))
-            codes = statement.inference(table.layout).codes(
-                row, merged(row, self._decode(after.decode(self._encoding)))
-            )
+            both = self._decode(SEPARATOR.join(cells).decode(self._encoding))
+            row, then = both[: table.width], both[table.width :]
+            codes = statement.inference(table.layout).codes(row, merged(row, then) if ABSENT in cells else then)
         if table.hidden:
             after = after.replace(HIDDEN + HIDDEN, HIDDEN)
         if len(before) > LARGE:
             before = self._share_large(batch, pos, table, old, new)
         batch.changes += (
-            _head(12, 8, pos, 8, statement.id), self.transaction, table.copy_fields, _KIND["u"],
-            _length(len(key)), key, _length(len(before)), before, _length(len(after)), after,
+            _head(12, 8, pos, 8, statement.id, self.transaction, table.copy_fields, 1, b"u", len(key)),
+            key, _length(len(before)), before, _length(len(after)), after,
             _field(codes.encode()) if tagged else _NULL, _NULL if moved is None or moved == key else _field(moved),
         )  # fmt: skip
         return codes

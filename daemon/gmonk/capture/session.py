@@ -19,6 +19,7 @@ from gmonk.journal.layouts import Layout
 from gmonk.journal.migrations import require_installed
 
 READ_BYTES = 64_000
+FEW_MESSAGES = 64  # a socket holds only a few hundred, so resting after more would stall the server
 BATCH_BYTES = 2_000_000
 BATCH_SECONDS = 0.04
 CONFIRM_SECONDS = 0.5
@@ -71,7 +72,7 @@ class Session:
             self._unsealed += size
             self._seal_if_due()
             self._hand_over()
-            if size < READ_BYTES:
+            if len(messages) < FEW_MESSAGES and size < READ_BYTES:
                 self._rest(busy=bool(size))
         self._confirm_if_due()
 

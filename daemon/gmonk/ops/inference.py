@@ -52,7 +52,7 @@ class Inference:
         if not self._shape.candidates and before == after:  # it assigned some column, and nothing says which
             return "".join(UNWRITTEN if column.is_key else _SET for column in self._columns[: len(before)])
         codes = ""
-        for (same, changed, forms), old, new in zip(self._plan, before, after, strict=False):
+        for (same, changed, forms), old, new in zip(self._plan, before, after):  # noqa: B905 (slow, per row)
             if forms is None or (same == UNWRITTEN and old == new):
                 codes += same if old == new else changed
             elif forms[0].fits(old, new) if len(forms) == 1 else _choose(forms, old, new):
