@@ -43,20 +43,25 @@ def by_gmonk(bench, rows, damage, later=None):
 
 def bulk(bench):
     rows = bench.size(200_000)
-    for name, (damage, later, saved, inverse) in CASES.items():
 
-        def one(damage=damage, later=later, saved=saved, inverse=inverse):
-            with bench.database(f"{table(rows)}; create table saved as {saved}") as db:
-                db.each(filter(None, [damage, later]))
-                db.settle()
-                by_hand = seconds(db.write, inverse)
-            return {"hand": by_hand, "own": by_gmonk(bench, rows, damage, later)}
+    def by_hand(damage, later, saved, inverse, covered):
+        with bench.database(f"{table(rows)}; create table saved as {saved}") as db:
+            if covered:
+                db.install()
+            db.each(filter(None, [damage, later]))
+            db.settle()
+            return seconds(db.write, inverse)
+
+    for name, case in CASES.items():
+
+        def one(case=case):
+            own = by_gmonk(bench, rows, *case[:2])
+            return {"own": own, "hand": by_hand(*case, covered=False), "covered": by_hand(*case, covered=True)}
 
         m = bench.medians(one)
-        detail = f"{m['own']:.2f} s; by hand {m['hand']:.2f} s"
-        yield Figure(
-            f"undo / by hand: {rows:,} rows {name}", m["own"] / m["hand"], "<= 5" if later else "<= 2.5", detail
-        )
+        detail = f"{m['own']:.2f} s; by hand {m['hand']:.2f} s, or {m['covered']:.2f} s in a covered database"
+        target = "<= 5" if case[1] else "<= 2.5"
+        yield Figure(f"undo / by hand: {rows:,} rows {name}", m["own"] / m["hand"], target, detail)
 
 
 def actions(bench):

@@ -46,7 +46,7 @@ def load(bench, db, transactions, run=None, protocol="prepared"):
 
 
 def overhead(bench):
-    transactions = bench.size(60_000)
+    transactions = bench.size(100_000)
 
     def one(kind):
         with pgbench_database(bench) as db:
