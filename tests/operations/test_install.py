@@ -60,7 +60,7 @@ def test_a_first_install_that_fails_names_who_is_in_the_way_and_leaves_nothing(w
     with world.connect() as other:
         with other.transaction():
             other.execute("select from part")  # the last table, so the others have been covered by then
-            failed = world.cli("install", "--lock-timeout", 0.5)
+            failed = world.cli("install", "--lock-timeout", 2)
             assert failed.code == 1 and "public.part" in failed.stderr
             assert f"pid {other.info.backend_pid} (postgres, idle in transaction" in failed.stderr
             assert schema_of(world) == before

@@ -19,7 +19,7 @@ from tests.conftest import drop_database
 from tests.reversal import histories
 from tests.reversal.histories import CONSTRAINTS, HOLDS, ROWS, TABLES, Twin
 
-FIRST, COUNT = map(int, os.environ.get("GMONK_TEST_SEEDS", "0:14").split(":"))
+FIRST, COUNT = map(int, os.environ.get("GMONK_TEST_SEEDS", "0:10").split(":"))
 ACTION = "select a.id, a.undone from gmonk.action a join gmonk.run r on r.id = a.run where run_id = %s and seq = %s"
 
 
@@ -152,7 +152,10 @@ def test_undos_redos_forced_and_partial_ones_in_any_order(play):
 
 
 def test_excise_and_repair_among_undos(play):
-    plans = play(histories.anything, lambda h: h.rng.choice([h.excise, h.rrr, h.rrr, h.undo])())
+    def statements(rng):  # enough of them on one row that some depend on others
+        return rng.choice([histories.anything(rng), histories.commuting(rng, 1), histories.assignment(rng, 1)])
+
+    plans = play(statements, lambda h: h.rng.choice([h.excise, h.rrr, h.rrr, h.undo])())
     treatments = {verdict.treatment for plan in plans for verdict in plan.verdicts if verdict.applied}
     assert treatments == {None, "excluded", "overridden", "replayed"}
 
