@@ -35,7 +35,9 @@ BEGIN
                string_agg(format('%s AS v%s', CASE kind WHEN 'u' THEN restored ELSE reinserted END, c.n), ', ')
                    FILTER (WHERE concerned AND kind <> 'd')) AS cells,
            string_agg(format('t.%s %s gmonk.value(q.k%s)::%s%s', name, equals, c.n, base, collated), ' AND ') FILTER (WHERE is_key) AS same_key,
-           string_agg(format($e$(q.e%1$s OPERATOR(pg_catalog.=) E'\x03' OR %2$s OPERATOR(pg_catalog.=) q.e%1$s) IS TRUE$e$, c.n, as_cell), ' AND ')
+           string_agg(format($e$CASE WHEN q.e%1$s OPERATOR(pg_catalog.~>=~) E'\x07' THEN %3$s OPERATOR(pg_catalog.=) q.e%1$s
+                                     ELSE q.e%1$s OPERATOR(pg_catalog.=) E'\x03' OR %2$s OPERATOR(pg_catalog.=) q.e%1$s END$e$,
+                             c.n, as_cell, as_text), ' AND ')
                FILTER (WHERE concerned) AS untouched,
            string_agg(name || ' = ' || gmonk.cell_value('q.v' || c.n, type, 't.' || name), ', ') FILTER (WHERE concerned) AS assignments,
            string_agg(name, ', ') AS names, string_agg(gmonk.cell_value('q.v' || c.n, type, fallback), ', ') AS values

@@ -112,7 +112,7 @@ CREATE TABLE gmonk.statement (
 CREATE TABLE gmonk.change (
     pos bigint PRIMARY KEY WITH (fillfactor = 100),  -- commit order, then order within the transaction
     committed_at timestamptz NOT NULL,
-    statement bigint NOT NULL,             -- 0 when unknown
+    statement bigint,                      -- when unknown, 0 for an update; else null, which takes no room
     xid integer NOT NULL,                  -- the 32 bits of the stream
     relation integer NOT NULL,
     layout integer NOT NULL,

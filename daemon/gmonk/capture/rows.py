@@ -13,6 +13,7 @@ LARGE = 400  # bytes; an update stores an unchanged value of this size only once
 MOVED_OUT, MOVED_IN = b">", b"<"  # the ops of a delete and an insert that may be the halves of an update
 
 _head = struct.Struct("!hiqiq20s16sici").pack  # up to the key's length
+_head_without_statement = struct.Struct("!hiqi20s16sici").pack
 _length = struct.Struct("!i").pack
 _NULL = _length(-1)
 _KIND = {"i": b"i", "d": b"d"}
@@ -38,7 +39,8 @@ class Rows:
         key = row[table.key_at] if table.key_at is not None else table.key(row)
         if len(key) > LONGEST_KEY:
             key = digest(key)
-        head = _head(12, 8, pos, 8, statement, self.transaction, table.copy_fields, 1, _KIND[kind], len(key))
+        rest = self.transaction, table.copy_fields, 1, _KIND[kind], len(key)
+        head = _head(12, 8, pos, 8, statement, *rest) if statement else _head_without_statement(12, 8, pos, -1, *rest)
         if kind == "i":
             batch.changes += (head, key, _NULL, _length(len(image)), image, _field(ops), _NULL)
         else:

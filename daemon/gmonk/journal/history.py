@@ -16,7 +16,7 @@ from gmonk.ops import Inference, Write
 PENDING = 1 << 62  # the open reversal's own changes follow all that the journal holds
 HIDDEN_CHANGED = HIDDEN + HIDDEN  # an excluded value, other than it was
 
-FIELDS = "layout, statement, kind, key, moved, before, after, ops, negated, undoes, root, owner"
+FIELDS = "layout, coalesce(statement, 0), kind, key, moved, before, after, ops, negated, undoes, root, owner"
 STATEMENTS = """
 SELECT s.id, s.source, s.layout, s.kind, s.ordinal,
        CASE WHEN s.id = min(s.id) OVER (PARTITION BY s.source) THEN t.text END
