@@ -70,15 +70,16 @@ RETURN (SELECT format($e$
     string_agg(restored, ', ' ORDER BY n), gmonk.with_cell_arrays(changes))
 FROM gmonk.undo_cells(l, stamps));
 
--- The table's owner may be the one to read these rows, and may not read the journal.
-CREATE OR REPLACE FUNCTION gmonk.lend_query(query text) RETURNS regclass LANGUAGE plpgsql
+-- The table's owner may be the one to read these rows, and may not read the journal. Queries with the same columns
+-- share a view, since each new one would hold locks until the transaction ends.
+CREATE OR REPLACE FUNCTION gmonk.lend_query(query text, columns text) RETURNS regclass LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := 'quiet_' || left(encode(sha256(convert_to(columns, 'UTF8')), 'hex'), 32);
 BEGIN
-    IF gmonk.scratch('quiet') IS NOT NULL THEN
-        DROP VIEW pg_temp.gmonk_quiet;
-    END IF;
-    EXECUTE 'CREATE TEMPORARY VIEW gmonk_quiet AS ' || query;
-    RETURN gmonk.scratch('quiet');
+    PERFORM gmonk.scratch(name);
+    EXECUTE format('CREATE OR REPLACE TEMPORARY VIEW %I AS %s', 'gmonk_' || name, query);
+    RETURN gmonk.scratch(name);
 END $$;
 
 -- Stage them, finding and if need be locking each live row, and comparing it with what the change left.
@@ -87,7 +88,7 @@ RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
     l gmonk.layout := gmonk.layout_of(relation);
-    undo regclass := gmonk.lend_query(gmonk.quiet_undo(l, gmonk.stamps(l), gmonk.quiet_changes(relation, spans)));
+    undo regclass := gmonk.lend_query(gmonk.quiet_undo(l, gmonk.stamps(l), gmonk.quiet_changes(relation, spans)), 'undo');
     untouched text;
 BEGIN
     PERFORM gmonk.admit(r.relid, lock);
@@ -103,7 +104,6 @@ BEGIN
         FROM %s q LEFT JOIN LATERAL %s t ON true $e$,
         gmonk.stage(r.relid), relation, CASE WHEN gmonk.has_hidden(relation) THEN $e$OR strpos(after, E'\x06') > 0$e$ END,
         undo, gmonk.row_at_key(r, untouched || ' AS untouched', lock)), false, ARRAY[gmonk.stage(r.relid), undo]);
-    DROP VIEW pg_temp.gmonk_quiet;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.has_hidden(relation integer) RETURNS boolean LANGUAGE sql STABLE

@@ -79,14 +79,61 @@ BEGIN
         replace(child.staged, '@columns@', names.child)), false, gone || child.scratch);
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.check_table(r gmonk.relation, relations integer[], thorough boolean, lock boolean)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s record;
+    k pg_constraint;
+BEGIN
+    SELECT kinds ~ 'i' AS inserts, kinds ~ 'u' AS updates, kinds ~ 'd' AS deletes, written INTO s FROM gmonk.staged_summary(r);
+    IF thorough AND (s.inserts OR s.updates) THEN
+        PERFORM gmonk.check_rows(r);
+    END IF;
+    PERFORM gmonk.check_unique(r, indexrelid) FROM pg_index
+    WHERE indrelid = r.relid AND (indisunique OR indisexclusion) AND indisready
+      AND (s.inserts AND (thorough OR NOT indimmediate) OR gmonk.index_attnums(indexrelid) && s.written);
+    FOR k IN
+        SELECT * FROM pg_constraint c WHERE contype = 'f' AND r.relid IN (conrelid, confrelid)
+        AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
+    LOOP
+        -- Partitions repeat a constraint for each pair of tables; each side is checked once, against the other's top.
+        IF k.conrelid = r.relid AND (s.inserts OR gmonk.source_attnums(r.relid, k.conkey) && s.written)
+           AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = k.conrelid) THEN
+            PERFORM gmonk.check_parents(r, k, relations, lock);
+        END IF;
+        IF k.confrelid = r.relid AND (s.deletes OR gmonk.source_attnums(r.relid, k.confkey) && s.written)
+           AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid) THEN
+            PERFORM gmonk.check_children(r, k, relations);
+        END IF;
+        IF to_jsonb(k) ->> 'conperiod' = 'true' AND (s.inserts OR s.deletes OR s.written && CASE
+            WHEN k.conrelid = r.relid THEN k.conkey ELSE k.confkey END) THEN
+            EXECUTE format('INSERT INTO %s SELECT $1, ref, NULL, false, $2 FROM %s s', gmonk.violation_table(), gmonk.staged(r, 'iud'))
+            USING r.id, format('gmonk cannot check the temporal foreign key %I', k.conname);
+        END IF;
+    END LOOP;
+END $$;
+
+-- The checks' temporary tables for thousands of tables would fill the server's lock table. A rollback frees their locks.
+CREATE OR REPLACE FUNCTION gmonk.check_table_and_let_go(r gmonk.relation, relations integer[], thorough boolean)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    violations regclass := gmonk.violation_table();
+    found_here jsonb;
+BEGIN
+    EXECUTE format('DELETE FROM %s', violations);
+    PERFORM gmonk.check_table(r, relations, thorough, false);
+    EXECUTE format('SELECT jsonb_agg(v) FROM %s v', violations) INTO found_here;
+    RAISE SQLSTATE 'GMK00';
+EXCEPTION WHEN SQLSTATE 'GMK00' THEN
+    EXECUTE format('INSERT INTO %1$s SELECT * FROM jsonb_populate_recordset(NULL::%1$s, $1)', violations) USING found_here;
+END $$;
+
 -- Unless `thorough`, this leaves out what the write itself will enforce and seldom fails.
 CREATE OR REPLACE FUNCTION gmonk.violations(relations integer[], thorough boolean, lock boolean)
 RETURNS TABLE (relation integer, ref bigint, subscripts integer[], is_key boolean, why text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '64MB' AS $$
 DECLARE
     r gmonk.relation;
-    s record;
-    k pg_constraint;
     stale regclass;
 BEGIN
     PERFORM gmonk.admit(relid, lock) FROM gmonk.relation WHERE id = ANY (relations);
@@ -96,32 +143,11 @@ BEGIN
         EXECUTE format('DROP TABLE %s', stale);
     END LOOP;
     FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) ORDER BY id LOOP
-        SELECT kinds ~ 'i' AS inserts, kinds ~ 'u' AS updates, kinds ~ 'd' AS deletes, written INTO s FROM gmonk.staged_summary(r);
-        IF thorough AND (s.inserts OR s.updates) THEN
-            PERFORM gmonk.check_rows(r);
+        IF lock OR cardinality(relations) < 100 THEN
+            PERFORM gmonk.check_table(r, relations, thorough, lock);
+        ELSE
+            PERFORM gmonk.check_table_and_let_go(r, relations, thorough);
         END IF;
-        PERFORM gmonk.check_unique(r, indexrelid) FROM pg_index
-        WHERE indrelid = r.relid AND (indisunique OR indisexclusion) AND indisready
-          AND (s.inserts AND (thorough OR NOT indimmediate) OR gmonk.index_attnums(indexrelid) && s.written);
-        FOR k IN
-            SELECT * FROM pg_constraint c WHERE contype = 'f' AND r.relid IN (conrelid, confrelid)
-            AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
-        LOOP
-            -- Partitions repeat a constraint for each pair of tables; each side is checked once, against the other's top.
-            IF k.conrelid = r.relid AND (s.inserts OR gmonk.source_attnums(r.relid, k.conkey) && s.written)
-               AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = k.conrelid) THEN
-                PERFORM gmonk.check_parents(r, k, relations, lock);
-            END IF;
-            IF k.confrelid = r.relid AND (s.deletes OR gmonk.source_attnums(r.relid, k.confkey) && s.written)
-               AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid) THEN
-                PERFORM gmonk.check_children(r, k, relations);
-            END IF;
-            IF to_jsonb(k) ->> 'conperiod' = 'true' AND (s.inserts OR s.deletes OR s.written && CASE
-                WHEN k.conrelid = r.relid THEN k.conkey ELSE k.confkey END) THEN
-                EXECUTE format('INSERT INTO %s SELECT $1, ref, NULL, false, $2 FROM %s s', gmonk.violation_table(), gmonk.staged(r, 'iud'))
-                USING r.id, format('gmonk cannot check the temporal foreign key %I', k.conname);
-            END IF;
-        END LOOP;
     END LOOP;
     IF gmonk.scratch('violation') IS NOT NULL THEN
         RETURN QUERY EXECUTE format($e$

@@ -19,9 +19,9 @@ BEGIN
                    AND (kinds ~ '[id]' OR gmonk.source_attnums(rel, confkey) && attnums));
 END $$;
 
--- The query for the rows of one kind of undo, and the statement that writes them from it as `q`.
+-- A view of the rows of one kind of undo, and the statement that writes them from it as `q`.
 CREATE OR REPLACE FUNCTION gmonk.direct_sql(r gmonk.relation, spans jsonb, kind text, written integer[],
-                                            OUT query text, OUT statement text)
+                                            OUT rows regclass, OUT statement text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     l gmonk.layout := gmonk.layout_of(r.id);
@@ -44,12 +44,12 @@ BEGIN
     INTO s FROM gmonk.columns(r.id) c JOIN gmonk.undo_cells(l, gmonk.stamps(l)) u ON u.n = c.n
     LEFT JOIN gmonk.index_columns(gmonk.key_index(r.relid)) USING (attnum),
     LATERAL (SELECT declared IN ('lock', 'stamp'), kind <> 'u' OR c.n = ANY (written) OR declared IN ('lock', 'stamp')) x (moves, concerned);
-    query := format('SELECT %s FROM %s c OFFSET 0', s.cells, gmonk.with_cell_arrays(format(
-        '(SELECT before, after FROM %s c WHERE %s = %L)', gmonk.quiet_changes(r.id, spans), gmonk.undo_kind(l), kind)));
+    rows := gmonk.lend_query(format('SELECT %s FROM %s c OFFSET 0', s.cells, gmonk.with_cell_arrays(format(
+        '(SELECT before, after FROM %s c WHERE %s = %L)', gmonk.quiet_changes(r.id, spans), gmonk.undo_kind(l), kind))), s.cells);
     statement := CASE kind
-        WHEN 'd' THEN format('DELETE FROM ONLY %s t USING pg_temp.gmonk_quiet q WHERE %s AND %s', r.relid, s.same_key, s.untouched)
-        WHEN 'u' THEN format('UPDATE ONLY %s t SET %s FROM pg_temp.gmonk_quiet q WHERE %s AND %s', r.relid, s.assignments, s.same_key, s.untouched)
-        ELSE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM pg_temp.gmonk_quiet q', r.relid, s.names, s.values) END;
+        WHEN 'd' THEN format('DELETE FROM ONLY %s t USING %s q WHERE %s AND %s', r.relid, rows, s.same_key, s.untouched)
+        WHEN 'u' THEN format('UPDATE ONLY %s t SET %s FROM %s q WHERE %s AND %s', r.relid, s.assignments, rows, s.same_key, s.untouched)
+        ELSE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s q', r.relid, s.names, s.values, rows) END;
 END $$;
 
 -- `counts` has the number of rows by kind. Returns whether each was as the journal left it.
@@ -62,7 +62,6 @@ DECLARE
     kind text;
     dense boolean;
     made record;
-    rows regclass;
 BEGIN
     FOREACH kind IN ARRAY '{d,u,i}'::text[] LOOP
         CONTINUE WHEN NOT counts ? kind;
@@ -70,16 +69,14 @@ BEGIN
         dense := (counts ->> kind)::bigint > greatest(1000, pg_relation_size(r.relid) / 1000);
         PERFORM set_config('enable_nestloop', (NOT dense)::text, true), set_config('enable_hashjoin', dense::text, true);
         made := gmonk.direct_sql(r, spans, kind, written);
-        rows := gmonk.lend_query(made.query);
         IF gmonk.on_table(r.relid, format('WITH written AS (%s RETURNING 1) SELECT pg_catalog.count(*) FROM written', made.statement),
-                          true, ARRAY[rows]) <> counts -> kind THEN
+                          true, ARRAY[made.rows]) <> counts -> kind THEN
             RETURN false;
         END IF;
         IF kind <> 'd' THEN
-            PERFORM gmonk.raise_sequences(r, 'SELECT q.v%s FROM pg_temp.gmonk_quiet q', CASE kind WHEN 'u' THEN written END);
+            PERFORM gmonk.raise_sequences(r, 'SELECT q.v%s FROM ' || made.rows || ' q', CASE kind WHEN 'u' THEN written END);
         END IF;
     END LOOP;
-    DROP VIEW pg_temp.gmonk_quiet;
     IF back IS NOT NULL THEN
         EXECUTE back;
     END IF;

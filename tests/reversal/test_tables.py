@@ -151,3 +151,12 @@ def test_row_security_hides_nothing(story):
     s = story().other("alter table t enable row level security, force row level security").agent("update t set n = 0")
     assert s.undo() == "ready"
     s.is_as_if(2)
+
+
+def test_a_preview_of_many_tables_still_finds_what_would_break(story):
+    tables = [f"t{n}" for n in range(100)]
+    s = story("".join(f"create table {t}(id int primary key, n int); insert into {t} values (1, 1);" for t in tables))
+    s.agent("update t7 set n = 2").agent("".join(f"update {t} set n = 3;" for t in tables if t != "t7"))
+    s.other("alter table t7 add check (n > 1)")
+    assert s.undo() == "blocked ready"
+    s.is_as_if(2)
