@@ -174,3 +174,10 @@ def test_a_bound_operand_proves_nothing_where_a_trigger_adjusts_the_column(story
         create trigger cap before update on t for each row execute function cap()""")
     s.agent("update t set n = n + 45 where id = 1").other("update t set n = n + %s where id = 1", 20)
     assert s.undo() == "drift"
+
+
+def test_among_many_rows_a_same_value_write_through_a_view_is_drift(story):
+    s = story(f"{MANY}; create view v as table t").agent("update t set note = 'b'").other("update t set n = 1")
+    s.other("update v set note = 'b' where id = 700")
+    assert s.undo() == "drift"
+    s.is_as_if()
