@@ -68,5 +68,5 @@ def migrate(conn: Connection) -> None:
         if _number(script) > version:
             conn.execute(script.read_bytes())
             conn.execute("INSERT INTO gmonk.migration VALUES (%s)", [_number(script)])
-    for script in [*_scripts("functions"), *_scripts("views"), resources.files("gmonk") / "sql" / "privileges.sql"]:
+    for script in [*_scripts("functions"), *_scripts("views"), *_scripts("privileges")]:
         conn.execute(script.read_bytes())
