@@ -53,6 +53,10 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- The subject is the relation, operation, form, trigger depth and size of the query. The form says what follows:
+--   query   the query                             again         nothing: the query is the last long one
+--   nested  the call stack, \x01 and the query    nested_again  the call stack and \x01
+--   end     nothing: the statement has ended
 -- Only gmonk.mark calls this, under its search path. What is rare has a statement of its own, prepared when reached.
 CREATE OR REPLACE FUNCTION gmonk.emit_marker(arguments text[], timing text, operation text, statement text) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -61,6 +65,7 @@ DECLARE
     run text := current_setting('gmonk.run_id', true);
     size integer := coalesce(octet_length(current_query()), 0);
     form text := 'query';
+    stack text;
     marker text;
 BEGIN
     SELECT key INTO signing_key FROM gmonk.secret;
@@ -70,19 +75,27 @@ BEGIN
     IF timing = 'AFTER' THEN
         form := 'end';
         statement := '';
-    ELSIF strpos(split_part(statement, E'\n', 2), 'SQL') > 0 THEN
-        form := 'nested';
-        statement := left(statement, 100000);
     ELSE
-        statement := current_query();
-        IF size > 1000 THEN  -- sending a long string for each of its statements is quadratic
-            marker := gmonk.signature(signing_key, concat(pg_current_xact_id(), extract(epoch FROM statement_timestamp()), size));
-            IF current_setting('gmonk.sent', true) = marker THEN
-                form := 'again';
-                statement := '';
-            ELSE
-                marker := set_config('gmonk.sent', marker, true);
+        IF strpos(statement, E'\n') > 0 THEN
+            stack := replace(left(statement, 100000), E'\x01', ' ');
+        END IF;
+        statement := '';
+        -- What a trigger does follows from its row, so only a function that the query calls needs the query.
+        IF stack IS NULL OR pg_trigger_depth() = 1 THEN
+            statement := current_query();
+            IF size > 1000 THEN  -- sending a long string for each of its statements is quadratic
+                marker := gmonk.signature(signing_key, concat(pg_current_xact_id(), extract(epoch FROM statement_timestamp()), size));
+                IF current_setting('gmonk.sent', true) = marker THEN
+                    form := 'again';
+                    statement := '';
+                ELSE
+                    marker := set_config('gmonk.sent', marker, true);
+                END IF;
             END IF;
+        END IF;
+        IF stack IS NOT NULL THEN
+            form := CASE form WHEN 'again' THEN 'nested_again' ELSE 'nested' END;
+            statement := concat(stack, E'\x01', statement);
         END IF;
     END IF;
     marker := gmonk.marker(signing_key, run,

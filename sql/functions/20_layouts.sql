@@ -64,11 +64,8 @@ DECLARE
     known_as text[] := gmonk.setting_names(r.relid);
     parents regclass[] := gmonk.ancestors(r.relid);
     key_attnums smallint[] := (SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indexrelid = (SELECT gmonk.key_index(r.relid)));
-    -- What a BEFORE UPDATE row trigger assigns. It can turn +5 into +3, so the images alone do not give an operand.
-    adjusted text[] := ARRAY(
-        SELECT lower(btrim(coalesce(m[1], m[2]), '"')) FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid, regexp_matches(prosrc,
-            '(?:\m(?:begin|then|else|loop)\M|[;\n])\s*new\s*\.\s*("[^"]+"|\w+)\s*:?=|\minto\s+new\s*\.\s*("[^"]+"|\w+)', 'gi') m
-        WHERE tgrelid = r.relid AND tgtype & 19 = 19);
+    stamp_name CONSTANT text := '^(last|date|time)?_?(updated?|modified|modify|modification)_?(at|on|date|time|datetime|timestamp|ts|dt|utc)?$';
+    like_names boolean := EXISTS (SELECT FROM jsonb_array_elements_text(settings #> '{bookkeeping,columns}') c WHERE c ~* stamp_name);
 BEGIN
     SELECT r.id, c.oid::bigint, nspname, relname, r.capture INTO l.relation, l.relid, l.schema_name, l.table_name, l.capture
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = r.relid;
@@ -92,9 +89,9 @@ BEGIN
                     WHEN settings #> '{bookkeeping,lock_columns}' ?| (full_names || attname::text)
                      AND b.name IN ('int2', 'int4', 'int8') THEN 'lock'
                     WHEN settings #> '{bookkeeping,columns}' ?| (full_names || attname::text)
+                      OR like_names AND b.name IN ('timestamp', 'timestamptz') AND attname ~* stamp_name
                     THEN CASE WHEN (settings #> '{bookkeeping,stamp}')::boolean AND b.name IN ('timestamp', 'timestamptz', 'date')
                               THEN 'stamp' ELSE 'bookkeeping' END
-                    WHEN lower(attname) = ANY (adjusted) THEN 'adjusted'
                     ELSE '' END AS declared
         FROM pg_attribute, gmonk.base_type(atttypid, atttypmod) b,
              LATERAL (SELECT ARRAY(SELECT t || '.' || attname FROM unnest(known_as) t)) AS f (full_names)

@@ -116,6 +116,7 @@ BEGIN
     FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
     PERFORM gmonk.post('unseen', id, body => '{"what": "drop"}') FROM gmonk.relation
     WHERE relid = ANY (gone) AND capture IS NOT NULL AND gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
+    PERFORM gmonk.follow_dropped_definitions();
     BEGIN
         UPDATE gmonk.relation SET relid = NULL, capture = NULL, reason = 'dropped', own_identity = NULL WHERE relid = ANY (gone);
     EXCEPTION WHEN serialization_failure THEN NULL;  -- the next install notices
@@ -158,6 +159,7 @@ BEGIN
                      WHERE schema_name IS DISTINCT FROM 'pg_temp');
     PERFORM gmonk.keep('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
     PERFORM gmonk.follow_ddl(d, touched);
+    PERFORM gmonk.follow_definitions(TG_TAG, TG_TAG ^@ 'ALTER' AND (d.words ~ ' (rename|set schema) ') IS NOT FALSE);
     PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
     IF coalesce(d.recorded, gmonk.is_recorded()) THEN
         change := gmonk.finish_change(d, touched);

@@ -9,6 +9,7 @@ from gmonk.journal.migrations import migrate
 from tests.tools import tool
 
 # They run with the caller's own rights and path, and qualify every name.
+FOLDERS = ("migrations", "functions", "views", "privileges")
 UNPINNED = {"may_be_tagged", "needs_signed_marker", "note_caller", "fire_deferred"}
 # No other role may call it, and gmonk.mark has pinned the path.
 INHERITING = {"emit_marker"}
@@ -27,8 +28,8 @@ def pgspot(script, *options):
 
 def test_pgspot_finds_only_the_functions_that_qualify_their_own_names(database):
     sql = resources.files("gmonk") / "sql"
-    files = [file for part in ("migrations", "functions", "views") for file in sorted((sql / part).iterdir())]
-    statements = [each for file in (*files, sql / "privileges.sql") for each in pglast.split(file.read_text())]
+    files = [file for part in FOLDERS for file in sorted((sql / part).iterdir())]
+    statements = [each for file in files for each in pglast.split(file.read_text())]
     # pgspot reads neither SQL-standard bodies, which bind their names when they are created, nor PL/pgSQL that uses
     # a field of a row type. The catalog answers for those: their path is pinned, or else their bodies are read below.
     script = ";\n".join(each for each in statements if not getattr(pglast.parse_sql(each)[0].stmt, "sql_body", None))

@@ -20,6 +20,11 @@ def show_plan(plan: Plan) -> None:
         line(f"... and {len(rest):,} more: {plans.tally(rest)}. --json lists them all.", "dim")
     for verdict in listed:
         _explain(plan, verdict)
+    if plan.blind_spots:
+        line()
+        line("The run may have written where gmonk cannot see", "blocked")
+        for blind_spot in plan.blind_spots:
+            line(blind_spot, indent=2)
     if plan.request.mode is Mode.DRY_RUN and not plan.refused:
         _writes(plan)
     line()

@@ -121,16 +121,18 @@ class Plan:
     refused: bool = False  # all or nothing, and it was nothing
     writes: list[RowWrite] = field(default_factory=list)  # of a dry run
     write_count: int = 0
+    blind_spots: list[str] = field(default_factory=list)  # where the run may have written unseen
 
     @property
     def left(self) -> bool:
-        return self.refused or any(verdict.left for verdict in self.verdicts)
+        return self.refused or bool(self.blind_spots) or any(verdict.left for verdict in self.verdicts)
 
     def document(self) -> dict[str, Any]:
         fields: dict[str, Any] = {
             "run": self.request.run,
             "reversal": self.reversal,
             "actions": [verdict.document() for verdict in self.verdicts],
+            "blind_spots": self.blind_spots,
         }
         if self.request.mode is Mode.DRY_RUN:
             fields |= {"writes": self.writes, "write_count": self.write_count}

@@ -74,6 +74,8 @@ class Rewind:
                 raise StartAgain from None
         if self._applied and self._parts.spans:
             self._context.conn.execute("SELECT gmonk.refresh_restored_views(%s::bigint[])", [self._applied])
+        if self._applied:
+            self._context.conn.execute("SELECT gmonk.record_definitions(seen => true)")
         return self.result
 
     def _imagine_rows(self) -> None:
