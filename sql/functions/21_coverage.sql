@@ -69,6 +69,9 @@ BEGIN
             PERFORM gmonk.unpublish(r);
         END IF;
         PERFORM gmonk.fit_triggers(r);
+        IF r.capture = 'stream' AND gmonk.publication_of(rel) IS NOT NULL THEN
+            PERFORM gmonk.note_own_identity(r.id);
+        END IF;
     END IF;
     IF (r.capture, r.reason, r.excluded) IS DISTINCT FROM (was.capture, was.reason, was.excluded) THEN
         UPDATE gmonk.relation SET capture = r.capture, reason = r.reason, excluded = r.excluded WHERE id = r.id;
@@ -115,17 +118,24 @@ BEGIN ATOMIC
     FROM gmonk.layout l WHERE relation.id = (r).id AND l.id = (r).layout AND l.relid <> (r).relid::oid::bigint;
 END;
 
--- `install` does this for each table, in a short transaction of its own.
-CREATE OR REPLACE FUNCTION gmonk.install_table(rel oid) RETURNS void LANGUAGE plpgsql
+-- `install` does this for each table, in a short transaction of its own. In an upgrade, a trigger of the right name may
+-- have an earlier release's definition.
+CREATE OR REPLACE FUNCTION gmonk.install_table(rel oid, upgrading boolean DEFAULT false) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = rel::regclass);
+    t record;
 BEGIN
     IF NOT gmonk.is_user_table(rel) THEN  -- dropped since it was listed
         RETURN;
     END IF;
     IF r.capture IS NOT NULL AND NOT gmonk.is_captured(r) THEN
         PERFORM gmonk.post('gap', r.id, body => '{"reason": "its capture had been switched off"}');
+    END IF;
+    IF upgrading AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE') THEN
+        FOR t IN SELECT * FROM gmonk.wanted_triggers(r) JOIN gmonk.own_triggers(rel) USING (name) LOOP
+            EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s', t.name, t.event, r.relid, t.action);
+        END LOOP;
     END IF;
     IF r.layout IS NOT NULL THEN
         PERFORM gmonk.rebind_after_restore(r);
@@ -143,5 +153,5 @@ BEGIN
     FOR trigger IN SELECT name FROM gmonk.own_triggers(rel) LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', trigger, rel::regclass);
     END LOOP;
-    UPDATE gmonk.relation SET capture = NULL, reason = 'gmonk is being uninstalled' WHERE relid = rel::regclass;
+    UPDATE gmonk.relation SET capture = NULL, reason = 'gmonk uninstall removed its capture' WHERE relid = rel::regclass;
 END $$;

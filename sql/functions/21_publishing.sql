@@ -11,7 +11,7 @@ BEGIN
             WHERE prrelid = rel AND pubname = ANY (gmonk.publications()) LIMIT 1);
 END $$;
 
--- Why REPLICA IDENTITY FULL or publishing would make the application's UPDATE and DELETE fail.
+-- Why REPLICA IDENTITY FULL or publishing would make the application's UPDATE and DELETE fail, or a subscription's.
 CREATE OR REPLACE FUNCTION gmonk.why_unpublishable(rel oid) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -27,6 +27,12 @@ BEGIN
             SELECT FROM pg_publication p, pg_get_publication_tables(pubname::text) t
             WHERE to_jsonb(p) ->> 'pubgencols' <> 's' AND t.relid = ANY (family))
         THEN 'it has a stored generated column that a publication leaves out'
+        -- Under FULL the apply worker looks for rows by the primary key, which the publisher may not send.
+        WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (family)) AND EXISTS (
+            SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = rel AND NOT indisprimary AND (
+                indisreplident OR gmonk.replica_identity(rel) = 'FULL' AND format('USING INDEX %I', i.relname) = (
+                    SELECT own_identity FROM gmonk.relation WHERE relid = rel::regclass)))
+        THEN 'a subscription finds its rows by its replica identity index'
     END;
 END $$;
 
@@ -80,3 +86,41 @@ BEGIN
         END IF;
     END IF;
 END $$;
+
+-- A copy of the schema arrives without the journal, and `uninstall` must still give each table its replica identity back.
+-- So a comment on one of its triggers holds that too, unless it is DEFAULT.
+CREATE OR REPLACE FUNCTION gmonk.note_own_identity(relation integer) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record;
+BEGIN
+    SELECT relid, tgname, nullif(coalesce(own_identity, 'FULL'), 'DEFAULT') AS identity, description INTO t
+    FROM gmonk.relation r JOIN pg_trigger g ON (tgrelid, tgname) = (relid::oid, ('gmonk_write_' || r.id)::name)
+    LEFT JOIN pg_description ON (objoid, classoid) = (g.oid, g.tableoid) WHERE r.id = relation;
+    IF t.identity IS DISTINCT FROM t.description THEN
+        EXECUTE format('COMMENT ON TRIGGER %I ON %s IS %L', t.tgname, t.relid, t.identity);
+    END IF;
+END $$;
+
+-- The roles for which Supabase's supautils skips gmonk's event triggers: every superuser but the functions' owner and,
+-- unless that owner is a superuser, its reserved roles.
+CREATE OR REPLACE FUNCTION gmonk.roles_without_hooks() RETURNS name[] LANGUAGE sql STABLE
+RETURN ARRAY(
+    SELECT r.rolname FROM pg_roles r, pg_namespace n JOIN pg_roles o ON o.oid = nspowner,
+         current_setting('supautils.reserved_roles', true) reserved
+    WHERE nspname = 'gmonk' AND reserved IS NOT NULL AND CASE
+        WHEN r.rolsuper THEN r.oid <> o.oid
+        ELSE NOT o.rolsuper AND r.rolname IN (SELECT btrim(name, E' \t\n"*') FROM string_to_table(reserved, ',') name) END
+    ORDER BY 1);
+
+CREATE OR REPLACE FUNCTION gmonk.has_hooks() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('event_triggers', true) IS DISTINCT FROM 'off' AND (
+    SELECT count(DISTINCT evtevent) >= 4 AND bool_and(evtenabled IN ('A', 'O'))
+    FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid JOIN pg_namespace n ON n.oid = pronamespace
+    WHERE nspname IN ('gmonk', 'gmonk_hooks'));
+
+-- Whether the event triggers fire for this role's DDL, whichever role it has set; with no role, for everyone's.
+CREATE OR REPLACE FUNCTION gmonk.follows_ddl(role name DEFAULT NULL) RETURNS boolean LANGUAGE sql STABLE
+RETURN gmonk.has_hooks() AND NOT EXISTS (
+    SELECT FROM unnest(gmonk.roles_without_hooks()) skipped
+    WHERE pg_has_role(to_regrole(quote_ident(role))::oid, skipped, 'MEMBER') IS NOT FALSE);

@@ -20,6 +20,7 @@ BEGIN
     SELECT * INTO state FROM gmonk.state;
     RETURN CASE
         WHEN pg_is_in_recovery() THEN 'this server is a standby'
+        WHEN state.slot IS NULL AND state.origin IS NOT NULL THEN 'gmonk uninstall --keep-journal removed the slot'
         WHEN state.slot IS NULL OR state.lsn = '0/0' THEN 'the install did not finish'
         WHEN split_part(state.origin, ' {', 1) <> split_part(gmonk.origin(), ' {', 1)
         THEN 'the journal was restored from another database'
@@ -48,9 +49,12 @@ BEGIN
         CONTINUE WHEN EXISTS (SELECT FROM pg_publication WHERE pubname = publication AND pubinsert AND pubupdate AND pubdelete);
         -- An altered one is made anew, so that gmonk.origin shows the gap even if this install gets no further.
         EXECUTE format('DROP PUBLICATION IF EXISTS %I', publication);
-        EXECUTE format('CREATE PUBLICATION %I WITH (publish = ''insert, update, delete''%s)', publication,
-                       CASE WHEN current_setting('server_version_num')::integer >= 180000
-                            THEN ', publish_generated_columns = stored' END);
+        EXECUTE format('CREATE PUBLICATION %I WITH (publish = ''insert, update, delete'')', publication);
+    END LOOP;
+    -- From 18 on, a table with a stored generated column cannot be updated otherwise. Those made before an upgrade lack it too.
+    FOR publication IN SELECT pubname FROM pg_publication p
+                       WHERE pubname = ANY (gmonk.publications()) AND to_jsonb(p) ->> 'pubgencols' <> 's' LOOP
+        EXECUTE format('ALTER PUBLICATION %I SET (publish_generated_columns = stored)', publication);
     END LOOP;
     IF NOT EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
                    WHERE pubname = 'gmonk_inbox' AND prrelid = 'gmonk.inbox'::regclass AND pubinsert AND NOT pubdelete) THEN

@@ -86,6 +86,7 @@ def test_an_operator_runs_the_daemon_and_every_command_and_a_reader_the_reading_
 
 def test_nothing_is_open_to_other_roles_whatever_the_default_privileges_say(world):
     app = new_role(world, "app")
+    world.write("create table closed(n int)")  # or the role could dump the database, and would get the journal for that
     for kind in "tables", "sequences", "functions", "schemas":
         world.write(f"alter default privileges grant all on {kind} to public, {app}")
     world.start()

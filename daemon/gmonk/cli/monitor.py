@@ -24,7 +24,7 @@ def status(dsn: Dsn = None, settings: SettingsFile = None, json: Json = False) -
     def render() -> None:
         for name, value in _figures(facts).items():
             say(f"{name:<14}{value}")
-        _list(found, lead="\n")
+        list_findings(found, lead="\n")
 
     answer(json, {**vars(facts), "findings": found}, render)
 
@@ -43,7 +43,7 @@ def doctor(
     ok = not any(strict or finding.level == "problem" for finding in found)
 
     def render() -> None:
-        _list(found, lead="")
+        list_findings(found, lead="")
         if ok:
             say("Capture is working and up to date.")
 
@@ -57,7 +57,7 @@ def _examine(target: Target) -> tuple["Facts", list["Finding"]]:
     from gmonk.monitor.reading import read_facts
 
     with connect(target.dsn) as conn:
-        facts = read_facts(conn, probe=True)
+        facts = read_facts(conn, probe=True, excluded_tables=target.settings.exclude.tables)
         found = findings(facts)
         if facts.capture and not facts.locked and (text := target.difference(conn)):
             found.append(Finding("warning", "settings-differ", text, "To store the file's, run: gmonk install"))
@@ -83,7 +83,7 @@ def _figures(facts: "Facts") -> dict[str, str]:
     return lines
 
 
-def _list(found: list["Finding"], lead: str) -> None:
+def list_findings(found: list["Finding"], lead: str) -> None:
     for finding in found:
         say(f"{lead}{finding.level.capitalize()}: {finding.text}\n  Fix: {finding.fix}")
         lead = ""

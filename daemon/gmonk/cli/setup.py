@@ -7,23 +7,39 @@ from typing import Annotated
 import typer
 
 from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer, say, warn
+from gmonk.cli.monitor import list_findings
 from gmonk.cli.progress import track
-from gmonk.database import connect
+from gmonk.database import connect, scalar
+
+# The findings of `doctor` that an install itself brings about.
+SAID_BY_INSTALL = ("wal-unlimited", "other-slots", "journal-published", "no-event-triggers", "event-triggers-skipped")
 
 LockTimeout = Annotated[float, typer.Option(min=0, max=86400, help="Seconds to keep trying for each table's lock.")]
 
 
-def install(lock_timeout: LockTimeout = 10, dsn: Dsn = None, settings: SettingsFile = None, json: Json = False) -> None:
+def install(
+    publish_journal: Annotated[
+        bool, typer.Option("--publish-journal", help="Accept the publications that would include the journal's tables.")
+    ] = False,
+    lock_timeout: LockTimeout = 10,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
     """Set up, upgrade or repair the journal, publications and slot. Safe to repeat.
 
     Example: gmonk install --dsn postgresql:///shop
     """
     from gmonk.journal import install as installer
+    from gmonk.monitor.findings import findings
+    from gmonk.monitor.reading import read_facts
 
     target = Target(dsn, settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a first install is taken back then too
     with connect(target.dsn) as conn:
-        done = installer.install(conn, target.settings if target.file else None, lock_timeout, track)
+        given = target.settings if target.file else None
+        done = installer.install(conn, given, lock_timeout, track, publish_journal=publish_journal)
+        found = [finding for finding in findings(read_facts(conn, probe=False)) if finding.code in SAID_BY_INSTALL]
     if target.settings.slot not in (None, done.slot):
         warn(f"The slot stays {done.slot}: changing to {target.settings.slot} would leave a gap in the journal.")
     for name in done.unmatched_settings:
@@ -35,14 +51,19 @@ def install(lock_timeout: LockTimeout = 10, dsn: Dsn = None, settings: SettingsF
             say(f"  Not covered: {name}: {reason}.")
         if done.gap:
             say(f"Capture was broken ({done.gap}) and is repaired. Older actions are now blocked.")
-        if not done.follows_ddl:
-            say("This role may not create event triggers, so schema changes are not followed. See: gmonk doctor")
+        if done.backup_roles:
+            say(f"So that their pg_dump still works, these roles may read the journal: {', '.join(done.backup_roles)}.")
+        list_findings(found, lead="")
         say("The slot keeps WAL until it is read, so keep this running: gmonk daemon")
 
-    answer(json, done, render)
+    answer(json, {**vars(done), "findings": found}, render)
 
 
 def uninstall(
+    keep_journal: Annotated[
+        bool,
+        typer.Option("--keep-journal", help="Keep the history for the next install, as for a major server upgrade."),
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")] = False,
     lock_timeout: LockTimeout = 10,
     dsn: Dsn = None,
@@ -53,13 +74,24 @@ def uninstall(
 
     Example: gmonk uninstall --yes
     """
-    from gmonk.journal import install as installer
+    from gmonk.capture.daemon import serve_once
+    from gmonk.journal import uninstall as uninstaller
+    from gmonk.journal.migrations import require_installed
 
-    with connect(Target(dsn, settings).dsn) as conn:
+    target = Target(dsn, settings)
+    with connect(target.dsn) as conn:
         if sys.stdin.isatty() and not yes:
-            typer.confirm(f"Delete the journal and audit log of {conn.info.dbname}?", abort=True, err=True)
-        removed = installer.uninstall(conn, lock_timeout, track)
-    answer(json, {"removed": removed}, lambda: say("gmonk is removed." if removed else "gmonk is not installed here."))
+            question = (
+                "Stop capturing {}, and block its runs?" if keep_journal else "Delete the journal and audit log of {}?"
+            )
+            typer.confirm(question.format(conn.info.dbname), abort=True, err=True)
+        if keep_journal:
+            require_installed(conn)
+            if not scalar(conn, "SELECT gmonk.capture_fault()"):
+                serve_once(target.dsn)  # what the slot still holds belongs in the journal
+        removed = uninstaller.uninstall(conn, lock_timeout, track, keep_journal=keep_journal)
+    done = "Only the journal is left. To capture again, run: gmonk install" if keep_journal else "gmonk is removed."
+    answer(json, {"removed": removed}, lambda: say(done if removed else "gmonk is not installed here."))
 
 
 def daemon(
@@ -74,6 +106,7 @@ def daemon(
     import structlog
 
     from gmonk.capture import daemon as capture
+    from gmonk.journal.upkeep import Upkeep
 
     target = Target(dsn, settings)
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
@@ -84,4 +117,5 @@ def daemon(
     if once:
         capture.serve_once(target.dsn)
     else:
+        Upkeep(target.dsn).start()
         capture.serve(target.dsn, target.settings.monitor)

@@ -1,13 +1,17 @@
 """Taking locks that the application also wants: briefly, with a limit, and naming whoever is in the way."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import psycopg
 from psycopg import sql
 
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
+
+# Goes through tables, each an oid and a name, and may show the progress.
+Track = Callable[[Sequence[tuple[int, str]]], Iterable[tuple[int, str]]]
 
 # While gmonk queues for a table lock, the application queues behind it. So each try is short.
 TRY_MS = 300
@@ -69,3 +73,9 @@ def briefly(conn: Connection, table: int | None, what: str, patience: float, wor
             time.sleep(TRY_MS / 1000)
             # No two long tries in a row: an autovacuum against wraparound never gives way.
             wait = TRY_MS + (scalar(conn, OUTLASTING_AUTOVACUUM, table) or 0) if wait == TRY_MS else TRY_MS
+
+
+def lock_installation(conn: Connection, patience: float) -> None:
+    """One install or uninstall at a time. The lock lasts as long as the connection."""
+    lock = partial(conn.execute, "SELECT pg_advisory_lock(hashtext('gmonk install'))")
+    briefly(conn, None, "the journal against another install", patience, lock)

@@ -1,6 +1,7 @@
 """What `install` needs from the server, each lack with its exact fix."""
 
 import re
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -21,13 +22,37 @@ SELECT current_setting('wal_level') AS wal_level, pg_is_in_recovery() AS standby
        r.rolsuper OR r.rolcreaterole OR (
            SELECT count(*) = 3 FROM pg_roles WHERE rolname IN ('gmonk_reader', 'gmonk_operator', 'gmonk_agent')
        ) AS has_roles,
-       to_regnamespace('gmonk') IS NOT NULL AND NOT EXISTS (
-           SELECT FROM pg_tables WHERE (schemaname, tablename) = ('gmonk', 'migration')) AS name_taken,
-       (SELECT nspowner::regrole::text FROM pg_namespace
-        WHERE nspname = 'gmonk' AND NOT pg_has_role(nspowner, 'USAGE')) AS other_owner,
        current_setting('synchronous_standby_names') AS synchronous, getdatabaseencoding() AS encoding,
        current_user AS role
 FROM pg_roles r WHERE rolname = current_user"""
+# The journal has the table `migration`, even in a copy of the schema alone. gmonk_hooks has only functions.
+SCHEMAS = """
+SELECT nspname, nspowner::regrole::text, pg_has_role(nspowner, 'USAGE'), CASE nspname
+    WHEN 'gmonk' THEN EXISTS (SELECT FROM pg_class WHERE (relnamespace, relname) = (n.oid, 'migration'))
+    ELSE NOT EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid) END
+FROM pg_namespace n WHERE nspname IN ('gmonk', 'gmonk_hooks') ORDER BY 1"""
+# An undo runs a table's code in a temporary function, which it hands to the table's owner. A superuser always may.
+TABLE_OWNERS = """
+WITH installer AS (
+    SELECT oid, rolsuper FROM pg_roles
+    WHERE oid = coalesce((SELECT nspowner FROM pg_namespace WHERE nspname = 'gmonk'),
+                         quote_ident(current_user)::regrole)
+), owners (oid) AS (
+    SELECT relowner FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND nspname !~ '^(pg_|information_schema$)'
+      AND NOT EXISTS (
+          SELECT FROM pg_class t JOIN pg_namespace s ON s.oid = t.relnamespace, unnest(%s::text[]) pattern
+          WHERE t.oid IN (c.oid, pg_partition_root(c.oid))
+            AND s.nspname || '.' || t.relname
+                LIKE replace(regexp_replace(pattern, '[\\\\%%_]', '\\\\\\&', 'g'), '*', '%%'))
+    UNION SELECT oid FROM installer)
+SELECT i.oid::regrole::text, o.oid::regrole::text, has_database_privilege(o.oid, current_database(), 'TEMP'),
+       pg_has_role(i.oid, o.oid, CASE WHEN current_setting('server_version_num')::int >= 160000
+                                      THEN 'SET' ELSE 'MEMBER' END)
+FROM installer i, owners o WHERE NOT rolsuper AND pg_has_role(i.oid, o.oid, 'USAGE') ORDER BY 2"""
+
+# Before these minor releases, pgoutput sends NULL in an old row for a column that was added with a default.
+FIRST_SOUND_MINOR = {15: 6, 16: 2}
 
 
 class Lack(NamedTuple):
@@ -35,10 +60,47 @@ class Lack(NamedTuple):
     fix: str
 
 
-def problems(conn: Connection) -> list[Lack]:
+def problems(conn: Connection, excluded_tables: Sequence[str] = ()) -> list[Lack]:
     version = conn.info.server_version // 10000
     if version < 14:
         return [Lack(f"The server is PostgreSQL {version}.", "Upgrade it to 14 or later.")]
+    return [*_capture_lacks(conn), *undo_lacks(conn, excluded_tables)]
+
+
+def ownership_lacks(conn: Connection) -> list[Lack]:
+    """Why this role may neither change nor drop the schemas that have gmonk's names."""
+    lacks = []
+    for name, owner, is_member, is_gmonks in conn.execute(SCHEMAS).fetchall():
+        if not is_gmonks:
+            text = f"A schema named {name} exists and is not gmonk's."
+            lacks.append(Lack(text, f"ALTER SCHEMA {name} RENAME TO {name}_old;"))
+        elif not is_member:
+            lacks.append(Lack(f"The schema {name} belongs to {owner}.", "Run the command as that role."))
+    return lacks
+
+
+def undo_lacks(conn: Connection, excluded_tables: Sequence[str]) -> list[Lack]:
+    """What lets capture run, and then makes an undo fail or go wrong. It can arise after the install too."""
+    lacks = []
+    major, minor = divmod(conn.info.server_version, 10000)
+    if minor < (sound := FIRST_SOUND_MINOR.get(major, 0)):
+        text = (
+            f"PostgreSQL {major}.{minor} streams NULL as the old value of a column that was added with a default, "
+            "and an undo would write that NULL."
+        )
+        lacks.append(Lack(text, f"Update the server to {major}.{sound} or later."))
+    database = sql.Identifier(conn.info.dbname).as_string(conn)
+    for installer, owner, has_temp, may_set in conn.execute(TABLE_OWNERS, [list(excluded_tables)]).fetchall():
+        if not has_temp:
+            text = f"Role {owner} may not create temporary objects, and an undo of its tables needs them."
+            lacks.append(Lack(text, f"GRANT TEMPORARY ON DATABASE {database} TO {owner};"))
+        if not may_set:
+            text = f"Role {installer} may not SET ROLE to {owner}, and an undo of its tables acts as that role."
+            lacks.append(Lack(text, f"GRANT {owner} TO {installer} WITH SET TRUE;"))
+    return lacks
+
+
+def _capture_lacks(conn: Connection) -> list[Lack]:
     facts = conn.cursor(row_factory=kwargs_row(SimpleNamespace)).execute(FACTS).fetchall()[0]
     role, database = (sql.Identifier(name).as_string(conn) for name in (facts.role, conn.info.dbname))
     needs_slot = not own_slots(conn)  # or it replaces its own
@@ -73,12 +135,6 @@ def problems(conn: Connection) -> list[Lack]:
             f"GRANT CREATE ON DATABASE {database} TO {role};",
         ),
         (not facts.has_roles, f"Role {role} may not create gmonk's roles.", f"ALTER ROLE {role} CREATEROLE;"),
-        (
-            facts.name_taken,
-            "A schema named gmonk exists and is not a journal.",
-            "ALTER SCHEMA gmonk RENAME TO gmonk_old;",
-        ),
-        (facts.other_owner, f"The journal belongs to {facts.other_owner}.", "Run the install as that role."),
     ]
     return [Lack(text, fix) for failed, text, fix in checks if failed]
 

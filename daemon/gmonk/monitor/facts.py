@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from gmonk.journal.consumers import JournalPublication
 from gmonk.journal.preflight import Lack
 from gmonk.retention import Pressure
 
@@ -13,6 +14,7 @@ class Server:
     version: int
     standby: bool
     wal_limit_bytes: int | None  # max_slot_wal_keep_size; None when unlimited
+    idle_slot_timeout: str | None  # idle_replication_slot_timeout; None when off, and before 18
     synchronous_standby_names: str
     has_standbys: bool
     synchronized_standby_slots: str | None  # None before 17
@@ -52,9 +54,20 @@ class Coverage:
 class Rights:
     owner: str
     owner_is_superuser: bool
-    follows_ddl: bool
+    has_hooks: bool
+    roles_without_hooks: list[str]  # those for which a provider skips the event triggers
     silences_triggers: bool
     mighty_agents: dict[str, str]  # agent role to what it has that it should not
+
+
+@dataclass(frozen=True)
+class Harm:
+    """What gmonk's presence does to others."""
+
+    obstructed: dict[str, str]  # table whose updates fail, to reason
+    failing_backups: list[str]  # roles that could dump the database but for the journal
+    other_slots: list[str]
+    journal_publications: list[JournalPublication]  # those that `install` was not told to accept
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,8 @@ class Facts:
     stray_slots: list[str] = field(default_factory=list)  # gmonk's, with no journal
     blockers: list[str] = field(default_factory=list)  # sessions whose locks keep the daemon from writing
     caught_up: bool | None = None  # whether a barrier came through; None if none was sent
+    disk_full: str | None = None  # the server's error; tried only when no barrier came through
+    harm: Harm | None = None
     capture: Capture | None = None
     history: History | None = None
     coverage: Coverage | None = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gmonk.journal.preflight import SYNCHRONOUS, counts_as_standby
-from gmonk.monitor.facts import Capture, Coverage, Facts, Rights, Server
+from gmonk.monitor.facts import Capture, Coverage, Facts, Harm, Rights, Server
 from gmonk.retention import Pressure
 
 NEARLY_FULL = 0.8
@@ -23,6 +23,8 @@ class Finding:
 
 def findings(facts: Facts) -> list[Finding]:
     found = [*_journal(facts), *_server(facts.server)]
+    if facts.harm:
+        found += _harm(facts.harm)
     if facts.capture:
         found += _capture(facts.capture, facts)
     if facts.room:
@@ -48,7 +50,11 @@ def _journal(facts: Facts) -> Iterator[Finding]:
         yield Finding("problem", "not-installed", f"{text}.", fix)
     for lack in facts.lacks:
         if lack != SYNCHRONOUS:  # which has a finding of its own
-            yield Finding("problem", "cannot-install", *lack)
+            yield Finding("problem", "cannot-install" if facts.unusable else "cannot-undo", *lack)
+    if facts.disk_full:
+        text = f"The disk that holds the journal is full: {facts.disk_full}. The slot keeps WAL meanwhile."
+        fix = "Free or add space, and the daemon goes on by itself. See also the setting retention.max_size_mb."
+        yield Finding("problem", "disk-full", text, fix)
     for slot in facts.stray_slots:
         text = f"The slot {slot} has no journal, and keeps WAL that nothing will read."
         yield Finding("problem", "stray-slot", text, "Run gmonk install, or to remove it: gmonk uninstall")
@@ -79,8 +85,34 @@ def _server(server: Server) -> Iterator[Finding]:
         text = "max_slot_wal_keep_size is unlimited, so WAL fills the disk if the daemon stays down."
         fix = f"ALTER SYSTEM SET max_slot_wal_keep_size = '20GB'; {RELOAD} Choose a size that the disk can spare."
         yield Finding("warning", "wal-unlimited", text, fix)
+    if timeout := server.idle_slot_timeout:
+        text = (
+            f"idle_replication_slot_timeout is {timeout}. If the daemon is down for that long, "
+            "the slot is lost and all older actions are blocked."
+        )
+        fix = f"ALTER SYSTEM SET idle_replication_slot_timeout = 0; {RELOAD} Limit max_slot_wal_keep_size instead."
+        yield Finding("warning", "idle-slot-timeout", text, fix)
     if counts_as_standby(server.synchronous_standby_names):
         yield Finding("problem", "synchronous", *SYNCHRONOUS)
+
+
+def _harm(harm: Harm) -> Iterator[Finding]:
+    for table, reason in harm.obstructed.items():
+        text = f"Updates and deletes of {table} fail under gmonk's way of capturing it: {reason}."
+        yield Finding("problem", "updates-fail", text, "Run: gmonk install")
+    for publication in harm.journal_publications:
+        yield Finding("problem", "journal-published", publication.harm, publication.fix)
+    for role in harm.failing_backups:
+        text = f"Role {role} may read every table but the journal's, so its pg_dump of the whole database fails."
+        fix = "To let it read the journal, run: gmonk install. Or dump with --exclude-schema=gmonk."
+        yield Finding("warning", "dump-fails", text, fix)
+    if harm.other_slots:
+        text = (
+            f"Other logical slots read this database: {', '.join(harm.other_slots)}. A consumer that asks for logical "
+            "messages receives gmonk's markers, which hold the text of statements."
+        )
+        fix = "In Debezium, set message.prefix.exclude.list=gmonk.* (a PostgreSQL subscription asks for none)."
+        yield Finding("warning", "other-slots", text, fix)
 
 
 def _capture(capture: Capture, facts: Facts) -> Iterator[Finding]:
@@ -134,7 +166,7 @@ def _coverage(coverage: Coverage) -> Iterator[Finding]:
 
 
 def _rights(rights: Rights, server: Server) -> Iterator[Finding]:
-    if not rights.follows_ddl:
+    if not rights.has_hooks:
         text = (
             "gmonk's event triggers are missing or disabled. A new table is not covered until the next install, "
             "a run's DDL is not recorded or undone, and a change of columns blocks older actions on that table."
@@ -143,6 +175,13 @@ def _rights(rights: Rights, server: Server) -> Iterator[Finding]:
             yield Finding("problem", "no-event-triggers", text, "Run: gmonk install")
         else:
             yield Finding("warning", "no-event-triggers", text, "After each migration, run: gmonk install")
+    elif rights.roles_without_hooks:
+        text = (
+            f"supautils skips gmonk's event triggers for these roles: {', '.join(rights.roles_without_hooks)}. "
+            "Their DDL is not recorded or undone, and a table that they create is not covered until the next install."
+        )
+        fix = "Run migrations and agents as other roles, or after each such migration run: gmonk install"
+        yield Finding("warning", "event-triggers-skipped", text, fix)
     if not rights.silences_triggers:
         text = (
             f"The journal's owner, {rights.owner}, may not set session_replication_role. "

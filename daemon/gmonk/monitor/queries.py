@@ -4,6 +4,7 @@ SERVER = """
 SELECT current_database() AS database, current_setting('server_version_num')::int / 10000 AS version,
        pg_is_in_recovery() AS standby,
        nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1) AS wal_limit_bytes,
+       nullif(current_setting('idle_replication_slot_timeout', true), '0') AS idle_slot_timeout,
        current_setting('synchronous_standby_names') AS synchronous_standby_names,
        EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT temporary)
            OR EXISTS (SELECT FROM pg_stat_replication WHERE application_name = 'walreceiver') AS has_standbys,
@@ -51,8 +52,7 @@ FROM gmonk.coverage, LATERAL (SELECT reason IS NOT DISTINCT FROM 'excluded by th
 # pg_parameter_acl and has_parameter_privilege came with 15, so the caller chooses the test.
 RIGHTS = """
 SELECT o.rolname AS owner, o.rolsuper AS owner_is_superuser, o.rolsuper OR {} AS silences_triggers,
-       (SELECT count(DISTINCT evtevent) >= 4 AND bool_and(evtenabled <> 'D')
-        FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid WHERE pronamespace = n.oid) AS follows_ddl,
+       gmonk.has_hooks(), gmonk.roles_without_hooks(),
        (SELECT coalesce(jsonb_object_agg(rolname, might) FILTER (WHERE might IS NOT NULL), '{{}}') FROM (
             SELECT r.rolname, CASE
                 WHEN r.rolsuper THEN 'SUPERUSER' WHEN r.rolreplication THEN 'REPLICATION'
@@ -66,3 +66,18 @@ SELECT o.rolname AS owner, o.rolsuper AS owner_is_superuser, o.rolsuper OR {} AS
         ) agents) AS mighty_agents
 FROM pg_namespace n JOIN pg_roles o ON o.oid = nspowner WHERE nspname = 'gmonk'"""
 MAY_SET_REPLICATION_ROLE = "has_parameter_privilege(o.oid, 'session_replication_role', 'SET')"
+
+HARM = """
+SELECT (SELECT coalesce(jsonb_object_agg(rel, reason), '{}') FROM gmonk.obstructed_tables()),
+       ARRAY(SELECT role FROM gmonk.possible_backup_roles() role WHERE EXISTS (
+           SELECT FROM pg_class WHERE relnamespace = 'gmonk'::regnamespace AND relkind IN ('r', 'S')
+              AND NOT has_table_privilege(role, oid, 'SELECT'))),
+       accepted_publications
+FROM gmonk.installation"""
+
+# SQL cannot ask for free space, so this takes a little in the journal's tablespace, to be rolled back. The empty
+# name stands for the database's own.
+TAKE_SPACE = """
+SELECT set_config('temp_tablespaces', coalesce(quote_ident(spcname), '""'), true)
+FROM pg_class LEFT JOIN pg_tablespace t ON t.oid = reltablespace WHERE pg_class.oid = 'gmonk.change'::regclass;
+CREATE TEMPORARY TABLE gmonk_free_space AS SELECT repeat('x', 1000) FROM generate_series(1, 4000)"""
