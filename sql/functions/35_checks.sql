@@ -1,8 +1,10 @@
 -- Whether the staged rows would break a constraint. The write suspends foreign keys and deferrable constraints,
 -- so this is all that enforces them; for the others it says which row is at fault, and lets a preview know.
 
+-- `raised` says that the row made a cast, an expression or an index raise an error.
 CREATE OR REPLACE FUNCTION gmonk.violation_table() RETURNS regclass LANGUAGE sql
-RETURN gmonk.scratch('violation', 'relation integer, ref bigint, attnums smallint[], is_key boolean, why text');
+RETURN gmonk.scratch('violation', 'relation integer, ref bigint, attnums smallint[], is_key boolean, why text,
+                                   raised boolean DEFAULT false');
 
 -- The given columns, and all the others if one of them is generated or the whole row.
 CREATE OR REPLACE FUNCTION gmonk.source_attnums(rel oid, attnums smallint[]) RETURNS smallint[] LANGUAGE sql STABLE
@@ -11,9 +13,11 @@ RETURN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = rel AND attnum > 0
     OR EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = rel AND g.attnum = ANY (attnums) AND g.attgenerated <> '')));
 
 CREATE OR REPLACE FUNCTION gmonk.index_attnums(index oid) RETURNS smallint[] LANGUAGE sql STABLE
-RETURN (SELECT gmonk.source_attnums(indrelid, array_remove(indkey[0:indnkeyatts - 1], 0::smallint) || ARRAY(
+RETURN (SELECT gmonk.source_attnums(indrelid, array_remove(indkey[0:], 0::smallint) || ARRAY(
             SELECT refobjsubid::smallint FROM pg_depend
-            WHERE (classid, objid, refobjid) = ('pg_class'::regclass, index, indrelid) AND refobjsubid > 0))
+            WHERE (classid, objid, refobjid) = ('pg_class'::regclass, index, indrelid) AND refobjsubid > 0)
+            -- An expression on the whole row leaves no trace in pg_depend.
+            || CASE WHEN concat(indexprs, indpred) LIKE '%:varattno 0 %' THEN '{0}'::smallint[] END)
         FROM pg_index WHERE indexrelid = index);
 
 -- A condition on a row of gmonk.final: the undo inserts it, or writes one of these columns.
@@ -25,46 +29,88 @@ CREATE OR REPLACE FUNCTION gmonk.typed_scratch(name text, relation integer) RETU
 RETURN gmonk.scratch(name || '_' || relation, (
     SELECT concat_ws(', ', 'gmonk_ref bigint, gmonk_ops text', string_agg(definition, ', ')) FROM gmonk.columns(relation)));
 
+-- Run a statement, as the table's owner, on all the `rows`, which it calls @rows@. If it raises, run it on each row
+-- alone, and record those that raise as violations. Returns whether it passed. The rows' first column is their ref.
+CREATE OR REPLACE FUNCTION gmonk.try_rows(r gmonk.relation, attnums smallint[], why text, statement text, rows text,
+                                          scratch regclass[]) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- A user's function can raise any code. These are about the server or other sessions, and not about a row.
+    unrelated CONSTANT text := '^(08|40|53|55P03|57|58|XX00[12])';
+    owner regrole := (SELECT relowner FROM pg_class WHERE oid = r.relid);
+    fields text[];
+BEGIN
+    PERFORM gmonk.on_table(r.relid, replace(statement, '@rows@', rows), true, scratch);
+    RETURN true;
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    IF SQLSTATE ~ unrelated THEN
+        RAISE;
+    END IF;
+    EXECUTE format($e$SELECT ARRAY(SELECT 'gmonk_row.' || quote_ident(json_object_keys(row_to_json(blank.*))))
+                      FROM (SELECT s.* FROM (SELECT) one LEFT JOIN %s s ON false) blank $e$, rows) INTO fields;
+    EXECUTE format('GRANT INSERT ON %s TO %s', gmonk.violation_table(), owner);
+    PERFORM gmonk.on_table(r.relid, 'DO ' || quote_literal(format($e$
+        #variable_conflict use_column
+        DECLARE gmonk_row record;
+        BEGIN
+            FOR gmonk_row IN SELECT * FROM %s s LOOP
+                BEGIN
+                    %s;
+                EXCEPTION WHEN OTHERS OR assert_failure THEN
+                    IF SQLSTATE OPERATOR(pg_catalog.~) %L THEN
+                        RAISE;
+                    END IF;
+                    INSERT INTO %s VALUES (%s, %s, %L, false, pg_catalog.concat(%L, ': ', SQLERRM), true);
+                END;
+            END LOOP;
+        END $e$, rows, replace(statement, '@rows@', format('(SELECT %s)', array_to_string(fields, ', '))), unrelated,
+        gmonk.violation_table(), r.id, fields[1], attnums, why)), true, scratch || gmonk.violation_table());
+    RETURN false;
+END $$;
+
 -- The inserted and updated rows as they would be, typed. A row whose values no longer fit is a violation instead.
 CREATE OR REPLACE FUNCTION gmonk.final(r gmonk.relation) RETURNS regclass LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     final regclass := gmonk.scratch('final_' || r.id);
+    uncompressed text;
     fill text;
 BEGIN
     IF final IS NOT NULL THEN
         RETURN final;
     END IF;
     final := gmonk.typed_scratch('final', r.id);
+    -- A value that is compressed here would stay so in an index entry, and be smaller than the table would make it.
+    SELECT string_agg(format('ALTER %I SET STORAGE EXTERNAL', attname), ', ') INTO uncompressed
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = r.relid AND attnum > 0 AND typstorage <> 'p'
+    AND (attstorage IN ('p', 'e') OR attcompression <> '');
+    IF uncompressed IS NOT NULL THEN
+        EXECUTE format('ALTER TABLE %s %s', final, uncompressed);
+    END IF;
     SELECT format($e$INSERT INTO %s SELECT gmonk_ref, gmonk_ops, %s FROM (
-                         SELECT s.ref AS gmonk_ref, CASE WHEN s.kind = 'u' THEN s.ops END AS gmonk_ops, %s
+                         SELECT s.ref AS gmonk_ref, CASE WHEN s.kind = 'u' THEN s.ops END AS gmonk_ops,
+                                %L::pg_catalog.oid AS tableoid, %s
                          FROM @rows@ s LEFT JOIN LATERAL (SELECT * FROM ONLY %s t WHERE ctid = s.tid OFFSET 0) t ON true) t$e$,
-                  final, string_agg(CASE WHEN n IS NULL THEN fallback ELSE name END, ', '),
+                  final,
+                  -- A generated value is cast only to test its domain, since the cast would cut one that is too long.
+                  string_agg(CASE WHEN n IS NOT NULL THEN name WHEN type = base THEN fallback ELSE format(
+                      'CASE WHEN pg_catalog.num_nulls((%1$s)::%2$s) OPERATOR(pg_catalog.=) 0 THEN %1$s END', fallback, type) END, ', '),
+                  r.relid::oid,
                   string_agg(gmonk.staged_value(n, type, format($e$CASE WHEN s.kind = 'u' THEN t.%s ELSE (%s)::%s END$e$, name, fallback, type))
                              || ' AS ' || name, ', ') FILTER (WHERE n IS NOT NULL), r.relid)
     INTO fill FROM gmonk.columns(r.id);
-    BEGIN
-        PERFORM gmonk.on_table(r.relid, replace(fill, '@rows@', gmonk.staged(r, 'iu')), true, ARRAY[final, gmonk.stage(r.relid)]);
-    EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
-        EXECUTE format('GRANT INSERT ON %s TO %s', final, (SELECT relowner::regrole FROM pg_class WHERE oid = r.relid));
-        PERFORM gmonk.on_table(r.relid, 'DO ' || quote_literal(format($e$
-            #variable_conflict use_column
-            DECLARE gmonk_row record;
-            BEGIN
-                FOR gmonk_row IN SELECT * FROM %s s LOOP
-                    BEGIN
-                        %s;
-                    EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
-                        INSERT INTO %s VALUES (%s, gmonk_row.ref, NULL, false, 'a value would not fit its column: ' || SQLERRM);
-                    END;
-                END LOOP;
-            END $e$, gmonk.staged(r, 'iu'),
-            replace(fill, '@rows@', '(SELECT gmonk_row.ref, gmonk_row.tid, gmonk_row.kind, gmonk_row.ops, gmonk_row.c)'),
-            gmonk.violation_table(), r.id)), true, ARRAY[gmonk.violation_table(), final, gmonk.stage(r.relid)]);
-    END;
+    PERFORM gmonk.try_rows(r, NULL, 'a value would not fit its column', fill, gmonk.staged(r, 'iu'), ARRAY[final, gmonk.stage(r.relid)]);
     EXECUTE format('ANALYZE %s (gmonk_ref)', final);
     RETURN final;
 END $$;
+
+-- A subquery that evaluates a select list of the table's own expressions on the row `gmonk_final` of gmonk.final.
+-- They may name the table, its whole row and its oid.
+CREATE OR REPLACE FUNCTION gmonk.on_final_row(r gmonk.relation, list text, condition text) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format('(SELECT %s FROM (SELECT %s) %I, (SELECT %L::pg_catalog.oid) gmonk_table (tableoid) WHERE %s)',
+                      list, string_agg('gmonk_final.' || name, ', '), (SELECT relname FROM pg_class WHERE oid = (r).relid),
+                      (r).relid::oid, condition)
+        FROM gmonk.columns((r).id));
 
 -- Record as violations the refs that a query gives, each with its reason.
 CREATE OR REPLACE FUNCTION gmonk.flag(relation integer, attnums smallint[], is_key boolean, reads regclass, query text,
@@ -82,25 +128,27 @@ DECLARE
     rule record;
 BEGIN
     FOR rule IN
-        SELECT format('it would break the check %I', conname) AS why, pg_get_expr(conbin, conrelid) AS holds, conkey AS attnums
-        FROM pg_constraint c WHERE conrelid = r.relid AND contype = 'c' AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
-        UNION ALL
-        SELECT 'the column may not be null', format('pg_catalog.num_nulls(%I) = 0', attname), ARRAY[attnum]
-        FROM pg_attribute WHERE attrelid = r.relid AND attnum > 0 AND attnotnull AND NOT attisdropped
-        UNION ALL
-        SELECT 'it would not belong in this partition', bound, NULL FROM pg_get_partition_constraintdef(r.relid) bound
-        WHERE bound IS NOT NULL
+        SELECT why, holds, gmonk.source_attnums(r.relid, attnums) AS attnums FROM (
+            SELECT format('it would break the check %I', conname), pg_get_expr(conbin, conrelid), conkey
+            FROM pg_constraint c WHERE conrelid = r.relid AND contype = 'c' AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
+            UNION ALL
+            SELECT 'the column may not be null', format('pg_catalog.num_nulls(%I) = 0', attname), ARRAY[attnum]
+            FROM pg_attribute WHERE attrelid = r.relid AND attnum > 0 AND attnotnull AND NOT attisdropped
+            UNION ALL
+            SELECT 'it would not belong in this partition', bound, NULL FROM pg_get_partition_constraintdef(r.relid) bound
+            WHERE bound IS NOT NULL) rules (why, holds, attnums)
     LOOP
-        PERFORM gmonk.flag(r.id, gmonk.source_attnums(r.relid, rule.attnums), false, r.relid,
-                           format('SELECT gmonk_ref, %L FROM %s %I WHERE NOT (%s)', rule.why, final,
-                                  (SELECT relname FROM pg_class WHERE oid = r.relid), rule.holds), true, ARRAY[final]);
+        PERFORM gmonk.try_rows(r, rule.attnums, rule.why, format(
+            'INSERT INTO %s SELECT %s, gmonk_ref, %L, false, %L FROM @rows@ gmonk_final, LATERAL %s broken',
+            gmonk.violation_table(), r.id, rule.attnums, rule.why, gmonk.on_final_row(r, '', format('NOT (%s)', rule.holds))),
+            final::text, ARRAY[gmonk.violation_table(), final]);
     END LOOP;
 END $$;
 
--- A condition on the live row `t` of a table or its partitions: the undo leaves it alone.
+-- A condition on a live row of a table or its partitions, alone in its FROM list: the undo leaves it alone.
 CREATE OR REPLACE FUNCTION gmonk.unstaged(tables gmonk.relation[]) RETURNS text LANGUAGE sql
 RETURN (SELECT coalesce(string_agg(format(
-    $e$(t.tableoid = %L::oid AND t.ctid IN (SELECT tid FROM %s WHERE relation = %s AND kind IN ('u', 'd') AND NOT off)) IS NOT TRUE$e$,
+    $e$(tableoid = %L::oid AND ctid IN (SELECT tid FROM %s WHERE relation = %s AND kind IN ('u', 'd') AND NOT off)) IS NOT TRUE$e$,
     relid::oid, gmonk.stage(relid), id), ' AND '), 'true') FROM unnest(tables));
 
 CREATE OR REPLACE FUNCTION gmonk.check_unique(r gmonk.relation, index oid) RETURNS void LANGUAGE plpgsql
@@ -109,6 +157,7 @@ DECLARE
     i pg_index := (SELECT x FROM pg_index x WHERE indexrelid = index);
     final regclass := gmonk.final(r);
     attnums smallint[] := gmonk.index_attnums(index);
+    predicate text := coalesce(pg_get_expr(i.indpred, i.indrelid), 'true');
     keys text;
     equal text;
 BEGIN
@@ -118,12 +167,13 @@ BEGIN
                                   ELSE 'o.k%1$s %2$s f.k%1$s' END, n, equals), ' AND ')
     INTO keys, equal FROM gmonk.index_columns(index);
     PERFORM gmonk.flag(r.id, attnums, index = gmonk.key_index(r.relid), r.relid, format($e$
-        WITH f AS MATERIALIZED (SELECT gmonk_ref, gmonk_ops, %1$s FROM %2$s WHERE %3$s)
+        WITH f AS MATERIALIZED (SELECT gmonk_ref, gmonk_ops, k.* FROM %2$s gmonk_final, LATERAL %9$s k)
         SELECT gmonk_ref, %4$L FROM f WHERE %5$s
-           AND EXISTS (SELECT FROM (SELECT %1$s FROM ONLY %6$s t WHERE (%3$s) AND %7$s) o WHERE %8$s)
+           AND EXISTS (SELECT FROM (SELECT %1$s FROM ONLY %6$s WHERE (%3$s) AND %7$s) o WHERE %8$s)
         UNION ALL
         SELECT gmonk_ref, %4$L FROM f WHERE %5$s AND EXISTS (SELECT FROM f o WHERE o.gmonk_ref <> f.gmonk_ref AND %8$s) $e$,
-        keys, final, coalesce(pg_get_expr(i.indpred, i.indrelid), 'true'),
+        keys, final, predicate,
         format('another row now holds that value under %s', index::regclass), gmonk.touches(r.id, attnums),
-        r.relid, gmonk.unstaged(ARRAY[r]), equal), false, ARRAY[final, gmonk.stage(r.relid)]);
+        r.relid, gmonk.unstaged(ARRAY[r]), equal, gmonk.on_final_row(r, keys, predicate)),
+        i.indexprs IS NOT NULL OR i.indpred IS NOT NULL, ARRAY[final, gmonk.stage(r.relid)]);
 END $$;

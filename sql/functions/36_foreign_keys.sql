@@ -55,6 +55,45 @@ BEGIN
         replace(parent.staged, '@columns@', names.parent), parent.live), false, gmonk.final(r) || parent.scratch);
 END $$;
 
+-- And the parent that they find must be the one that they had. The planner's rows get their past from its `steps`.
+CREATE OR REPLACE FUNCTION gmonk.check_same_parents(r gmonk.relation, k pg_constraint, relations integer[], steps regclass)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    attnums smallint[] := gmonk.source_attnums(r.relid, k.conkey);
+    parents gmonk.relation[] := gmonk.staged_under(k.confrelid, relations);
+    undone int8multirange;
+    forced int8multirange;
+BEGIN
+    EXECUTE format($e$
+        SELECT coalesce(range_agg(int8range(pos, pos, '[]')), '{}'), coalesce(range_agg(int8range(pos, pos, '[]')) FILTER (WHERE forced), '{}')
+        FROM (SELECT pos, forced FROM %s WHERE relation = ANY ($1) %s) s $e$, steps,
+        (SELECT string_agg(format('UNION ALL SELECT ref, false FROM %s s WHERE ref > 0', gmonk.staged(p, 'iud')), ' ') FROM unnest(parents) p))
+    INTO undone, forced USING gmonk.parent_relations(k.confrelid);
+    EXECUTE format('INSERT INTO %1$s SELECT $1, p, $2, false, $3 FROM gmonk.replaced_parents($4, $5, $6, $7, $8) p
+                    WHERE NOT EXISTS (SELECT FROM %1$s WHERE (relation, ref) = ($1, p))', gmonk.violation_table())
+    USING r.id, attnums, format('the row of %s that it referenced through (%s) is gone, or may be: another has taken its key',
+                                k.confrelid::regclass, (gmonk.key_columns(k)).child), k.confrelid::regclass, k.confkey, format($e$
+        SELECT gmonk_ref, since, ARRAY[%1$s] FROM %2$s t JOIN (
+            SELECT ref, action FROM %3$s WHERE relation = %4$s AND ref > 0
+            UNION ALL SELECT ref, min(action) FROM %5$s WHERE relation = %4$s AND (subscripts && %6$L) IS NOT FALSE GROUP BY ref
+        ) s (gmonk_ref, since) USING (gmonk_ref) WHERE %7$s $e$,
+        (SELECT string_agg(as_text, ', ' ORDER BY array_position(k.conkey, attnum)) FROM gmonk.columns(r.id) WHERE attnum = ANY (k.conkey)),
+        gmonk.final(r), gmonk.stage(r.relid), r.id, steps,
+        ARRAY(SELECT n - 1 FROM gmonk.columns(r.id) WHERE n IS NOT NULL AND attnum = ANY (attnums)), gmonk.touches(r.id, attnums)),
+        undone, forced;
+END $$;
+
+-- The subscripts, from 0, of the columns that are at either end of a foreign key, for each table that has any.
+CREATE OR REPLACE FUNCTION gmonk.foreign_key_subscripts(relations integer[]) RETURNS TABLE (relation integer, subscripts integer[])
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    SELECT r.id, array_agg(DISTINCT c.n - 1) FROM gmonk.relation r
+    JOIN (SELECT conrelid, conkey FROM pg_constraint WHERE contype = 'f'
+          UNION SELECT confrelid, confkey FROM pg_constraint WHERE contype = 'f') k (rel, attnums) ON k.rel = r.relid::oid,
+    gmonk.columns(r.id) c
+    WHERE r.id = ANY (relations) AND c.n IS NOT NULL AND c.attnum = ANY (gmonk.source_attnums(k.rel, k.attnums)) GROUP BY r.id;
+END;
+
 -- Rows that go, or change their key back, must leave no child behind: an undo never cascades.
 CREATE OR REPLACE FUNCTION gmonk.check_children(r gmonk.relation, k pg_constraint, relations integer[])
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -83,15 +122,22 @@ CREATE OR REPLACE FUNCTION gmonk.check_table(r gmonk.relation, relations integer
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s record;
+    i pg_index;
     k pg_constraint;
 BEGIN
     SELECT kinds ~ 'i' AS inserts, kinds ~ 'u' AS updates, kinds ~ 'd' AS deletes, written INTO s FROM gmonk.staged_summary(r);
     IF thorough AND (s.inserts OR s.updates) THEN
         PERFORM gmonk.check_rows(r);
     END IF;
-    PERFORM gmonk.check_unique(r, indexrelid) FROM pg_index
-    WHERE indrelid = r.relid AND (indisunique OR indisexclusion) AND indisready
-      AND (s.inserts AND (thorough OR NOT indimmediate) OR gmonk.index_attnums(indexrelid) && s.written);
+    FOR i IN
+        SELECT * FROM pg_index WHERE indrelid = r.relid AND indisready AND (thorough OR indisunique OR indisexclusion)
+        AND (s.inserts AND (thorough OR NOT indimmediate) OR gmonk.index_attnums(indexrelid) && s.written)
+    LOOP
+        -- A reversal that writes is thorough once the server has refused its write, and must then find the row.
+        IF gmonk.check_index_entries(r, i, exhaustive => thorough AND lock) AND (i.indisunique OR i.indisexclusion) THEN
+            PERFORM gmonk.check_unique(r, i.indexrelid);
+        END IF;
+    END LOOP;
     FOR k IN
         SELECT * FROM pg_constraint c WHERE contype = 'f' AND r.relid IN (conrelid, confrelid)
         AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
@@ -100,6 +146,7 @@ BEGIN
         IF k.conrelid = r.relid AND (s.inserts OR gmonk.source_attnums(r.relid, k.conkey) && s.written)
            AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = k.conrelid) THEN
             PERFORM gmonk.check_parents(r, k, relations, lock);
+            PERFORM gmonk.check_same_parents(r, k, relations, steps) FROM gmonk.scratch('step') steps WHERE steps IS NOT NULL;
         END IF;
         IF k.confrelid = r.relid AND (s.deletes OR gmonk.source_attnums(r.relid, k.confkey) && s.written)
            AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid) THEN
@@ -128,8 +175,10 @@ EXCEPTION WHEN SQLSTATE 'GMK00' THEN
     EXECUTE format('INSERT INTO %1$s SELECT * FROM jsonb_populate_recordset(NULL::%1$s, $1)', violations) USING found_here;
 END $$;
 
--- Unless `thorough`, this leaves out what the write itself will enforce and seldom fails.
-CREATE OR REPLACE FUNCTION gmonk.violations(relations integer[], thorough boolean, lock boolean)
+-- Unless `thorough`, this leaves out what the write itself will enforce and seldom fails. Rows that raise are reported
+-- first and alone, since the other checks could not take them into account. `steps` are the undos behind the planner's
+-- rows, from gmonk/reversal/references.py; they are null for a replay, whose rows are new and point at what is there.
+CREATE OR REPLACE FUNCTION gmonk.violations(relations integer[], thorough boolean, lock boolean, steps jsonb DEFAULT NULL)
 RETURNS TABLE (relation integer, ref bigint, subscripts integer[], is_key boolean, why text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '64MB' AS $$
 DECLARE
@@ -138,10 +187,15 @@ DECLARE
 BEGIN
     PERFORM gmonk.admit(relid, lock) FROM gmonk.relation WHERE id = ANY (relations);
     FOR stale IN SELECT gmonk.scratch(name) FROM unnest(relations) id, unnest(ARRAY['final_' || id, 'gone_' || id]) name
-                 UNION ALL SELECT gmonk.scratch('violation') LOOP
+                 UNION ALL VALUES (gmonk.scratch('violation')), (gmonk.scratch('step')) LOOP
         CONTINUE WHEN stale IS NULL;
         EXECUTE format('DROP TABLE %s', stale);
     END LOOP;
+    IF steps IS NOT NULL AND EXISTS (SELECT FROM pg_constraint JOIN gmonk.relation ON relid = conrelid::regclass
+                                     WHERE contype = 'f' AND id = ANY (relations)) THEN
+        EXECUTE format('INSERT INTO %1$s SELECT * FROM jsonb_populate_recordset(NULL::%1$s, $1)', gmonk.scratch(
+            'step', 'relation integer, ref bigint, action bigint, pos bigint, forced boolean, subscripts integer[]')) USING steps;
+    END IF;
     FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) ORDER BY id LOOP
         IF lock OR cardinality(relations) < 100 THEN
             PERFORM gmonk.check_table(r, relations, thorough, lock);
@@ -155,6 +209,7 @@ BEGIN
                 SELECT relation, attnums, ARRAY(SELECT n - 1 FROM gmonk.columns(relation)
                                                 WHERE n IS NOT NULL AND attnum = ANY (attnums)) AS subscripts
                 FROM (SELECT DISTINCT relation, coalesce(attnums, '{}') AS attnums FROM %1$s) d OFFSET 0
-            ) g ON g.relation = v.relation AND g.attnums = coalesce(v.attnums, '{}') $e$, gmonk.violation_table());
+            ) g ON g.relation = v.relation AND g.attnums = coalesce(v.attnums, '{}')
+            WHERE v.raised OR NOT EXISTS (SELECT FROM %1$s WHERE raised) $e$, gmonk.violation_table());
     END IF;
 END $$;

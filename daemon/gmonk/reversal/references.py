@@ -1,0 +1,35 @@
+"""What the foreign-key checks need to know of the planner's rows, to tell a parent from another with the same key."""
+
+from collections.abc import Iterator, Mapping
+
+from psycopg.types.json import Jsonb
+
+from gmonk.database import Connection
+from gmonk.reversal.table import TableWork
+
+SUBSCRIPTS = "SELECT * FROM gmonk.foreign_key_subscripts(%s::integer[])"
+
+
+def planned_steps(conn: Connection, tables: Mapping[int, TableWork]) -> Jsonb:
+    """The undos that insert or delete a row, or change a column at either end of a foreign key."""
+    planned = [relation for relation, table in tables.items() if table.unwound]
+    linked = conn.execute(SUBSCRIPTS, [planned]).fetchall() if planned else []
+    return Jsonb([step for relation, subscripts in linked for step in _steps(relation, tables[relation], subscripts)])
+
+
+def _steps(relation: int, table: TableWork, subscripts: list[int]) -> Iterator[dict[str, object]]:
+    for index, unwound in enumerate(table.unwound):
+        for step in unwound.steps:
+            forced = step.kind == "u" and step.change.kind == "d"  # the deleted row overwrites the one with its key
+            changed = None  # the whole row
+            if step.before is not None and step.after is not None and not forced:
+                changed = [i for i in subscripts if step.before[i] != step.after[i]]
+            if step.kind != "n" and changed != []:
+                yield {
+                    "relation": relation,
+                    "ref": -1 - index,
+                    "action": step.change.action,
+                    "pos": step.change.pos,
+                    "forced": forced,
+                    "subscripts": changed,
+                }
