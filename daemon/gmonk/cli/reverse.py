@@ -16,6 +16,9 @@ from gmonk.settings import Settings
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be written and called, and do neither.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite later writes. The audit log keeps their values.")]
+ByValue = Annotated[
+    bool, typer.Option("--by-value", help="Judge later writes only by the values that they changed. Overwrites none.")
+]
 Partial = Annotated[bool, typer.Option("--partial", help="Undo the clean rows of a drifted action.")]
 Approve = Annotated[bool, typer.Option("--approve-compensations", help="Call the executors of external effects.")]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="How many row writes a dry run lists.")]
@@ -42,19 +45,24 @@ def _carry_out(
         raise typer.Exit(LEFT)
 
 
-def reverse_plan(run: Run, dsn: Dsn = None, settings: SettingsFile = None, json: Json = False) -> None:
+def reverse_plan(
+    run: Run, by_value: ByValue = False, dsn: Dsn = None, settings: SettingsFile = None, json: Json = False
+) -> None:
     """Preview a run's undo against the live database. Writes nothing and locks no rows.
 
     Example: gmonk reverse-plan nightly-7
     """
     from gmonk.reversal import engine
 
-    _carry_out(Target(dsn, settings), Request("reverse-plan", run, Mode.PREVIEW), json, engine.reverse_run)
+    _carry_out(
+        Target(dsn, settings), Request("reverse-plan", run, Mode.PREVIEW, by_value=by_value), json, engine.reverse_run
+    )
 
 
 def reverse_run(
     run: Run,
     dry_run: DryRun = False,
+    by_value: ByValue = False,
     force: Force = False,
     partial: Partial = False,
     approve_compensations: Approve = False,
@@ -69,7 +77,9 @@ def reverse_run(
     """
     from gmonk.reversal import engine
 
-    request = Request("reverse-run", run, _mode(dry_run), force, partial, approve_compensations, most_writes=limit)
+    request = Request(
+        "reverse-run", run, _mode(dry_run), force, partial, approve_compensations, by_value=by_value, most_writes=limit
+    )
     _carry_out(Target(dsn, settings), request, json, engine.reverse_run)
 
 
@@ -77,6 +87,7 @@ def excise(
     run: Run,
     seqs: Annotated[list[int], typer.Argument(metavar="SEQ", help="The actions to remove.")],
     dry_run: DryRun = False,
+    by_value: ByValue = False,
     force: Force = False,
     approve_compensations: Approve = False,
     limit: Limit = 1000,
@@ -97,6 +108,7 @@ def excise(
         force,
         approve=approve_compensations,
         whole=True,
+        by_value=by_value,
         flags={"seqs": seqs},
         most_writes=limit,
     )

@@ -11,7 +11,7 @@ from gmonk.database import Connection
 from gmonk.journal.images import ABSENT, HIDDEN, LARGE, Codec, Row, merged
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement, no_statement
-from gmonk.ops import Inference, Write
+from gmonk.ops import Guard, Inference, Write
 
 PENDING = 1 << 62  # the open reversal's own changes follow all that the journal holds
 HIDDEN_CHANGED = HIDDEN + HIDDEN  # an excluded value, other than it was
@@ -53,6 +53,12 @@ class Change:
         if self.before is None or self.after is None:
             return []
         return self.statement.inference(self.layout).writes(self.before, self.after, self.codes, bool(self.negated))
+
+    def guard(self, index: int) -> Guard | None:
+        """How an update read one of its row's cells, if it did. An undo is not made by its statement."""
+        if self.negated or self.before is None or self.after is None:
+            return None
+        return self.inference.guard(index)
 
 
 class Journal:

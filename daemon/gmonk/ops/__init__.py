@@ -7,11 +7,12 @@ cell. A `Cell` collects the writes that stay and works out the value without one
 from gmonk.ops.cell import Cell, commutes, registers, replay
 from gmonk.ops.expression import WHOLE_ROW
 from gmonk.ops.form import Write
-from gmonk.ops.guards import differs
+from gmonk.ops.guards import Guard, differs
 from gmonk.ops.inference import UNWRITTEN, Inference
 from gmonk.ops.lexer import redact
-from gmonk.ops.model import NO_TAG, Column, Conflict, Op, op_of
+from gmonk.ops.model import NO_TAG, Column, Conflict, ConflictKind, Op, op_of
 from gmonk.ops.parser import statements_in
+from gmonk.ops.readers import Readers
 from gmonk.ops.set import assignment
 from gmonk.ops.shape import UNKNOWN, Read, Shape, shape_of
 
@@ -23,9 +24,12 @@ __all__ = [
     "Cell",
     "Column",
     "Conflict",
+    "ConflictKind",
+    "Guard",
     "Inference",
     "Op",
     "Read",
+    "Readers",
     "Shape",
     "Write",
     "assignment",

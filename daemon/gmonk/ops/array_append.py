@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from gmonk.ops.array_text import array_text, read_array, read_strings
 from gmonk.ops.expression import Node
-from gmonk.ops.form import TESTED, Form, Lane, Write
+from gmonk.ops.form import Form, Lane, Tested, Write
 from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Op, Uncertain
 
@@ -57,7 +57,7 @@ class Appends(Lane):
             # Taking elements away cannot make an array hold what it lacked.
             doubtful = kept.guard and kept.guard.opaque and (write.inverse or not kept.guard.only_absence)
             if write.before is None or doubtful:
-                raise Uncertain(TESTED, tag)
+                raise Tested(tag)
         start, old, new = _splice(write)
         lower, elements = read_array(current)
         end = len(elements) - self._tail

@@ -1,7 +1,9 @@
 """Taking one write out of a cell's history while the later ones stay."""
 
+from copy import copy
+
 from gmonk.ops.form import Lane, Write, run
-from gmonk.ops.model import NO_TAG, Conflict, Op, Path, Uncertain
+from gmonk.ops.model import NO_TAG, Conflict, ConflictKind, Op, Path, Uncertain
 
 
 class Cell:
@@ -39,11 +41,26 @@ class Cell:
         if lane is None or len(lanes) > 1:
             tag, op = min((next(reversed(other.kept)), op) for op, other in lanes.items() if op is not write.op)
             why = "it assigned the column" if op is Op.SET else f"{op} does not commute with {write.op}"
-            return Conflict(tag, why)
+            return self.conflict(tag, why)
         try:
             return lane.undo(write, current)
         except Uncertain as doubt:
-            return Conflict(self.oldest if doubt.tag == NO_TAG else doubt.tag, doubt.why)
+            tag = self.oldest if doubt.tag == NO_TAG else doubt.tag
+            changed = doubt.kind is ConflictKind.CHANGED
+            return self.conflict(tag, doubt.why) if changed else Conflict(tag, doubt.why, doubt.kind)
+
+    def conflict(self, tag: int, why: str) -> Conflict:
+        """With the kept write that has this tag."""
+        write = next(lane.kept[tag] for lane in self._lanes.values() if tag in lane.kept)
+        if write.before == write.after and not write.inverse:
+            return Conflict(tag, "it assigned, or may have assigned, the value that was there", ConflictKind.REPEATED)
+        return Conflict(tag, why)
+
+    def trial(self) -> "Cell":
+        """A copy to undo writes on, which leaves this as it is. Nothing may be kept in the copy."""
+        other = Cell()
+        other._lanes = {op: copy(lane) for op, lane in self._lanes.items()}
+        return other
 
     def __bool__(self) -> bool:
         return bool(self._lanes)
@@ -64,7 +81,7 @@ def replay(write: Write, value: str | None) -> str | Conflict | None:
     try:
         return run(write, value)
     except Uncertain as doubt:
-        return Conflict(NO_TAG, doubt.why)
+        return Conflict(NO_TAG, doubt.why, doubt.kind)
 
 
 def commutes(earlier: Write, later: Write) -> bool:

@@ -7,16 +7,23 @@ from typing import Any, ClassVar, Self
 from gmonk.ops.expression import Node
 from gmonk.ops.guards import Guard
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Path, Uncertain
+from gmonk.ops.model import NO_TAG, Column, ConflictKind, Op, Path, Uncertain
 
 WHOLE_CELL: tuple[Path, ...] = ((),)
-TESTED = "its WHERE clause tested the column"
+READ = "it read the column, and might not have done the same without the action"
+
+
+class Tested(Uncertain):
+    """A later write might have done something else with another value in the cell."""
+
+    def __init__(self, tag: int = NO_TAG) -> None:
+        super().__init__(READ, tag, ConflictKind.READ)
 
 
 class Write:
     """What one statement did to one cell."""
 
-    __slots__ = ("after", "before", "column", "form", "guard", "index", "inverse", "memo", "op")
+    __slots__ = ("after", "before", "column", "form", "guard", "index", "inverse", "is_by_value", "memo", "op")
 
     def __init__(
         self,
@@ -35,13 +42,21 @@ class Write:
         self.after = after
         self.inverse = inverse
         self.guard = guard
+        # Whether it counts as having written only what it changed.
+        self.is_by_value = inverse or form.column.declared not in (None, Op.SET)
         # What the op has read out of the images, so that they are parsed once.
         self.memo: Any = None
 
     @property
     def guarded(self) -> bool:
-        """Whether the statement's WHERE clause tested this column."""
+        """Whether the statement, or a trigger, read this column other than as its op's operand."""
         return self.guard is not None
+
+    def by_value(self) -> Write:
+        """The same write, judged only by what it changed."""
+        write = Write(self.index, self.form, self.before, self.after, self.inverse)
+        write.is_by_value, write.memo = True, self.memo
+        return write
 
     def __repr__(self) -> str:
         op = f"inverse {self.op}" if self.inverse else self.op
@@ -107,7 +122,19 @@ class Form:
         return None
 
     def registers(self, write: Write) -> tuple[Path, ...]:
+        """The paths within the cell that the write wrote, or may have."""
         return WHOLE_CELL
+
+    def paths_changed(self, write: Write) -> tuple[Path, ...]:
+        return WHOLE_CELL
+
+    def paths_read(self, write: Write) -> tuple[Path, ...]:
+        """Those from whose old values the op computed their new ones."""
+        return WHOLE_CELL if self.op.is_relative else ()
+
+    def forced(self, write: Write, current: str | None) -> str | None:
+        """The value with what the write changed put back, whatever others have made of that since."""
+        return write.before
 
     def commutes(self, earlier: Write, later: Write) -> bool:
         """Asked only about two writes of this op."""
@@ -117,13 +144,17 @@ class Form:
         """Whether the value alone proves that there is nothing left to take back."""
         return False
 
+    def is_partly_undone(self, write: Write, current: str | None) -> bool:
+        """Whether it proves that of some part of the write."""
+        return self.is_undone(write, current)
+
 
 def run(write: Write, value: str | None) -> str | None:
     """Apply a write, guard included, to a value. Raises Uncertain."""
     if value == write.before:
         return write.after
     if write.guard is not None and not write.guard.passes(write.before, value):
-        raise Uncertain(TESTED)
+        raise Tested
     return write.form.apply(write, value)
 
 
@@ -131,4 +162,4 @@ def run_tagged(tag: int, write: Write, value: str | None) -> str | None:
     try:
         return run(write, value)
     except Uncertain as doubt:
-        raise Uncertain(doubt.why, tag) from None
+        raise Uncertain(doubt.why, tag, doubt.kind) from None

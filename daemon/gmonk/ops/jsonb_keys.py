@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, cast
 
-from gmonk.ops.form import TESTED, Form, Lane, Write, run_tagged
+from gmonk.ops.form import Form, Lane, Tested, Write, run_tagged
 from gmonk.ops.jsonb_paths import Pattern
 from gmonk.ops.jsonb_text import ABSENT, object_text, put, read_object, value_at
-from gmonk.ops.model import Path, Uncertain
+from gmonk.ops.model import ConflictKind, Path, Uncertain
 
 
 class Edit(NamedTuple):
@@ -52,19 +52,19 @@ class Merges(Lane):
 
     def undo(self, write: Write, current: str | None) -> str | None:
         edits = cast(Editing, write.form).edits(write)
-        if write.before is not None and current is not None:  # a key that is at its before state needs no undo
-            now = read_object(current)
-            edits = [edit for edit in edits if edit.made or edit.old not in (edit.new, value_at(now, edit.path))]
+        # A key that the write left as it was, or that is back at its before state, needs no undo.
+        now = read_object(current) if write.before is not None and current is not None else None
+        edits = [e for e in edits if now is None or e.made or e.old not in (e.new, value_at(now, e.path))]
         for edit in edits:
             path = edit.path
             for tags in (self._under.get(path), *(self._at.get(path[:end]) for end in range(len(path) + 1))):
                 if tags:
-                    raise Uncertain(f"it wrote the key {'.'.join(path)!r} too", next(reversed(tags)))
+                    raise self._overlap(path, next(reversed(tags)))
         if write.before == write.after:
             return current
         for tested, tags in self._guarded.items():
             if tags and any(edit.path[: len(tested)] == tested[: len(edit.path)] for edit in edits):
-                raise Uncertain(TESTED, next(reversed(tags)))
+                raise Tested(next(reversed(tags)))
         if write.before is None or any(edit.made for edit in edits):
             # The kept writes may rely on an object that this one made.
             value = write.before
@@ -79,6 +79,13 @@ class Merges(Lane):
                 raise Uncertain(f"the key {'.'.join(edit.path)!r} has changed since")
             put(document, edit.path, edit.old, edit.creates and edit.old is not ABSENT)
         return object_text(document)
+
+    def _overlap(self, path: Path, tag: int) -> Uncertain:
+        kept, key = self.kept[tag], ".".join(path)
+        if any(path[: len(other)] == other[: len(path)] for other in kept.form.paths_changed(kept)):
+            return Uncertain(f"it wrote the key {key!r} too", tag)
+        why = f"it gave, or may have given, the key {key!r} the value that it had"
+        return Uncertain(why, tag, ConflictKind.REPEATED)
 
     def _indexes(self, write: Write) -> list[dict[int, None]]:
         found = [self._guarded.setdefault(path, {}) for path in write.guard.paths] if write.guard else []

@@ -9,7 +9,7 @@ from gmonk.ops.jsonb_keys import Edit, Editing, Merges
 from gmonk.ops.jsonb_paths import ANY_KEY, Pattern, Step, steps_of
 from gmonk.ops.jsonb_text import ABSENT, Document, object_text, put, read_object, value_at
 from gmonk.ops.lexer import Literals
-from gmonk.ops.model import Column, Op, Path, Uncertain
+from gmonk.ops.model import Column, ConflictKind, Op, Path, Uncertain
 
 
 class JsonbMerge(Editing):
@@ -58,13 +58,43 @@ class JsonbMerge(Editing):
         return edits
 
     def registers(self, write: Write) -> tuple[Path, ...]:
-        if not self.literal and write.before is not None and write.before == write.after:
-            # It gave some key the value that it had, and nothing shows which.
-            return WHOLE_CELL
+        if write.is_by_value and not write.inverse:
+            return self.paths_changed(write)
         try:
-            return tuple(edit.path for edit in self.edits(write))
+            return (*(edit.path for edit in self.edits(write)), *self._unknown_keys(write))
         except Uncertain:
             return WHOLE_CELL
+
+    def _unknown_keys(self, write: Write) -> list[Path]:
+        """The objects in which it may have given any key the value that it had."""
+        if write.is_by_value:
+            return []
+        patterns = (step.pattern for step in self.steps if None in step.pattern)
+        return [tuple(key or "" for key in pattern[: pattern.index(None)]) for pattern in patterns]
+
+    def paths_changed(self, write: Write) -> tuple[Path, ...]:
+        try:
+            changed = tuple(edit.path for edit in self.edits(write) if edit.old != edit.new)
+        except Uncertain:
+            return WHOLE_CELL
+        return WHOLE_CELL if (write.before is None) != (write.after is None) and not changed else changed
+
+    def paths_read(self, write: Write) -> tuple[Path, ...]:
+        try:
+            return tuple(edit.path for edit in self.edits(write) if edit.relative)
+        except Uncertain:
+            return WHOLE_CELL
+
+    def forced(self, write: Write, current: str | None) -> str | None:
+        if current is None:
+            return write.before
+        try:
+            document, before = read_object(current), read_object(write.before)
+            for path in filter(None, self.paths_changed(write)):
+                put(document, path, value_at(before, path), create=value_at(before, path) is not ABSENT)
+            return write.before if document == before else object_text(document)
+        except Uncertain:
+            return write.before
 
     def commutes(self, earlier: Write, later: Write) -> bool:
         mine, theirs = self.registers(earlier), later.form.registers(later)
@@ -79,6 +109,13 @@ class JsonbMerge(Editing):
             return False
         return all(value_at(document, edit.path) == edit.old and not edit.made for edit in edits)
 
+    def is_partly_undone(self, write: Write, current: str | None) -> bool:
+        try:
+            document, edits = read_object(current), self.edits(write)
+        except Uncertain:
+            return False
+        return any(edit.new != edit.old == value_at(document, edit.path) for edit in edits)
+
     def apply(self, write: Write, value: str | None) -> str | None:
         if value is None and not self.coalesces:
             return None
@@ -91,6 +128,10 @@ class JsonbMerge(Editing):
             if edit.missed and value_at(document, edit.path[:-1]) is not ABSENT:
                 raise Uncertain(f"it had no effect on the key {'.'.join(edit.path)!r}, which hides its operand")
             put(document, edit.path, edit.new, edit.creates)
+        after = read_object(write.after)
+        for path in self._unknown_keys(write):
+            if value_at(document, path) != value_at(after, path):
+                raise Uncertain("its keys are not in the statement", kind=ConflictKind.REPEATED)
         return object_text(document)
 
     def _edits(self, old: Document, new: Document) -> list[Edit]:

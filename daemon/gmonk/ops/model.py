@@ -27,6 +27,11 @@ class Op(StrEnum):
         member.code = code
         return member
 
+    @property
+    def is_relative(self) -> bool:
+        """Whether making it twice, or taking it back twice, gives another value than doing so once."""
+        return self not in (Op.SET, Op.JSONB_MERGE)
+
 
 _BY_CODE = {op.code: op for op in Op}
 
@@ -50,18 +55,33 @@ class Column:
     adjusted: bool = False  # a trigger may alter what a statement assigns
 
 
+class ConflictKind(StrEnum):
+    """What a later write did to be in the way of an undo."""
+
+    CHANGED = "changed"  # it changed the cell or row in a way that does not commute
+    REPEATED = "repeated"  # it assigned, or may have assigned, the value that was there
+    READ = "read"  # it went by a value that the undo changes
+    CONSTRAINT = "constraint"
+
+    @property
+    def passes_by_value(self) -> bool:
+        return self in (ConflictKind.REPEATED, ConflictKind.READ)
+
+
 @dataclass(frozen=True, slots=True)
 class Conflict:
     """Why a cell cannot be undone or replayed. `tag` is the write in the way, or NO_TAG from a replay."""
 
     tag: int
     why: str
+    kind: ConflictKind = ConflictKind.CHANGED
 
 
 class Uncertain(Exception):
     """A value cannot be worked out with certainty. Callers outside the package see it as a Conflict."""
 
-    def __init__(self, why: str, tag: int = NO_TAG) -> None:
+    def __init__(self, why: str, tag: int = NO_TAG, kind: ConflictKind = ConflictKind.CHANGED) -> None:
         super().__init__(why)
         self.why = why
         self.tag = tag
+        self.kind = kind

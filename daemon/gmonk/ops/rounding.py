@@ -87,7 +87,7 @@ class Rerun(Lane):
                 try:
                     starts = [origin for start in starts for origin in kept.form.origins(kept, start)]
                 except Uncertain as doubt:
-                    raise Uncertain(doubt.why, tag) from None
+                    raise Uncertain(doubt.why, tag, doubt.kind) from None
                 if len(starts) > _MAX_ORIGINS:
                     raise Uncertain(_HIDDEN, tag)
         forward = [(tag, kept) for tag, kept in history if not kept.inverse]

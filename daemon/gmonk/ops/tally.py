@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from typing import cast
 
 from gmonk.ops.floats import OVERFLOW
-from gmonk.ops.form import TESTED, Write
+from gmonk.ops.form import Tested, Write
 from gmonk.ops.model import Uncertain
 from gmonk.ops.numbers import Exact, digits_needed, scale_of
 from gmonk.ops.rounding import Arithmetic, Rerun
@@ -123,7 +123,7 @@ class Tally(Rerun):
         while heap and heap[0][2] not in self.kept:
             heappop(heap)
         if heap and (-shift, 0) > heap[0][:2]:
-            raise Uncertain(TESTED, heap[0][2])
+            raise Tested(heap[0][2])
 
     def _count_scale(self, write: Write, by: int) -> None:
         scale = -1 if write.inverse else cast(Summing, write.form).scale_added(write.before, write.after)

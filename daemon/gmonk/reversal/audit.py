@@ -16,7 +16,8 @@ VALUES (%s, %s, %s, %s, %s, %s, %s) RETURNING id"""
 
 
 def _flags(request: Request) -> Jsonb:
-    given = {"force": request.force, "partial": request.partial, "approve_compensations": request.approve}
+    given = {"force": request.force, "partial": request.partial, "by_value": request.by_value}
+    given["approve_compensations"] = request.approve
     return Jsonb({name: value for name, value in given.items() if value} | request.flags)
 
 

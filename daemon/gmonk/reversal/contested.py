@@ -12,6 +12,7 @@ from psycopg import sql
 from gmonk.database import scalar
 from gmonk.journal.history import FIELDS, PENDING, Change, Journal
 from gmonk.journal.layouts import Layout
+from gmonk.reversal.lines import Frame, Line, group
 from gmonk.reversal.spans import Span, arrays, literal, multirange
 
 SCAN = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
@@ -109,6 +110,24 @@ class History:
     def load_positions(self, positions: Collection[int]) -> None:
         query = "SELECT array_agg(key) FROM gmonk.change WHERE pos = ANY (%b::bigint[])"
         self.load(scalar(self._journal.conn, query, list(positions)) or [])
+
+    def add_earlier(self, lines: Sequence[Line], frame: Frame) -> None:
+        """Where a row's changes take back an update from before `first`, give it its history from there on."""
+        starts = {
+            line: start
+            for line in lines
+            if (start := min((c.root for c in line.changes if c.kind == "u" and c.root), default=self.first))
+            < self.first
+        }
+        if starts:
+            earlier = History(self._journal, self._layout, [], min(starts.values()), self.first - 1)
+            earlier.load({line.changes[0].key for line in starts})
+            by_key = {
+                each.changes[-1].moved or each.changes[-1].key: each for each in group(earlier.in_order(), frame)[0]
+            }
+            for line in starts:
+                if found := by_key.get(line.changes[0].key):
+                    line.earlier = found.changes
 
     def extend(self, last: int) -> bool:
         """Take in what has been journaled since. Returns whether any of it matters."""

@@ -10,6 +10,7 @@ import psycopg
 
 from gmonk.database import Connection, connect
 from gmonk.journal.barrier import catch_up
+from gmonk.ops import ConflictKind
 from gmonk.reversal import actions, audit, reasons
 from gmonk.reversal.model import Action, Mode, Plan, Request, Status, Verdict
 from gmonk.reversal.parts import Parts, cut
@@ -109,6 +110,7 @@ def reverse(
     rehearses = request.mode is Mode.DRY_RUN and bool(parts.schema or then)
     run_id = new_run_id() if applying or rehearses else None
     known = Known(dict(parts.blocked), thorough=run_id is None, final=applying and not (parts.schema or then))
+    known.relative = {action.id for action in selected if action.has_relative_ops}
     if leeway:
         known.leeway, spared = leeway, sorted(leeway.spared)
         parts.spans = {relation: left for relation, own in parts.spans.items() if (left := without(own, spared))}
@@ -179,6 +181,8 @@ def _verdicts(
         elif obstacle := rewound.obstacles.get(action.id):
             if not action.undone or verdict.treatment == "overridden":
                 verdict.status, verdict.reason = obstacle.status, why[action.id]
+                verdict.conflicts = obstacle.conflicts
+                verdict.conflict_kind = obstacle.kind if obstacle.status is Status.DRIFT else ConflictKind.CONSTRAINT
                 verdict.troubled_change = None if isinstance(obstacle.detail, str) else obstacle.detail[1].change.pos
                 verdict.left = action.id in rewound.staying or action.id in rewound.incomplete
         elif action.id in rewound.effective:

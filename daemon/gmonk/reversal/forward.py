@@ -9,22 +9,23 @@ from gmonk.journal.images import Row
 from gmonk.journal.statements import Statement
 from gmonk.ops import statements_in
 from gmonk.reversal import lines
+from gmonk.reversal.conflicts import Finding, Obstacle
 from gmonk.reversal.course import turn
 from gmonk.reversal.divergence import RECORDED, REPAIRED
 from gmonk.reversal.doubts import Doubts, chosen_after, goes_by, read_after, wrote_all_it_named
 from gmonk.reversal.frames import Untrusted
 from gmonk.reversal.later import Clash
+from gmonk.reversal.lines import MOVED_PARTITION
 from gmonk.reversal.model import Action, Mode, Status
 from gmonk.reversal.override import OverrideFailed, Overrides
 from gmonk.reversal.parts import cut
 from gmonk.reversal.replay import RepairTable, Unreplayable
 from gmonk.reversal.rewind import Rewound
-from gmonk.reversal.rows import Context, Obstacle, table_name, violations
+from gmonk.reversal.rows import Context, table_name, violations
 from gmonk.reversal.scope import Again, Repair
 from gmonk.reversal.sources import Sources, statements_of
 from gmonk.reversal.spans import Span
 from gmonk.reversal.staging import row_write
-from gmonk.reversal.unwind import MOVED_PARTITION, Finding
 
 UNDONE = "SELECT undoes FROM gmonk.pending WHERE reversal = %s AND undoes IS NOT NULL"
 UPSET = "its WHERE clause or its rounding might have gone otherwise after the repair"

@@ -13,6 +13,9 @@ from gmonk.reversal.spans import Span
 
 Identify = Callable[[Row], Hashable]
 FORCED = "!"  # the code of a cell, or the ops of a whole row, that --force overwrote
+MOVED_PARTITION, MOVED_IN = ">", "<"  # the ops of the delete and the insert that move a row between partitions
+OTHER_HALF: dict[str | None, str] = {MOVED_PARTITION: MOVED_IN, MOVED_IN: MOVED_PARTITION}
+SEEN_TO = "="  # the ops of an undo that found a whole row already at its before state
 
 
 class Unseen(NamedTuple):
@@ -48,6 +51,7 @@ class Line:
     """One row's changes, oldest first. A row that is deleted and inserted again under its key stays one line."""
 
     changes: list[Change] = field(default_factory=list)
+    earlier: Sequence[Change] = ()  # from before the selection, back to any that one of `changes` undoes
     last: Row | None = None  # as the journal leaves it
     live: Row | None = None
     tid: str | None = None
@@ -164,3 +168,16 @@ def find_rivals(changes: Sequence[Change], lines: Iterable[Line], frame: Frame) 
             and rival.pos > change.pos
         )
         line.rival = next(rivals, None) if removals else None
+
+
+def without_idle_pairs(changes: list[Change]) -> list[Change]:
+    """A write and its undo, made while a column had another type, say nothing about the images around them."""
+    selected = {change.root or change.pos for change in changes if change.action is not None}
+    kept: list[Change] = []
+    for change in changes:
+        is_idle = change.undoes is not None and change.root not in selected and FORCED not in (change.codes or "")
+        if is_idle and kept and change.root == (kept[-1].root or kept[-1].pos):
+            kept.pop()
+        else:
+            kept.append(change)
+    return kept

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from gmonk.journal.untagged import UNKNOWN_ROLE
-from gmonk.ops import op_of
+from gmonk.ops import ConflictKind, op_of
 
 Values = dict[str, str | None]
 Report = Callable[[str, int, int], None]  # what is being done, how much of it is, and out of how much
@@ -58,6 +58,10 @@ class Action:
             return {"effect"}
         return {{"i": "insert", "d": "delete"}.get(code) or op_of(code).value for code in self.codes}
 
+    @property
+    def has_relative_ops(self) -> bool:
+        return any(op_of(code).is_relative for code in self.codes)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -68,6 +72,7 @@ class Request:
     partial: bool = False
     approve: bool = False  # compensations may be called
     whole: bool = False  # all of the actions or none
+    by_value: bool = False  # later writes count only by the values that they changed
     flags: dict[str, Any] = field(default_factory=dict)  # anything else for the audit log
     stale: bool = False  # a preview that already knows that the daemon is not running
     most_writes: int = 1000  # how many a dry run lists
@@ -86,6 +91,8 @@ class Verdict:
     compensation: dict[str, Any] | None = None
     troubled_change: int | None = None  # the position of the change that the reason is about
     treatment: str | None = None  # in rrr: excluded, overridden or replayed
+    conflicts: int = 0
+    conflict_kind: ConflictKind | None = None  # of the worst, which the reason is about
 
     def document(self) -> dict[str, Any]:
         fields: dict[str, Any] = {
@@ -94,6 +101,8 @@ class Verdict:
             "status": self.status.value,
             "ops": self.ops,
             "reason": self.reason,
+            "conflicts": self.conflicts,
+            "conflict_kind": self.conflict_kind,
             "applied": self.applied,
         }
         if "effect" in self.ops:

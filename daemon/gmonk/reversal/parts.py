@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gmonk.database import Connection
+from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.model import Action, Status
-from gmonk.reversal.rows import Obstacle, table_name
+from gmonk.reversal.rows import table_name
 from gmonk.reversal.spans import Span, arrays, literal, without
 from gmonk.reversal.table import TableWork
 

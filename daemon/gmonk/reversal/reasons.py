@@ -7,11 +7,10 @@ from gmonk.journal.history import PENDING, Change
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
 from gmonk.reversal import actions
+from gmonk.reversal.conflicts import Finding, Obstacle
 from gmonk.reversal.lines import image
-from gmonk.reversal.rows import Obstacle
 from gmonk.reversal.spans import literal
 from gmonk.reversal.staging import key_of, named
-from gmonk.reversal.unwind import Finding
 
 LONGEST_VALUE = 40
 

@@ -7,11 +7,13 @@ from itertools import pairwise
 import psycopg
 
 from gmonk.journal.history import PENDING
+from gmonk.reversal import across_rows
+from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.frames import Assumed
 from gmonk.reversal.lines import image
 from gmonk.reversal.model import Action, Mode, RowWrite, Status, Values
 from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps, behind_rewritten_keys, virtual_tables
-from gmonk.reversal.rows import CONTENDED, Context, Leeway, Obstacle, Outcome, Stretch
+from gmonk.reversal.rows import CONTENDED, Context, Leeway, Outcome, Stretch
 from gmonk.reversal.spans import Span, multirange
 from gmonk.reversal.staging import key_of, named
 from gmonk.reversal.table import MustStage
@@ -35,6 +37,7 @@ class Known:
     final: bool  # it applies, and nothing follows its one stretch
     must_stage: bool = False
     leeway: Leeway = field(default_factory=Leeway)
+    relative: set[int] = field(default_factory=set)  # the actions with relative ops
 
 
 @dataclass
@@ -104,12 +107,13 @@ class Rewind:
         if not spans:
             return
         direct = known.final and not known.thorough and not known.must_stage
-        stretch = Stretch(context, result.staying, direct, known.leeway)
+        stretch = Stretch(context, result.staying, direct, known.leeway, known.relative)
         stretch.open(spans, virtual or {})
         self._stay(behind_rewritten_keys(stretch.tables.values()))
         self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))
         outcome = stretch.decide(self._known.thorough)
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
+        self._check_across_rows({r: own for r, own in spans.items() if r not in (virtual or {})})
         result.obstacles |= outcome.obstacles
         result.effective |= outcome.effective
         result.incomplete |= outcome.incomplete
@@ -123,6 +127,16 @@ class Rewind:
                     raise
                 self._known.thorough = True
                 raise StartAgain from None
+
+    def _check_across_rows(self, spans: dict[int, list[Span]]) -> None:
+        """Call once the rows are locked and the journal has caught up with them."""
+        request = self._context.request
+        going = {span.action for span in self._selected} - self.result.staying
+        found = across_rows.obstacles(self._context.journal, spans, going, request.by_value)
+        self.result.obstacles |= found
+        if staying := {a: o for a, o in found.items() if o.status is Status.BLOCKED or not request.force}:
+            self._known.staying |= staying
+            raise StartAgain
 
     def _describe(self, stretch: Stretch) -> None:
         request, result = self._context.request, self.result

@@ -1,6 +1,6 @@
 """Undoing a stretch of row changes that no schema change interrupts."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,23 +8,16 @@ import psycopg
 
 from gmonk.database import Connection, scalar
 from gmonk.journal.history import Journal
-from gmonk.journal.layouts import Layout
+from gmonk.reversal.conflicts import Finding, Obstacle, obstacles_of
 from gmonk.reversal.frames import Assumed, Untrusted, open_table
 from gmonk.reversal.ledger import Ledger
 from gmonk.reversal.model import Report, Request, Status
 from gmonk.reversal.spans import Span
 from gmonk.reversal.table import MustStage, TableWork
-from gmonk.reversal.unwind import Choice, Finding, Step
+from gmonk.reversal.unwind import Choice, Step
 
 MANY_TABLES = 8
 SECOND_CHANCES = 8  # each costs a whole new plan
-
-
-class Obstacle(NamedTuple):
-    """Why an action, or under --force or --partial a part of it, is not ready."""
-
-    status: Status
-    detail: str | tuple[Layout, Finding]
 
 
 class Violation(NamedTuple):
@@ -81,8 +74,8 @@ def violations(conn: Connection, relations: list[int], thorough: bool, lock: boo
 
 
 class Stretch:
-    def __init__(self, context: Context, staying: set[int], direct: bool, leeway: Leeway) -> None:
-        self._orphans = leeway.orphans
+    def __init__(self, context: Context, staying: set[int], direct: bool, leeway: Leeway, relative: set[int]) -> None:
+        self._orphans, self._relative = leeway.orphans, relative
         self._context, self._given, self._direct = context, staying, direct
         self._lock = context.ledger is not None
         self._untrusted: dict[int, Obstacle] = {}
@@ -168,14 +161,17 @@ class Stretch:
     def _attempt(self, thorough: bool) -> list[Violation]:
         request = self._context.request
         staying = self._given | self._untrusted.keys() | self._blamed.keys()
-        choice = self._choice = Choice(request.force, request.partial, set(staying), set(self._left))
+        choice = self._choice = Choice(
+            request.force, request.partial, request.by_value, self._relative, set(staying), left=set(self._left)
+        )
         self._found = {}
         fresh: set[int] | None = None
         while fresh is None or fresh:
             for table in self.tables.values():
                 table.unwind(choice, fresh)
-                self._note(table, choice.staying - staying)
             fresh, staying = choice.staying - staying, set(choice.staying)
+            if fresh:  # what first made an action stay may be hidden once others stay too
+                self._found |= {a: obstacle for a, obstacle in self._obstacles().items() if a in fresh}
         for table in self.tables.values():
             table.restage(choice)
         found = violations(self._context.conn, self._staged(), thorough, self._lock)
@@ -193,12 +189,9 @@ class Stretch:
         orphans |= {inserts[v.relation, v.ref]: v for v in found if (v.relation, v.ref) in inserts}
         return [violation for violation in found if (violation.relation, violation.ref) not in inserts]
 
-    def _note(self, table: TableWork, actions: set[int]) -> None:
-        """An action that stays is not classified again, so its reason is kept from when it was found."""
-        if actions:
-            for action, obstacle in _obstacles(table).items():
-                if action in actions and (action not in self._found or obstacle.status is Status.BLOCKED):
-                    self._found[action] = obstacle
+    def _obstacles(self) -> dict[int, Obstacle]:
+        tables = self.tables.values()
+        return obstacles_of((t.frame.layout, found) for t in tables for row in t.unwound for found in row.findings)
 
     def _staged(self) -> list[int]:
         return [
@@ -224,9 +217,7 @@ class Stretch:
     def _blame(self, found: list[Violation], how_many: int) -> None:
         """Newest first means that the oldest undo of the offending cells is the one that went too far."""
         request = self._context.request
-        drifted = (
-            {action for table in self.tables.values() for action in _obstacles(table)} if request.partial else set()
-        )
+        drifted = self._obstacles() if request.partial else {}
         for violation in found:
             table = self.tables[violation.relation]
             steps = [step for step in table.unwound[-1 - violation.ref].steps if step.kind != "n"]
@@ -245,15 +236,14 @@ class Stretch:
 
     def _outcome(self) -> Outcome:
         outcome = Outcome(staying=self._choice.staying)
-        outcome.obstacles = dict(self._left.values())
+        outcome.obstacles = dict(self._left.values()) | self._obstacles()
         for table in self.tables.values():
-            outcome.obstacles |= _obstacles(table)
             outcome.effective |= {action for action, count in table.quiet.items() if count}
             outcome.effective |= {step.change.action or 0 for step in table.steps() if step.effective}
         if not self._context.request.force:
             outcome.incomplete = set(outcome.obstacles)
         outcome.incomplete |= {action for action, _ in self._left.values()}
-        outcome.obstacles |= self._found | self._blamed | self._untrusted
+        outcome.obstacles = self._found | outcome.obstacles | self._blamed | self._untrusted
         outcome.effective -= outcome.staying
         return outcome
 
@@ -278,20 +268,6 @@ def table_name(conn: Connection, relation: int) -> str:
     query = "SELECT schema_name || '.' || table_name FROM gmonk.layout WHERE relation = %s ORDER BY id DESC LIMIT 1"
     name: str = scalar(conn, query, relation)
     return name
-
-
-def _obstacles(table: TableWork) -> dict[int, Obstacle]:
-    """Each action's first finding, or its first that --force would not help."""
-    found: dict[int, Obstacle] = {}
-    for finding in _findings(table):
-        action = finding.change.action or 0
-        if action not in found or (finding.status is Status.BLOCKED and found[action].status is not Status.BLOCKED):
-            found[action] = Obstacle(finding.status, (table.frame.layout, finding))
-    return found
-
-
-def _findings(table: TableWork) -> Iterable[Finding]:
-    return (finding for unwound in table.unwound if unwound.findings for finding in unwound.findings)
 
 
 def _writes_any(step: Step, columns: list[int]) -> bool:

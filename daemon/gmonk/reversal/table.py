@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from gmonk.database import Connection
 from gmonk.journal.history import PENDING, Journal
 from gmonk.journal.images import Row
-from gmonk.reversal import lines
+from gmonk.reversal import actions, lines
 from gmonk.reversal.contested import History
 from gmonk.reversal.frames import Opened
 from gmonk.reversal.ledger import Entry, Ledger
@@ -14,7 +14,7 @@ from gmonk.reversal.lines import Line
 from gmonk.reversal.quiet import Quiet
 from gmonk.reversal.spans import Span, without
 from gmonk.reversal.staging import Live, Stage
-from gmonk.reversal.unwind import Choice, Step, Unwinding
+from gmonk.reversal.unwind import Choice, Step, Unwinding, unwind
 
 
 class MustStage(Exception):
@@ -35,7 +35,7 @@ class TableWork:
         self.planned = 0
         self.direct = False
         self._quiet = Quiet(conn, frame.layout.relation)
-        self._opened, self._lock, self._seen = opened, lock, last
+        self._conn, self._opened, self._lock, self._seen = conn, opened, lock, last
         self._has_quiet = frame.keyed and opened.uniform and opened.same_keys and not frame.unseen and not frame.virtual
         self._removed: set[int] = set()
         self._live: dict[Hashable, list[Live]] = {}
@@ -98,6 +98,8 @@ class TableWork:
         self.unwound = []
         if not frame.keyed:
             lines.find_rivals(changes, self.lines, frame)
+        elif self._opened.uniform:
+            self.history.add_earlier(self.lines, frame)
         wanted: dict[Hashable, Row] = {
             key: here[-1].last or lines.image(here[-1].changes[-1])
             for key, here in at.items()
@@ -126,7 +128,7 @@ class TableWork:
         """Every row, or again those that these actions touch."""
         frame = self.frame
         if actions is None or not self.unwound:
-            self.unwound = [Unwinding(line, frame, choice) for line in self.lines]
+            self.unwound = [unwind(line, frame, choice) for line in self.lines]
             return
         if self._lines_of is None:
             self._lines_of = defaultdict(list)
@@ -134,7 +136,7 @@ class TableWork:
                 for action in {change.action for change in line.changes if change.action is not None}:
                     self._lines_of[action].append(index)
         for index in {index for action in actions for index in self._lines_of.get(action, ())}:
-            self.unwound[index] = Unwinding(self.lines[index], frame, choice)
+            self.unwound[index] = unwind(self.lines[index], frame, choice)
 
     def restage(self, choice: Choice) -> None:
         if self.stage:
@@ -149,10 +151,16 @@ class TableWork:
         return (step for unwound in self.unwound for step in unwound.steps)
 
     def record(self, ledger: Ledger, staying: set[int], effective: set[int], deferred: bool) -> None:
-        """An action that is all noop is not marked undone, unless it never changed anything."""
+        """An action that is all noop is not marked undone, unless it never changed anything.
+
+        But where another action put a part back, undoing that one must not bring the part back a second time.
+        """
         self._quiet.leave_out(staying)
         ledger.add_quiet(self._quiet, deferred)
-        steps = [s for s in self.steps() if s.change.action in effective or s.change.before == s.change.after]
+        put_back = [pair for unwound in self.unwound for pair in unwound.put_back.items()]
+        by_actions = actions.at_positions(self._conn, {pos for pos, _ in put_back})
+        marked = effective | {action for pos, action in put_back if pos in by_actions}
+        steps = [s for s in self.steps() if s.change.action in marked or s.change.before == s.change.after]
         if steps:
             steps.sort(key=lambda step: -step.change.pos)
             ledger.add(self.frame.layout, _entries(steps))

@@ -5,28 +5,35 @@ later write for the older ones.
 """
 
 from bisect import bisect_left
+from collections.abc import Collection, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gmonk.journal.history import PENDING, Change
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.journal.layouts import BOOKKEEPING
-from gmonk.ops import Cell, Conflict, Op, Write, assignment
-from gmonk.reversal.lines import FORCED, Frame, Line, Unseen, image
+from gmonk.ops import Conflict, ConflictKind, Op, Write, assignment, op_of
+from gmonk.reversal.conflicts import Finding, confirmed
+from gmonk.reversal.kept import KeptWrites
+from gmonk.reversal.lines import (
+    FORCED,
+    MOVED_IN,
+    MOVED_PARTITION,
+    OTHER_HALF,
+    SEEN_TO,
+    Frame,
+    Line,
+    Unseen,
+    image,
+    without_idle_pairs,
+)
 from gmonk.reversal.model import Status
+from gmonk.reversal.recompute import recomputed
 
-MOVED_PARTITION, MOVED_IN = ">", "<"  # the ops of the delete and the insert that move a row between partitions
-OTHER_HALF: dict[str | None, str] = {MOVED_PARTITION: MOVED_IN, MOVED_IN: MOVED_PARTITION}
-SEEN_TO = "="  # the ops of an undo that found a whole row already at its before state
 UNJOURNALED = "a write that the journal does not hold"
-
-
-class Finding(NamedTuple):
-    status: Status
-    change: Change
-    columns: tuple[int, ...]
-    blocker: Change | Unseen | None
-    why: str
+EXCLUDED = "the column is excluded, so its value was not kept"
+MOVED = "it may have moved the row to another partition"
+TAKEN_BACK = "that put this part back, and may have taken back the action's relative changes too"
 
 
 class Step(NamedTuple):
@@ -43,68 +50,90 @@ class Step(NamedTuple):
 
 @dataclass
 class Choice:
+    """What the operator has allowed, and what has been decided so far. The sets hold actions, but for `left`."""
+
     force: bool = False
     partial: bool = False
-    staying: set[int] = field(default_factory=set)  # actions
-    left: set[int] = field(default_factory=set)  # single changes, under --partial
+    by_value: bool = False
+    relative: Set[int] = frozenset()  # those with additive, multiplicative or append ops
+    staying: set[int] = field(default_factory=set)
+    conflicted: set[int] = field(default_factory=set)  # those staying for a conflict, whose others are still sought
+    left: set[int] = field(default_factory=set)  # the positions of single changes that stay, under --partial
+
+
+def unwind(line: Line, frame: Frame, choice: Choice) -> "Unwinding":
+    """Also adds to `choice` the actions that have to stay."""
+    result = Unwinding(line, frame, choice, choice.by_value)
+    if result.findings and any(finding.kind.passes_by_value for finding in result.findings):
+        # A real change may lie behind such a conflict. And --force overwrites only what cannot be kept by value.
+        by_value = Unwinding(line, frame, choice, by_value=True)
+        findings = list(confirmed(result.findings, by_value.findings, frame.keyed))
+        if choice.force:
+            result = by_value
+        else:
+            findings += [finding for finding in result.findings if not finding.kind.passes_by_value]
+        result.findings = list({(f.change.pos, f.columns): f for f in findings}.values())
+    if result.staying:
+        choice.staying |= result.staying
+        choice.conflicted |= result.staying
+    return result
 
 
 class Unwinding:
     """`steps` and `findings` are newest first, and `result` is the row after all the steps."""
 
     __slots__ = (
-        "_bumped", "_cells", "_exists", "_force", "_frame", "_line", "_own", "_row", "_whole", "findings", "steps"
+        "_bumped", "_by_value", "_choice", "_exists", "_frame", "_kept", "_line", "_own", "_row", "_trial", "_undos",
+        "findings", "put_back", "staying", "steps",
     )  # fmt: skip
 
-    def __init__(self, line: Line, frame: Frame, choice: Choice) -> None:
-        self._line, self._frame, self._force = line, frame, choice.force
+    def __init__(self, line: Line, frame: Frame, choice: Choice, by_value: bool) -> None:
+        self._line, self._frame, self._choice, self._by_value = line, frame, choice, by_value
         self._own: list[Change] = []
-        self._start(choice)
-        if choice.partial and (self.findings or choice.left):
-            self._leave_whole(choice)
-
-    def _start(self, choice: Choice) -> None:
-        line, self._bumped = self._line, False
-        self._exists = line.live is not None
-        # A row that is gone is kept as it last was, for --force to bring back.
-        self._row = line.live if line.live is not None else line.changes[-1].after or image(line.changes[-1])
-        self._cells: dict[int, Cell] = {}
-        self._whole: dict[int, str] = {}  # later inserts and deletes, by position
-        self.steps: list[Step] = []
+        self.staying: set[int] = set()
         self.findings: list[Finding] = []
-        self._walk(choice)
+        self._walk(choice.left)
+        if choice.partial and (self.findings or choice.left):
+            self._leave_whole()
 
-    def _leave_whole(self, choice: Choice) -> None:
+    @property
+    def result(self) -> Row | None:
+        return self._row if self._exists else None
+
+    def _leave_whole(self) -> None:
         """--partial leaves rows, so an action's changes to this one all go or all stay."""
         changes = self._line.changes
-        left = {change.pos for change in changes if change.pos in choice.left}
+        left = {change.pos for change in changes if change.pos in self._choice.left}
         found: list[Finding] = []
         while True:
             found += self.findings
             left |= {finding.change.pos for finding in found} - {step.change.pos for step in self.steps}
             held = {change.action for change in changes if change.pos in left}
             # The other half of a move is in another table, and alone would lose the row or double it.
-            choice.staying.update(c.action for c in changes if c.codes in OTHER_HALF and c.action and c.action in held)
+            self.staying.update(c.action for c in changes if c.codes in OTHER_HALF and c.action and c.action in held)
             torn = {step.change.pos for step in self.steps if step.change.action in held}
             if not torn:
                 break
             left |= torn
             found = [finding for finding in found if finding.change.action in held]
-            self._start(Choice(choice.force, True, choice.staying, left))
+            self._walk(left)
         self.findings = found
 
-    @property
-    def result(self) -> Row | None:
-        return self._row if self._exists else None
-
-    def _walk(self, choice: Choice) -> None:
-        frame = self._frame
-        undos: dict[int, Change] = {}  # by the position that each undoes
+    def _walk(self, left: Collection[int]) -> None:
+        line, frame, choice = self._line, self._frame, self._choice
+        self._bumped, self._trial, self._exists = False, False, line.live is not None
+        # A row that is gone is kept as it last was, for --force to bring back.
+        self._row = line.live if line.live is not None else line.changes[-1].after or image(line.changes[-1])
+        self._kept = KeptWrites(frame.layout, self._by_value)
+        self.steps: list[Step] = []
+        self.findings = []
+        self.put_back: dict[int, int] = {}  # by the position of a write that put a part back, that part's action
+        self._undos: dict[int, Change] = {}  # the kept ones, by the position that each undoes
+        undos, out_of_order, examined = self._undos, False, None
         reversed_since: set[int | None] = set()
         unseen = list(frame.unseen) if frame.unseen else None
-        changes = _without_idle_pairs(self._line.changes) if frame.churned else self._line.changes
-        following = self._line.live
-        for change in reversed(changes):
+        following = line.live
+        for change in reversed(without_idle_pairs(line.changes) if frame.churned else line.changes):
             while unseen and unseen[-1].pos > change.pos:
                 self._keep_unseen(unseen.pop())
             if change.kind != "n":
@@ -112,73 +141,83 @@ class Unwinding:
                     self._keep_difference(change, following)
                 following = change.before
             action = change.action
+            superseded = change.undoes is not None and change.root in reversed_since  # only the newest reversal counts
             if undos and (undo := undos.pop(change.pos, None)):
-                self._cancel(undo)
+                self._kept.cancel(undo)
             elif (
-                action is None
-                or action in choice.staying
-                or change.pos in choice.left
-                or (change.undoes is not None and change.root in reversed_since)  # only the newest reversal counts
-                or not self._undo(change, choice)
+                action is None or superseded or action in choice.staying or action in self.staying or change.pos in left
             ):
+                if action != examined and action in choice.conflicted and not superseded:
+                    self._examine(change)
+                    examined = action
                 self._keep(change)
-                if change.undoes is not None:
-                    undos[change.undoes] = change
+            elif self._undo(change):
+                out_of_order |= bool(undos)
+            else:
+                self._keep(change)
             if change.root is not None and action is None and change.pos < PENDING:
                 reversed_since.add(change.root)
-
-    def _cell(self, index: int) -> Cell:
-        cell = self._cells.get(index)
-        if cell is None:
-            cell = self._cells[index] = Cell()
-        return cell
+        if out_of_order and self._exists and line.live is not None:
+            self._recompute(line.live)
 
     def _keep(self, change: Change) -> None:
-        if change.before is None or change.after is None:
-            if change.kind != "n" or change.codes == SEEN_TO:
-                self._whole[change.pos] = change.kind
-        else:
-            for write in change.writes():
-                self._cell(write.index).keep(change.pos, write)
-
-    def _cancel(self, undo: Change) -> None:
-        """A write and its undo vanish, except for what the undo forced."""
-        codes = undo.codes or ""
-        if undo.before is None or undo.after is None:
-            if codes != FORCED:
-                self._whole.pop(undo.pos, None)
-            return
-        for index, code in enumerate(codes):
-            if code not in (".", FORCED):
-                self._cell(index).cancel(undo.pos)
+        self._kept.keep(change)
+        if change.undoes is not None:
+            self._undos[change.undoes] = change
 
     def _keep_unseen(self, unseen: Unseen) -> None:
         if unseen.gone_only and self._line.live is not None:
             return
         if unseen.columns is None:
-            self._whole[unseen.pos] = "d"
+            self._kept.whole[unseen.pos] = "d"
         for index in unseen.columns or ():
-            self._keep_assignment(unseen.pos, index)
-
-    def _keep_assignment(self, tag: int, index: int) -> None:
-        self._cell(index).keep(tag, assignment(index, self._frame.layout.columns[index], None, self._row[index]))
+            self._kept.keep_assignment(unseen.pos, index, self._row[index])
 
     def _keep_difference(self, change: Change, following: Row | None) -> None:
         """The next image does not start where this change ended, so something wrote in between."""
         if change.after is None or following is None:
-            if not self._whole:
-                self._whole[-change.pos] = "d" if following is None else "i"
+            if not self._kept.whole:
+                self._kept.whole[-change.pos] = "d" if following is None else "i"
             return
         for index, (left, found) in enumerate(zip(change.after, following, strict=True)):
             if left != found and _is_known(left) and _is_known(found) and index not in self._frame.rewritten:
-                self._keep_assignment(-change.pos, index)
+                self._kept.keep_assignment(-change.pos, index, self._row[index])
 
-    def _undo(self, change: Change, choice: Choice) -> bool:
+    def _examine(self, newest: Change) -> None:
+        """Find the conflicts of an action that stays, by trying its undo on a copy."""
+        saved = self._kept, self._row, self._exists, self._bumped, self.steps, self.put_back
+        self._kept, self.steps, self.put_back, self._trial = self._kept.trial(), [], {}, True
+        for change in reversed(self._own_changes(newest)):
+            if change.pos <= newest.pos and change.pos not in self._undos and not self._undo(change):
+                break
+        self._kept, self._row, self._exists, self._bumped, self.steps, self.put_back = saved
+        self._trial = False
+
+    def _recompute(self, live: Row) -> None:
+        last = self.steps[-1]
+        if not (last.before and last.after) or any(step.overwritten is not None for step in self.steps):
+            return
+        history, undone = [*self._line.earlier, *self._line.changes], {step.change.pos for step in self.steps}
+        composed = {
+            i: code for step in self.steps for i, code in enumerate(step.codes or "") if op_of(code) is not Op.SET
+        }
+        row, codes = self._row.copy(), list(last.codes or "")
+        for index, code in composed.items():
+            for value in recomputed(history, undone, index, live[index], self._by_value):
+                if isinstance(value, Conflict):
+                    if not self._drift(last.change, (index,), value):
+                        self.staying.add(last.change.action or 0)
+                elif value != row[index]:
+                    row[index], codes[index] = value, code
+        if row != self._row:
+            self.steps[-1], self._row = last._replace(kind="u", after=row, codes="".join(codes)), row
+
+    def _undo(self, change: Change) -> bool:
         """False if it stays."""
         count = len(self.findings)
         step: Step | None
-        if self._whole and self._is_back_already(change):
-            step = Step(change, "n", image(change), None, None, effective=False)
+        if self._kept.whole and self._is_back_already(change):
+            step = self._undo_nothing(change, None)
         elif change.before is not None and change.after is not None:
             step = self._undo_update(change, change.before, change.after)
         elif change.kind == "n":
@@ -186,9 +225,10 @@ class Unwinding:
         else:
             step = self._undo_insert(change) if change.kind == "i" else self._undo_delete(change, image(change))
         if step is None:
-            if not choice.partial or self.findings[count].status is Status.BLOCKED:
-                assert change.action is not None
-                choice.staying.add(change.action)
+            # What may have been taken back lies in other rows, so --partial has no clean ones.
+            found = self.findings[count:]
+            if not self._choice.partial or any(f.status is Status.BLOCKED or f.why == TAKEN_BACK for f in found):
+                self.staying.add(change.action or 0)
             return False
         self.steps.append(step)
         if step.kind != "n":
@@ -198,7 +238,7 @@ class Unwinding:
 
     def _own_changes(self, change: Change) -> list[Change]:
         """What its action did to this row, oldest first. Only their net effect has to be taken back."""
-        if not self._own or self._own[0].action != change.action:
+        if not self._own or self._own[0].action != change.action or change.pos < self._own[0].pos:
             changes = self._line.changes
             first = last = bisect_left(changes, change.pos, key=lambda other: other.pos)
             while first and changes[first - 1].action == change.action:
@@ -218,61 +258,78 @@ class Unwinding:
             return last.kind == "d" and last.codes != MOVED_PARTITION and self._exists and self._row == first.before
         if last.kind == "d":
             return last.codes != MOVED_PARTITION and first.key == last.key
-        moved = any((later := self._line.change_at(tag)) and later.codes == MOVED_PARTITION for tag in self._whole)
-        return change is not first and not self._exists and not moved
+        return change is not first and not self._exists and self._move() is None
 
-    def _find(self, status: Status, change: Change, columns: tuple[int, ...], tag: int, why: str) -> bool:
-        """Whether --force overrides it."""
+    def _move(self) -> int | None:
+        """The position of a later delete that may only have moved the row."""
+        later = ((tag, self._line.change_at(tag)) for tag in self._kept.whole)
+        return next((tag for tag, change in later if change and change.codes == MOVED_PARTITION), None)
+
+    def _find(self, status: Status, change: Change, columns: tuple[int, ...], conflict: Conflict) -> None:
+        tag = conflict.tag
         blocker: Change | Unseen | None = next((u for u in self._frame.unseen if u.pos == tag), None)
         if blocker is None:
             blocker = self._line.change_at(tag) or (Unseen(0, UNJOURNALED, None) if tag < 0 else None)
-        self.findings.append(Finding(status, change, columns, blocker, why))
-        return self._force and status is Status.DRIFT
+        self.findings.append(Finding(status, change, columns, blocker, conflict.why, conflict.kind))
 
-    def _later_cells(self) -> tuple[int, ...]:
-        declared = self._frame.layout.declared
-        return tuple(index for index, cell in self._cells.items() if cell and declared[index] not in BOOKKEEPING)
+    def _drift(self, change: Change, columns: tuple[int, ...], conflict: Conflict) -> bool:
+        """Returns whether to go on all the same."""
+        self._find(Status.DRIFT, change, columns, conflict)
+        return self._choice.force or self._trial
+
+    def _block(self, change: Change, columns: tuple[int, ...], tag: int, why: str) -> None:
+        self._find(Status.BLOCKED, change, columns, Conflict(tag, why, ConflictKind.CONSTRAINT))
+
+    def _undo_nothing(self, change: Change, codes: str | None) -> Step | None:
+        """For a whole row that is at its before state."""
+        if change is self._own_changes(change)[0]:
+            conflict = self._put_back(change, None, max(self._kept.whole, key=abs, default=-1))
+            if conflict and not self._drift(change, (), conflict):
+                return None
+        forced = bool(self.findings) and self.findings[-1].change is change  # so that it drifts no longer
+        return Step(change, "n", image(change), None, codes, effective=forced)
+
+    def _whole_row_conflict(self, why: str, newest: bool) -> tuple[tuple[int, ...], Conflict] | None:
+        """For a change that any later write to the row is in the way of."""
+        columns, whole = self._kept.columns(), self._kept.whole
+        if whole:
+            return columns, Conflict((max if newest else min)(whole, key=abs), why)
+        cell = self._kept.on(columns[0]) if columns else None
+        return (columns, cell.conflict(cell.oldest, why)) if cell else None
 
     def _is_clear_of_equals(self, change: Change) -> bool:
         """With no key, a row is its whole image: any later write to it or an equal row is in the way."""
         if self._frame.keyed:
             return True
-        rival, later = self._line.rival, self._later_cells()
-        if rival and rival.pos > change.pos:
-            self.findings.append(
-                Finding(Status.DRIFT, change, (), rival, "the table has no key, and it hit an equal row")
-            )
-            return self._force
-        if later or self._whole:
-            tag = min([*self._whole, *(self._cells[index].oldest for index in later)], key=abs)
-            return self._find(Status.DRIFT, change, later, tag, "the table has no key, so the whole row is one value")
-        return True
+        rival = self._line.rival
+        if rival and rival.pos > change.pos and not (self._by_value and rival.before == rival.after):
+            kind = ConflictKind.REPEATED if rival.before == rival.after else ConflictKind.CHANGED
+            why = "the table has no key, and it hit an equal row"
+            self.findings.append(Finding(Status.DRIFT, change, (), rival, why, kind))
+            return self._choice.force
+        found = self._whole_row_conflict("the table has no key, so the whole row is one value", newest=False)
+        return found is None or (self._drift(change, *found) and self._choice.force)
 
     def _undo_insert(self, change: Change) -> Step | None:
         if not self._is_clear_of_equals(change):
             return None
         if not self._exists:
-            for tag in self._whole:
-                if (later := self._line.change_at(tag)) and later.codes == MOVED_PARTITION:
-                    self._find(Status.BLOCKED, change, (), tag, "it may have moved the row to another partition")
-                    return None
+            if (tag := self._move()) is not None:
+                self._block(change, (), tag, MOVED)
+                return None
             if change.codes == MOVED_IN and not self._may_revive(change):  # undoing its other half would bring it back
                 return None
-            forced = bool(self.findings) and self.findings[-1].change is change  # so that it drifts no longer
-            return Step(change, "n", image(change), None, SEEN_TO, effective=forced)
-        columns = self._later_cells() if self._cells else ()
-        if not (columns or self._whole):
+            return self._undo_nothing(change, SEEN_TO)
+        found = self._whole_row_conflict("removing the row would discard that", newest=True)
+        if found is None:
             return Step(change, "d", self._row, None, OTHER_HALF.get(change.codes), effective=True)
-        tag = max(self._whole, key=abs) if self._whole else self._cells[columns[0]].oldest
-        if not self._find(Status.DRIFT, change, columns, tag, "removing the row would discard that"):
+        if not self._drift(change, *found):
             return None
         return Step(change, "d", self._row, None, FORCED, True, dict(enumerate(self._row)))
 
     def _undo_delete(self, change: Change, before: Row) -> Step | None:
         if HIDDEN in before:
-            self._find(
-                Status.BLOCKED, change, (before.index(HIDDEN),), 0, "the column is excluded, so its value was not kept"
-            )
+            self._block(change, (before.index(HIDDEN),), 0, EXCLUDED)
             return None
         row = self._row
         if self._exists:
@@ -280,22 +337,19 @@ class Unwinding:
             declared = self._frame.layout.declared
             differing = [i for i, old in enumerate(wanted) if old != row[i]]
             if all(declared[i] in BOOKKEEPING for i in differing):
-                return Step(change, "n", before, None, SEEN_TO, effective=False)
-            tag = max(self._whole, key=abs, default=-1)
-            if not self._find(Status.DRIFT, change, (), tag, "another row now has that key"):
+                return self._undo_nothing(change, SEEN_TO)
+            tag = max(self._kept.whole, key=abs, default=-1)
+            if not self._drift(change, (), Conflict(tag, "another row now has that key")):
                 return None
             codes = "".join(FORCED if i in differing else "." for i in range(len(row)))
             return Step(change, "u", row, wanted, codes, True, {i: row[i] for i in differing})
-        columns = self._later_cells() if self._cells else ()
-        if not (columns or self._whole):
+        found = self._whole_row_conflict("it came after the delete", newest=False)
+        if found is None:
             return Step(change, "i", None, self._stamped(before), OTHER_HALF.get(change.codes), effective=True)
-        tag = min(self._whole, key=abs) if self._whole else self._cells[columns[0]].oldest
-        if not self._find(Status.DRIFT, change, columns, tag, "it came after the delete"):
-            return None
-        return Step(change, "i", None, self._stamped(before), FORCED, True, {})
+        return Step(change, "i", None, self._stamped(before), FORCED, True, {}) if self._drift(change, *found) else None
 
     def _undo_update(self, change: Change, before: Row, after: Row) -> Step | None:
-        row = self._row
+        row, kept = self._row, self._kept
         if before == after and (change.kind != "n" or not self._exists):
             return Step(change, "n", row, row if self._exists else None, "." * len(row), effective=False)
         if not self._frame.keyed and not self._is_clear_of_equals(change):
@@ -303,47 +357,68 @@ class Unwinding:
         if not self._exists and not self._may_revive(change):
             return None
         # After a delete and an insert this is another row, and nothing in it can be composed with.
-        replaced = max(self._whole, key=abs) if len(self._whole) > 1 or "i" in self._whole.values() else None
+        replaced = max(kept.whole, key=abs) if len(kept.whole) > 1 or "i" in kept.whole.values() else None
         new, codes, declared = row.copy(), ["."] * len(row), self._frame.layout.declared
         overwritten: dict[int, str | None] = {}
-        effective = False
+        effective = stays = False
         for write in change.writes():
             index = write.index
             if write.before == write.after and (write.op is Op.SET or change.kind != "n"):
                 continue
             if not _is_known(write.before):
-                self._find(Status.BLOCKED, change, (index,), 0, "the column is excluded, so its value was not kept")
+                self._block(change, (index,), 0, EXCLUDED)
                 return None
             if declared[index] in BOOKKEEPING:
-                if declared[index] == "bookkeeping" and replaced is None and not self._cells.get(index):
-                    new[index], codes[index] = write.before, Op.SET.code
-                effective |= not self._cells.get(index) and replaced is None
+                if replaced is None and not kept.on(index):
+                    effective = True
+                    if declared[index] == "bookkeeping":
+                        new[index], codes[index] = write.before, Op.SET.code
                 continue
-            value = self._value_without(write, row[index], replaced)
-            if isinstance(value, Conflict) and self._is_put_back(change, index):
-                codes[index] = Op.SET.code
-                continue
-            if isinstance(value, Conflict):
-                if not self._find(Status.DRIFT, change, (index,), value.tag, value.why):
-                    return None
-                new[index], codes[index], overwritten[index] = write.before, FORCED, row[index]
-                self._keep_assignment(change.pos, index)
-                effective = True
+            value = self._value_without(change, write, replaced)
+            if not isinstance(value, Conflict):
+                # Where the cell is back already, the undo adds nothing that a later walk could compose with.
+                op = Op.SET if value == row[index] and self._is_put_back(change, index) else write.op
+                new[index], codes[index] = value, op.code
+                effective |= value != row[index] or op.is_relative
+            elif not self._drift(change, (index,), value):
+                stays = True
             else:
-                new[index], codes[index] = value, write.op.code
-                effective |= value != row[index] or write.op not in (Op.SET, Op.JSONB_MERGE)
+                new[index], codes[index], overwritten[index] = write.form.forced(write, row[index]), FORCED, row[index]
+                if not self._trial:
+                    kept.keep_assignment(change.pos, index, row[index])
+                effective = True
+        if stays:
+            return None
         if not self._exists:
             return Step(change, "i", None, self._stamped(new), FORCED, True, overwritten)
         if new != row or effective:
             new, self._bumped = self._stamped(new, increment=not self._bumped), True
         return Step(change, "u" if new != row else "n", row, new, "".join(codes), effective, overwritten or None)
 
-    def _value_without(self, write: Write, current: str | None, replaced: int | None) -> str | Conflict | None:
+    def _value_without(self, change: Change, write: Write, replaced: int | None) -> str | Conflict | None:
+        index = write.index
+        current, cell = self._row[index], self._kept.on(index)
         if replaced is not None:
-            is_noop = write.op is Op.SET and current == write.before
-            return current if is_noop else Conflict(replaced, "another row now has that key")
-        cell = self._cells.get(write.index)
-        return write.before if cell is None else cell.undo(write, current)
+            if write.op is not Op.SET or current != write.before:
+                return Conflict(replaced, "another row now has that key")
+            return self._put_back(change, index, replaced) or current
+        value = self._kept.without(write, current)
+        if cell is None:
+            return value
+        if isinstance(value, Conflict) and value.kind is not ConflictKind.READ and self._is_put_back(change, index):
+            value = self._kept.without(assignment(index, write.column, current, write.after), current)
+        elif isinstance(value, Conflict) or not write.form.is_partly_undone(write, current):
+            return value
+        return value if isinstance(value, Conflict) else self._put_back(change, index, cell.newest) or value
+
+    def _put_back(self, change: Change, index: int | None, tag: int) -> Conflict | None:
+        """Someone has put a cell or the row back, as by deleting a comment. Its counter may have gone down with it."""
+        own = self._own_changes(change)
+        before, after = own[0].before, own[-1].after
+        if before == after or (index is not None and before and after and before[index] == after[index]):
+            return None  # the action did that itself
+        self.put_back[tag] = change.action or 0
+        return Conflict(tag, TAKEN_BACK) if change.action in self._choice.relative else None
 
     def _is_put_back(self, change: Change, index: int) -> bool:
         """Whether the action set this cell among its several writes, and it is as it was before them all."""
@@ -354,13 +429,15 @@ class Unwinding:
         return any(write.index == index and write.op is Op.SET for other in updates for write in other.writes())
 
     def _may_revive(self, change: Change) -> bool:
-        tag = max(self._whole, key=abs, default=-1)
+        tag = max(self._kept.whole, key=abs, default=-1)
         later = self._line.change_at(tag)
         if later and later.codes == MOVED_PARTITION:
-            return self._find(Status.BLOCKED, change, (), tag, "it may have moved the row to another partition")
-        if HIDDEN in self._row:
-            return self._find(Status.BLOCKED, change, (), tag, "the row is gone, and its excluded values with it")
-        return self._find(Status.DRIFT, change, (), tag, "the row is gone")
+            self._block(change, (), tag, MOVED)
+        elif HIDDEN in self._row:
+            self._block(change, (), tag, "the row is gone, and its excluded values with it")
+        else:
+            return self._drift(change, (), Conflict(tag, "the row is gone")) and self._choice.force
+        return False
 
     def _stamped(self, row: Row, increment: bool = False) -> Row:
         """What gmonk.quiet_undo does to the bookkeeping columns of a quiet change."""
@@ -375,16 +452,3 @@ class Unwinding:
 
 def _is_known(value: str | None) -> bool:
     return value is None or (value != ABSENT and not value.startswith(HIDDEN))
-
-
-def _without_idle_pairs(changes: list[Change]) -> list[Change]:
-    """A write and its undo, made while a column had another type, say nothing about the images around them."""
-    selected = {change.root or change.pos for change in changes if change.action is not None}
-    kept: list[Change] = []
-    for change in changes:
-        is_idle = change.undoes is not None and change.root not in selected and FORCED not in (change.codes or "")
-        if is_idle and kept and change.root == (kept[-1].root or kept[-1].pos):
-            kept.pop()
-        else:
-            kept.append(change)
-    return kept

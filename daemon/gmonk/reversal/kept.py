@@ -1,0 +1,98 @@
+"""The later writes that stand on one row, as the walk through its history has met them. No I/O."""
+
+from copy import copy
+
+from gmonk.journal.history import Change
+from gmonk.journal.layouts import BOOKKEEPING, Layout
+from gmonk.ops import Cell, Conflict, Readers, Write, assignment
+from gmonk.reversal.lines import FORCED, SEEN_TO
+
+
+class KeptWrites:
+    """Each is tagged with its position. `by_value` leaves out repeated values and reads."""
+
+    __slots__ = ("_by_value", "_cells", "_layout", "_readers", "_updates", "whole")
+
+    def __init__(self, layout: Layout, by_value: bool) -> None:
+        self._layout, self._by_value = layout, by_value
+        self._cells: dict[int, Cell] = {}
+        self.whole: dict[int, str] = {}  # the kinds of the inserts and deletes
+        # Most columns are never asked about, so each one's readers catch up with this list only when they are.
+        self._updates: list[tuple[Change, list[Write]] | int] = []  # a number is the tag of a cancelled undo
+        self._readers: dict[int, tuple[Readers, int]] = {}
+
+    def keep(self, change: Change) -> None:
+        if change.before is None or change.after is None:
+            if change.kind != "n" or change.codes == SEEN_TO:
+                self.whole[change.pos] = change.kind
+            return
+        writes = change.writes()
+        if not self._by_value:
+            self._updates.append((change, writes))
+        elif change.undoes is None:
+            writes = [write.by_value() for write in writes if write.before != write.after]
+        for write in writes:
+            self._cell(write.index).keep(change.pos, write)
+
+    def keep_assignment(self, tag: int, index: int, value: str | None) -> None:
+        """A write that has no images of its own."""
+        unlike = "" if value is None else None
+        self._cell(index).keep(tag, assignment(index, self._layout.columns[index], unlike, value))
+
+    def cancel(self, undo: Change) -> None:
+        """A write and its undo vanish, except for what the undo forced."""
+        codes = undo.codes or ""
+        if undo.before is None or undo.after is None:
+            if codes != FORCED:
+                self.whole.pop(undo.pos, None)
+            return
+        self._updates.append(undo.pos)
+        for index, code in enumerate(codes):
+            if code not in (".", FORCED):
+                self._cell(index).cancel(undo.pos)
+
+    def _cell(self, index: int) -> Cell:
+        cell = self._cells.get(index)
+        if cell is None:
+            cell = self._cells[index] = Cell()
+        return cell
+
+    def on(self, index: int) -> Cell | None:
+        """The writes to one cell, if there are any."""
+        return self._cells.get(index) or None
+
+    def columns(self) -> tuple[int, ...]:
+        """Those that were written, apart from bookkeeping."""
+        declared = self._layout.declared
+        return tuple(index for index, cell in self._cells.items() if cell and declared[index] not in BOOKKEEPING)
+
+    def without(self, write: Write, current: str | None) -> str | Conflict | None:
+        """The cell's value once this write is taken out from under the kept ones."""
+        cell = self.on(write.index)
+        value = write.before if cell is None else cell.undo(write, current)
+        if isinstance(value, Conflict) or not self._updates or write.before == write.after:
+            return value
+        return self._readers_of(write.index).undo(write, current, value, cell is None) or value
+
+    def _readers_of(self, index: int) -> Readers:
+        readers, done = self._readers.get(index) or (Readers(self._layout.columns[index]), 0)
+        for update in self._updates[done:]:
+            if isinstance(update, int):
+                readers.cancel(update)
+                continue
+            change, writes = update
+            own = next((write for write in writes if write.index == index), None)
+            guard = own.guard if own else change.guard(index)
+            if own or guard:
+                readers.keep(change.pos, (change.before or [])[index], guard, own)
+        self._readers[index] = readers, len(self._updates)
+        return readers
+
+    def trial(self) -> "KeptWrites":
+        """A copy to take writes out of, which leaves this as it is. Nothing may be kept in the copy."""
+        for index in range(len(self._layout.names)) if self._updates else ():
+            self._readers_of(index)
+        other = copy(self)
+        other._cells = {index: cell.trial() for index, cell in self._cells.items()}
+        other._readers = {index: (copy(readers), done) for index, (readers, done) in self._readers.items()}
+        return other
