@@ -122,8 +122,10 @@ class Rewind:
         if context.ledger and not (context.request.whole and result.staying):
             try:
                 stretch.write(outcome, for_good=context.request.mode is Mode.APPLY, deferred=known.final)
-            except (psycopg.IntegrityError, psycopg.DataError):
-                if self._known.thorough:
+            except CONTENDED:
+                raise
+            except psycopg.DatabaseError as error:  # a user's function in a check or an index can raise any code
+                if self._known.thorough or context.conn.broken or isinstance(error, psycopg.errors.QueryCanceled):
                     raise
                 self._known.thorough = True
                 raise StartAgain from None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import psycopg
+from psycopg.types.json import Jsonb
 
 from gmonk.database import Connection, scalar
 from gmonk.journal.history import Journal
@@ -12,6 +13,7 @@ from gmonk.reversal.conflicts import Finding, Obstacle, obstacles_of
 from gmonk.reversal.frames import Assumed, Untrusted, open_table
 from gmonk.reversal.ledger import Ledger
 from gmonk.reversal.model import Report, Request, Status
+from gmonk.reversal.references import planned_steps
 from gmonk.reversal.spans import Span
 from gmonk.reversal.table import MustStage, TableWork
 from gmonk.reversal.unwind import Choice, Step
@@ -68,8 +70,10 @@ class Contention(Exception):
 CONTENDED = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 
 
-def violations(conn: Connection, relations: list[int], thorough: bool, lock: bool) -> list[Violation]:
-    rows = conn.execute("SELECT * FROM gmonk.violations(%s::integer[], %s, %s)", [relations, thorough, lock])
+def violations(
+    conn: Connection, relations: list[int], thorough: bool, lock: bool, steps: Jsonb | None = None
+) -> list[Violation]:
+    rows = conn.execute("SELECT * FROM gmonk.violations(%s::integer[], %s, %s, %s)", [relations, thorough, lock, steps])
     return [Violation(*row) for row in rows]
 
 
@@ -174,7 +178,8 @@ class Stretch:
                 self._found |= {a: obstacle for a, obstacle in self._obstacles().items() if a in fresh}
         for table in self.tables.values():
             table.restage(choice)
-        found = violations(self._context.conn, self._staged(), thorough, self._lock)
+        conn = self._context.conn
+        found = violations(conn, self._staged(), thorough, self._lock, planned_steps(conn, self.tables))
         return found if self._orphans is None else self._excuse_removals(found, self._orphans)
 
     def _excuse_removals(self, found: list[Violation], orphans: dict[int, Violation]) -> list[Violation]:
