@@ -29,6 +29,10 @@ def log_of(world):
     return (world.folder / "daemon.log").read_text()
 
 
+def version_of(world):
+    return world.query("select current_setting('server_version_num')::int / 10000")[0][0]
+
+
 def findings_of(world):
     return {finding["code"]: finding for finding in world.gmonk("doctor").json["findings"]}
 

@@ -15,7 +15,7 @@ WITH tables AS (
 SELECT pubname, CASE WHEN NOT puballtables
 THEN format('ALTER PUBLICATION %I DROP TABLES IN SCHEMA gmonk;', pubname) ELSE format(
     'BEGIN; DROP PUBLICATION %1$I; CREATE PUBLICATION %1$I%s WITH (publish = %L, publish_via_partition_root = %s%s); '
-    'ALTER PUBLICATION %1$I OWNER TO %5$s; COMMIT;', pubname,
+    'ALTER PUBLICATION %1$I OWNER TO %6$s; COMMIT;', pubname,
     CASE WHEN current_setting('server_version_num')::integer >= 150000
          THEN (SELECT ' FOR TABLES IN SCHEMA ' || string_agg(DISTINCT schema, ', ') FROM tables)
          ELSE (SELECT ' FOR TABLE ' || string_agg(name, ', ' ORDER BY name) FROM tables) END,

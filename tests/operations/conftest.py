@@ -1,0 +1,3 @@
+from tests.schema.conftest import elsewhere
+
+__all__ = ["elsewhere"]
