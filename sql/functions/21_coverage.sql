@@ -153,5 +153,5 @@ BEGIN
     FOR trigger IN SELECT name FROM gmonk.own_triggers(rel) LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', trigger, rel::regclass);
     END LOOP;
-    UPDATE gmonk.relation SET capture = NULL, reason = 'gmonk uninstall removed its capture' WHERE relid = rel::regclass;
+    UPDATE gmonk.relation SET capture = NULL, reason = 'its capture was uninstalled: run gmonk install' WHERE relid = rel::regclass;
 END $$;

@@ -64,7 +64,7 @@ def test_a_role_reads_the_journal_only_while_it_can_read_every_table(world):
     wait_until(lambda: not reads_journal(world, late))
 
 
-@pytest.mark.parametrize("option", ["--schema-only", "--no-acl", "--exclude-schema=gmonk"])
+@pytest.mark.parametrize("option", ["--schema-only", "--no-acl", "-N gmonk"])
 def test_a_copy_is_a_plain_database_that_takes_an_install_or_an_uninstall(world, elsewhere, option):
     app = new_role(world, "app")
     world.write(f"{SIMPLE}; {IDENTITIES}; alter table t owner to {app}; create schema own authorization {app}")
@@ -72,7 +72,7 @@ def test_a_copy_is_a_plain_database_that_takes_an_install_or_an_uninstall(world,
     world.start("select")
     world.write("update t set n = n + 1", run="original")
     world.journal("select")
-    dump = program("pg_dump", option, world.dsn).stdout
+    dump = program("pg_dump", *option.split(), world.dsn).stdout
 
     def restore():
         psql = [server_programs() / "psql", "-qX", "-v", "ON_ERROR_STOP=1", elsewhere.dsn]

@@ -139,3 +139,17 @@ def test_a_malformed_connection_string_is_not_quoted(dsn):
     with pytest.raises(GmonkError, match="malformed") as refusal:
         connect(dsn)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_doctor_names_a_full_disk(world):
+    """The error is the server's for a full disk, raised wherever the daemon or the doctor would take space."""
+    world.start()
+    world.write("""
+        create function no_space() returns trigger language plpgsql as 'begin raise disk_full; end';
+        create function no_room() returns event_trigger language plpgsql as 'begin raise disk_full; end';
+        create trigger full_disk before insert on gmonk.change execute function no_space();
+        create event trigger full_disk on ddl_command_start when tag in ('create table as') execute function no_room();
+        update t set n = 0""")
+    assert findings_of(world)["disk-full"]["level"] == "problem"
+    world.write("drop function no_space cascade")
+    assert len(world.journal("select from gmonk.changes")) == 3

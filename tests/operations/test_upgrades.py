@@ -65,7 +65,10 @@ def test_an_upgrade_from_the_first_release_equals_a_fresh_install(world, elsewhe
                 holder.execute("lock t in row exclusive mode")
                 assert "public.t" in world.cli("install", "--lock-timeout", 0).stderr
                 assert "did not finish" in world.cli("runs").stderr
-                for run, statement in ("midway", "update t set n = n + 3 where id = 1"), (None, "update t set n = n"):
+                for run, statement in (
+                    ("midway", "update t set n = n + 3 where id = 1"),
+                    (None, "update t set n = n + 0"),
+                ):
                     world.write(statement, run, user=writer)
         assert "Upgrade gmonk" in first.cli("daemon", "--once").stderr
         assert world.gmonk("install").json["gap"] is None

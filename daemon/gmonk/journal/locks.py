@@ -15,6 +15,8 @@ Track = Callable[[Sequence[tuple[int, str]]], Iterable[tuple[int, str]]]
 
 # While gmonk queues for a table lock, the application queues behind it. So each try is short.
 TRY_MS = 300
+# The second limit is for a process that is suspended while it holds the lock.
+LIMITS = "SELECT set_config('lock_timeout', %s, true), set_config('idle_in_transaction_session_timeout', %s, true)"
 
 HOLDERS = """
 SELECT DISTINCT CASE
@@ -60,7 +62,7 @@ def briefly(conn: Connection, table: int | None, what: str, patience: float, wor
     while True:
         try:
             with conn.transaction():
-                conn.execute("SELECT set_config('lock_timeout', %s, true)", [str(wait)])
+                conn.execute(LIMITS, [str(wait), "1s" if table else "5s"])
                 work()
             return
         except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:

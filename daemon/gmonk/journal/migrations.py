@@ -54,11 +54,17 @@ def sql_digest() -> str:
     return digest.hexdigest()
 
 
+def has_journal(conn: Connection) -> bool:
+    """A copy of the schema alone has the journal's tables, and not even a migration in them."""
+    exists = scalar(conn, "SELECT to_regclass('gmonk.migration')")
+    return bool(exists and scalar(conn, "SELECT EXISTS (SELECT FROM gmonk.migration)"))
+
+
 def installed_version(conn: Connection) -> int:
-    """0 where there is no journal, as in a copy of the schema alone. A newer one than this release knows is refused."""
-    if scalar(conn, "SELECT to_regclass('gmonk.migration')") is None:
+    """0 where there is no journal. A newer one than this release knows is refused."""
+    if not has_journal(conn):
         return 0
-    version: int = scalar(conn, "SELECT coalesce(max(version), 0) FROM gmonk.migration")
+    version: int = scalar(conn, "SELECT max(version) FROM gmonk.migration")
     if version > latest_version():
         raise GmonkError(
             f"The journal has format {version}, and this gmonk knows formats up to {latest_version()}. Upgrade gmonk."

@@ -36,7 +36,9 @@ SELECT coalesce(
                AND t.relid IN (SELECT c.oid UNION SELECT pg_partition_ancestors(c.oid)))
          THEN 'DEFAULT' END)
 FROM pg_class c, LATERAL (SELECT max(own_identity) FROM ({TRIGGERS}) t WHERE tgrelid = c.oid) n (noted)
-WHERE c.oid = %s AND relreplident = 'f' AND c.oid IN (SELECT prrelid FROM ({MEMBERSHIPS}) m)"""
+WHERE c.oid = %s AND relreplident = 'f' AND relkind = 'r' AND (  -- it was published, not captured by a row trigger
+    SELECT bool_or(tgname ~ '^gmonk_write_') AND NOT bool_or(tgname ~ '^gmonk_copy_')
+    FROM pg_trigger WHERE tgrelid = c.oid)"""
 
 REFUSAL = "These depend on gmonk's schema, which has to be dropped."
 
@@ -50,14 +52,14 @@ def uninstall(conn: Connection, patience: float, track: Track = iter, *, keep_jo
         require_installed(conn)
     else:
         refuse_dependents(conn, REFUSAL)
-    has_journal = installed_version(conn) > 0
+    version = installed_version(conn)
     found = bool(scalar(conn, SCHEMAS) or own_slots(conn) or _publications(conn))
     drop_slot(conn)  # first, so that an uninstall that stops halfway holds no WAL
     try:
         with conn.transaction():
             drop_event_triggers(conn)
-        for oid, name in track(conn.execute(USER_TABLES if has_journal else TOUCHED_TABLES).fetchall()):
-            if has_journal:
+        for oid, name in track(conn.execute(USER_TABLES if version else TOUCHED_TABLES).fetchall()):
+            if version:
                 briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.uninstall_table(%s)", [oid]))
             else:
                 briefly(conn, oid, name, patience, partial(_clear_table, conn, oid, name))

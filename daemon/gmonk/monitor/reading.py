@@ -12,7 +12,7 @@ from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError, StaleJournalError
 from gmonk.journal import consumers, locks, preflight
 from gmonk.journal.barrier import catch_up
-from gmonk.journal.migrations import require_installed
+from gmonk.journal.migrations import has_journal, require_installed
 from gmonk.journal.slot import own_slots
 from gmonk.monitor import queries
 from gmonk.monitor.facts import Capture, Coverage, Facts, Harm, History, Rights, Server
@@ -36,7 +36,7 @@ def read_facts(
     try:
         reader.attempt(partial(require_installed, conn))
     except GmonkError as refusal:
-        return _without_journal(conn, server, str(refusal), excluded_tables)
+        return _without_usable_journal(conn, server, str(refusal), excluded_tables)
     if reader.denied:
         return Facts(server, denied=True)
     may_set = sql.SQL(queries.MAY_SET_REPLICATION_ROLE if server.version >= 15 else "false")
@@ -58,9 +58,9 @@ def read_facts(
     )
 
 
-def _without_journal(conn: Connection, server: Server, refusal: str, excluded_tables: Sequence[str]) -> Facts:
+def _without_usable_journal(conn: Connection, server: Server, refusal: str, excluded_tables: Sequence[str]) -> Facts:
     lacks = [*preflight.ownership_lacks(conn), *preflight.problems(conn, excluded_tables)]
-    if not scalar(conn, "SELECT to_regnamespace('gmonk') IS NULL"):
+    if has_journal(conn):  # of another release
         return Facts(server, unusable=refusal, lacks=lacks)
     lacks += [preflight.Lack(each.harm, each.fix) for each in consumers.journal_publications(conn)]
     return Facts(server, unusable=refusal, lacks=lacks, stray_slots=own_slots(conn))
