@@ -118,6 +118,18 @@ BEGIN ATOMIC
     FROM gmonk.layout l WHERE relation.id = (r).id AND l.id = (r).layout AND l.relid <> (r).relid::oid::bigint;
 END;
 
+-- The stream names a row's columns, and a row trigger does not. So where no hook follows DDL, only the catalog can show
+-- that the rows which a trigger has captured no longer fit the layout.
+CREATE OR REPLACE FUNCTION gmonk.has_stale_layout(r gmonk.relation) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF r.capture IS DISTINCT FROM 'trigger' THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM gmonk.layout known, gmonk.describe(r) live WHERE known.id = r.layout
+                   AND (known.record, known.column_ids, known.type_oids) <> (live.record, live.column_ids, live.type_oids));
+END $$;
+
 -- `install` does this for each table, in a short transaction of its own. In an upgrade, a trigger of the right name may
 -- have an earlier release's definition.
 CREATE OR REPLACE FUNCTION gmonk.install_table(rel oid, upgrading boolean DEFAULT false) RETURNS void LANGUAGE plpgsql
@@ -131,6 +143,8 @@ BEGIN
     END IF;
     IF r.capture IS NOT NULL AND NOT gmonk.is_captured(r) THEN
         PERFORM gmonk.post('gap', r.id, body => '{"reason": "its capture had been switched off"}');
+    ELSIF gmonk.has_stale_layout(r) THEN
+        PERFORM gmonk.post('gap', r.id, body => '{"reason": "its columns changed unannounced"}');
     END IF;
     IF upgrading AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE') THEN
         FOR t IN SELECT * FROM gmonk.wanted_triggers(r) JOIN gmonk.own_triggers(rel) USING (name) LOOP

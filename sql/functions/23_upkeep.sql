@@ -23,8 +23,18 @@ BEGIN
     WHERE why IS NOT NULL;
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.tables_to_repair() RETURNS TABLE (rel regclass, reason text) LANGUAGE plpgsql STABLE
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM gmonk.obstructed_tables();
+    IF NOT gmonk.follows_ddl() THEN
+        RETURN QUERY SELECT relid, 'its columns have changed' FROM gmonk.relation r
+                     WHERE capture = 'trigger' AND gmonk.is_user_table(relid) AND gmonk.has_stale_layout(r);
+    END IF;
+END $$;
+
 -- The daemon does for such a table what `install` would.
-CREATE OR REPLACE FUNCTION gmonk.unobstruct(rel regclass) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION gmonk.repair_table(rel regclass) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM FROM gmonk.relation WHERE relid = rel FOR UPDATE;  -- a standby daemon does the same

@@ -22,5 +22,6 @@ TO gmonk_operator;
 GRANT INSERT (command, run_id, reversal, flags, outcome, detail, actions) ON gmonk.audit TO gmonk_operator;
 GRANT INSERT ON gmonk.overwritten TO gmonk_operator;
 GRANT EXECUTE ON FUNCTION
-    gmonk.set_agent, gmonk.start_agent_run, gmonk.improvise_layout, gmonk.settle, gmonk.unobstruct, gmonk.grant_backup_access
+    gmonk.set_agent, gmonk.start_agent_run, gmonk.improvise_layout, gmonk.settle, gmonk.tables_to_repair, gmonk.repair_table,
+    gmonk.grant_backup_access
 TO gmonk_operator;

@@ -97,6 +97,15 @@ def test_updates_that_unseen_ddl_has_stopped_are_freed_by_the_daemon(managed):
     managed.write(";".join(f"update {table} set n = 3" for table in ddl), run="r1")
     assert (managed.gmonk("reverse-run", "r1").applied, managed.snapshot()) == (["r1:1"], before)
 
+    # The table is captured by a row trigger now, whose rows do not say which columns they have.
+    managed.write("update listed set n = 4", run="older")
+    managed.write("alter table listed drop note; update listed set n = n + 1")
+    layout = "select record from gmonk.layout where table_name = 'listed' order by id desc limit 1"
+    wait_until(lambda: managed.query(layout) == [(["id", "n"],)])
+    assert managed.gmonk("reverse-plan", "older").statuses == ["blocked"]
+    managed.write("update listed set n = 6", run="newer")
+    assert managed.gmonk("reverse-run", "newer").applied == ["newer:1"]
+
 
 def test_roles_for_which_supautils_skips_event_triggers_do_not_count_as_followed(managed):
     """The library itself is not here: only its setting, and event triggers whose functions a lesser role owns."""

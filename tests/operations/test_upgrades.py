@@ -112,8 +112,8 @@ def test_a_release_that_only_changes_functions_is_noticed_and_leaves_nothing_beh
     (scripts / "views/zz.sql").write_text("""
         CREATE FUNCTION gmonk.renamed() RETURNS integer LANGUAGE sql RETURN 1;
         CREATE VIEW gmonk.removed AS SELECT gmonk.renamed();
-        DROP FUNCTION gmonk.unobstruct;
-        CREATE FUNCTION gmonk.unobstruct(rel regclass) RETURNS integer LANGUAGE sql RETURN 1;
+        DROP FUNCTION gmonk.repair_table;
+        CREATE FUNCTION gmonk.repair_table(rel regclass) RETURNS integer LANGUAGE sql RETURN 1;
         DROP VIEW gmonk.audit_log;
         CREATE VIEW gmonk.audit_log AS SELECT 1 AS other_columns""")
     (scripts / "privileges/zz.sql").write_text("""

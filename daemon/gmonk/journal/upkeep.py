@@ -21,7 +21,7 @@ IDLE_FACTOR = 30  # with a large catalog, it rests this many times as long as it
 
 
 class Upkeep(threading.Thread):
-    """Frees the tables that gmonk has come to obstruct, and keeps the backup roles' access in step."""
+    """Repairs the tables that unseen DDL has broken, and keeps the backup roles' access in step."""
 
     def __init__(self, dsn: str) -> None:
         super().__init__(name="upkeep", daemon=True)
@@ -51,9 +51,9 @@ def _watch(conn: Connection) -> None:
             require_installed(conn)
             pause = SECONDS if scalar(conn, "SELECT gmonk.follows_ddl()") else SECONDS_WITHOUT_HOOKS
             conn.execute("SELECT gmonk.grant_backup_access()")
-        obstructed = conn.execute("SELECT rel::oid, rel::text, reason FROM gmonk.obstructed_tables()").fetchall()
+        broken = conn.execute("SELECT rel::oid, rel::text, reason FROM gmonk.tables_to_repair()").fetchall()
         looked = time.monotonic() - started
-        for oid, name, reason in obstructed:
-            briefly(conn, oid, name, SECONDS, partial(conn.execute, "SELECT gmonk.unobstruct(%s::oid)", [oid]))
-            log.warning("changed a table's capture, which had made its updates fail", table=name, reason=reason)
+        for oid, name, reason in broken:
+            briefly(conn, oid, name, SECONDS, partial(conn.execute, "SELECT gmonk.repair_table(%s::oid)", [oid]))
+            log.warning("repaired a table's capture", table=name, reason=reason)
         time.sleep(max(pause, min(IDLE_FACTOR * looked, SECONDS)))
