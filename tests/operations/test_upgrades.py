@@ -60,16 +60,15 @@ def test_an_upgrade_from_the_first_release_equals_a_fresh_install(world, elsewhe
         assert "older format" in world.cli("runs").stderr
 
         # An open writer holds the upgrade up among the tables, so that some still have the first release's triggers.
-        with world.connect() as holder:
-            with holder.transaction():
-                holder.execute("lock t in row exclusive mode")
-                assert "public.t" in world.cli("install", "--lock-timeout", 0).stderr
-                assert "did not finish" in world.cli("runs").stderr
-                for run, statement in (
-                    ("midway", "update t set n = n + 3 where id = 1"),
-                    (None, "update t set n = n + 0"),
-                ):
-                    world.write(statement, run, user=writer)
+        with world.connect() as holder, holder.transaction():
+            holder.execute("lock t in row exclusive mode")
+            assert "public.t" in world.cli("install", "--lock-timeout", 0).stderr
+            assert "did not finish" in world.cli("runs").stderr
+            for run, statement in (
+                ("midway", "update t set n = n + 3 where id = 1"),
+                (None, "update t set note = 'x' where id = 2"),
+            ):
+                world.write(statement, run, user=writer)
         assert "Upgrade gmonk" in first.cli("daemon", "--once").stderr
         assert world.gmonk("install").json["gap"] is None
     finally:
@@ -78,7 +77,7 @@ def test_an_upgrade_from_the_first_release_equals_a_fresh_install(world, elsewhe
     assert world.query(HISTORY) == history
     world.start_daemon()
     assert world.journal("select detail from gmonk.event where kind = 'gap'") == []
-    world.write("update parted set n = n - 1")
+    world.write("update parted set n = n - 1; update t set note = 'b' where id = 2")
     for run in "midway", "unread", "journaled":
         undone = world.gmonk("reverse-run", run)
         assert undone.applied == [f"{run}:1"], undone.reasons
