@@ -10,10 +10,15 @@ RETURN gmonk.scratch('stage_' || (SELECT relowner FROM pg_class WHERE oid = rel)
                      'ref bigint, action bigint, relation integer, tid tid, kind "char", off boolean, ops text, image text');
 
 -- A table's columns, with SQL for each: `n` is its subscript in an image, and null if it is generated.
+-- `fallback` is its value in a row whose image lacks it.
 CREATE OR REPLACE FUNCTION gmonk.columns(relation integer)
 RETURNS TABLE (n integer, attnum smallint, name text, declared text, is_key boolean, type text, base text,
                definition text, as_text text, as_cell text, fallback text, always boolean)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$  -- planning is most of its cost
+DECLARE
+    -- Those that the table has had in every layout are in every image.
+    original integer[] := ARRAY(SELECT c FROM gmonk.layout l, unnest(column_ids) c WHERE l.relation = columns.relation GROUP BY c
+                                HAVING count(*) = (SELECT count(*) FROM gmonk.layout x WHERE x.relation = columns.relation));
 BEGIN
     RETURN QUERY
     SELECT i, a.attnum, q, l.declared[i], i = ANY (l.key),
@@ -23,13 +28,10 @@ BEGIN
            t, CASE WHEN l.declared[i] = 'hidden' THEN $e$E'\x06'$e$
                    WHEN b.name IN ('int2', 'int4', 'int8', 'numeric', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz', 'jsonb')
                    THEN format($e$coalesce(%s, E'\x02')$e$, t) ELSE format('gmonk.cell(%s)', t) END,
-           coalesce(pg_get_expr(d.adbin, d.adrelid),
-                    CASE WHEN a.attidentity <> '' THEN format('pg_catalog.nextval(%L)', pg_get_serial_sequence(r.relid::text, a.attname)) END,
-                    (SELECT pg_get_expr(typdefaultbin, 0) FROM pg_type WHERE oid = a.atttypid), 'NULL'),
+           CASE WHEN a.attgenerated = '' AND l.column_ids[i] = ANY (original) THEN 'NULL' ELSE gmonk.given_sql(r, a) END,
            a.attidentity = 'a'
     FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout
-    JOIN pg_attribute a ON a.attrelid = r.relid AND a.attnum > 0 AND NOT a.attisdropped
-    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
+    JOIN pg_attribute a ON a.attrelid = r.relid AND a.attnum > 0 AND NOT a.attisdropped,
     gmonk.base_type(a.atttypid, a.atttypmod) b, quote_ident(a.attname) q, array_position(l.names, a.attname::text) i,
     -- A cast to text is quicker than format(), but only for some types gives the same.
     LATERAL (SELECT format(CASE WHEN b.name IN ('int2', 'int4', 'int8', 'numeric', 'uuid', 'text', 'varchar')

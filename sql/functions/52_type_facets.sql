@@ -16,13 +16,17 @@ BEGIN
                                             gmonk.type_clause(t.typbasetype, t.typtypmod, t.typcollation)), unmake),
             gmonk.clause('default', 370, alter_domain, 'SET DEFAULT ' || pg_get_expr(t.typdefaultbin, 0), 'DROP DEFAULT',
                          md5(t.typdefaultbin::text), true),
-            gmonk.clause('not null', 580, alter_domain, CASE WHEN t.typnotnull THEN 'SET NOT NULL' END, 'DROP NOT NULL')]
+            gmonk.clause('not null', 580, alter_domain, CASE WHEN t.typnotnull THEN coalesce((  -- it has a name from version 17
+                SELECT format('ADD CONSTRAINT %I NOT NULL', conname) FROM pg_constraint WHERE contypid = type AND contype = 'n'),
+                'SET NOT NULL') END, 'DROP NOT NULL', 'SET NOT NULL')]
         WHEN 'c' THEN (
             SELECT ARRAY[gmonk.existence(210, '', format('CREATE TYPE %s AS (%s)', type,
                                                          string_agg(gmonk.column_clause(attrelid, attnum), ', '
                                                                     ORDER BY attnum)), unmake),
-                         gmonk.fixed('attributes', string_agg(concat_ws(' ', attname, atttypid, atttypmod), ', '
-                                                              ORDER BY attnum))]
+                         gmonk.fixed('attributes', string_agg(
+                             concat_ws(' ', attname, atttypid, atttypmod,
+                                       nullif(attcollation, (SELECT typcollation FROM pg_type WHERE oid = atttypid))),
+                             ', ' ORDER BY attnum))]
             FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped)
         WHEN 'r' THEN (
             SELECT ARRAY[gmonk.existence(210, '', CASE WHEN rngcanonical = 0 THEN concat(

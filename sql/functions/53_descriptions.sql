@@ -12,8 +12,7 @@ BEGIN
         IF a.objsubid > 0 THEN
             RETURN CASE WHEN c.relkind IN ('r', 'p', 'v', 'm') THEN gmonk.column_facets(c, a.objsubid) END;
         ELSIF c.relkind IN ('i', 'I') THEN
-            RETURN gmonk.index_facets(c.oid, regexp_replace(  -- without ONLY, it takes in the partitions' indexes
-                pg_get_indexdef(c.oid), '^(CREATE (?:UNIQUE )?INDEX (?:[^ "]+|(?:"[^"]*")+) ON) ONLY ', E'\\1 '), unmake);
+            RETURN gmonk.plain_index_facets(c, unmake);
         END IF;
         RETURN CASE c.relkind
             WHEN 'S' THEN gmonk.sequence_facets(c)
@@ -77,7 +76,7 @@ BEGIN
         WHERE deptype = 'n' AND refobjid <> a.objid AND (refobjid >= 16384 OR refclassid = 'pg_namespace'::regclass));
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.parts_of(a gmonk.address) RETURNS SETOF gmonk.part LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION gmonk.parts_of(a gmonk.address, undescribed jsonb) RETURNS SETOF gmonk.part LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     o record;
@@ -104,16 +103,14 @@ BEGIN
     END IF;
     p.id := gmonk.object_id(a);
     grants := gmonk.grants(a);
-    facets := facets || ARRAY[
+    facets := facets || gmonk.side_facets(a, o.kind, subject)
+        || gmonk.unknown_facets(a, undescribed ->> a.classid::regclass::text) || ARRAY[
         ROW('name', 0, o.name, NULL, NULL, false)::gmonk.facet,
         ROW('schema', 0, CASE WHEN o.parent IS NULL AND o.kind <> 'schema' AND o.home IS NOT NULL
                               THEN gmonk.object_id(gmonk.at('pg_namespace', o.home)) END, NULL, NULL, false)::gmonk.facet,
         gmonk.clause('owner', CASE o.kind WHEN 'schema' THEN 105 WHEN 'sequence'
                      THEN 341 ELSE 340 END, format('ALTER %s OWNER TO ', subject),
                      CASE WHEN o.parent IS NULL AND o.kind <> 'extension' THEN o.owner::regrole::text END, NULL, o.owner::text),
-        gmonk.clause('comment', 900, format('COMMENT ON %s IS ', subject), (
-            SELECT quote_literal(description) FROM pg_description
-            WHERE objoid = a.objid AND classoid = a.classid AND objsubid = a.objsubid), 'NULL'),
         -- A table's owner needs the grants on schemas, types and functions to put its rows back.
         gmonk.clause('grants', CASE WHEN o.kind = 'schema' THEN 110 WHEN a.classid <> 'pg_class'::regclass THEN 345
                                     WHEN a.objsubid = 0 THEN 910 ELSE 911 END,
@@ -126,7 +123,7 @@ BEGIN
     IF o.kind IN ('table', 'column') THEN
         SELECT id, CASE WHEN a.objsubid > 0 THEN gmonk.column_id(r, a.objsubid::smallint) END INTO p.relation, p.column_id
         FROM gmonk.relation r WHERE relid = a.objid::regclass;
-        p.filler := (SELECT (attmissingval::text::text[])[1] FROM pg_attribute WHERE attrelid = a.objid AND attnum = a.objsubid);
+        p.filler := (SELECT array_to_string(attmissingval, '') FROM pg_attribute WHERE attrelid = a.objid AND attnum = a.objsubid);
     END IF;
     IF o.kind IN ('constraint', 'index') THEN
         p.rule := gmonk.rule(a);
@@ -134,7 +131,8 @@ BEGIN
     p.needs := gmonk.needs(a);
     p.parent := gmonk.object_id(o.parent);
     RETURN QUERY SELECT p.id, o.kind, o.kind || ' ' || o.identity, p.parent, o.owner, f.facet, f.rank, f.state, f.make,
-                        f.unmake, f.as_owner, e.names, e.args, p.relation, p.column_id, e.filler, e.needs, e.rule
+                        f.unmake, f.as_owner, e.names, e.args, p.relation, p.column_id, e.filler, e.needs, e.rule,
+                        CASE WHEN f.facet IN ('', 'default') THEN gmonk.meaning(a, o.kind, f.facet) END
     FROM unnest(facets) f LEFT JOIN (SELECT p.names, p.args, p.filler, p.needs, p.rule) e ON f.facet = ''
     WHERE f.facet IS NOT NULL AND f.state IS NOT NULL;
 END $$;
@@ -146,13 +144,16 @@ SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalSty
 SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off
 SET standard_conforming_strings = on SET array_nulls = on SET jit = off
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    undescribed jsonb := CASE WHEN objects <> '{}' THEN gmonk.undescribed_columns() END;
 BEGIN
-    RETURN ARRAY(SELECT p FROM unnest(gmonk.with_members(objects)) a, gmonk.parts_of(a) p);
+    RETURN ARRAY(SELECT p FROM unnest(gmonk.with_members(objects)) a, gmonk.parts_of(a, undescribed) p);
 END $$;
 
 -- A rename elsewhere changes only `make`, and being made again may change only `state`.
 CREATE OR REPLACE FUNCTION gmonk.same(a gmonk.part, b gmonk.part) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN coalesce((a).state = (b).state OR (a).make = (b).make, (a).state IS NOT DISTINCT FROM (b).state);
+RETURN coalesce((a).state = (b).state OR (a).make = (b).make AND gmonk.same_meaning((a).meaning, (b).meaning),
+                (a).state IS NOT DISTINCT FROM (b).state);
 
 CREATE OR REPLACE FUNCTION gmonk.differences(before gmonk.part[], after gmonk.part[]) RETURNS gmonk.difference[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

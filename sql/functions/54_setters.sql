@@ -34,23 +34,36 @@ BEGIN
     PERFORM gmonk.set_grants(key, value) FROM jsonb_each(of_columns);
 END $$;
 
--- Saved SQL is read with no search path, as it was written. The functions that it calls may turn out to need one.
-CREATE OR REPLACE FUNCTION gmonk.run_saved(role oid, statement text) RETURNS jsonb LANGUAGE plpgsql
+-- Saved SQL is read as it was written, with no search path but the schemas of its operators. The functions that it calls
+-- may turn out to need one. All that touches a user's rows runs here, so that its errors reveal no excluded value.
+CREATE OR REPLACE FUNCTION gmonk.run_saved(role oid, statement text, path name[]) RETURNS jsonb LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stack text;
+    detail text;
+    schema text;
+    name text;
 BEGIN
-    RETURN gmonk.run_as(role, statement);
-EXCEPTION WHEN undefined_function OR undefined_table OR undefined_object THEN
-    GET STACKED DIAGNOSTICS stack = PG_EXCEPTION_CONTEXT;
-    IF strpos(split_part(stack, E'\n', 1), left(statement, 20)) > 0 OR split_part(stack, E'\n', 1) LIKE '%gmonk_as_%' THEN
-        RAISE;
-    END IF;
-    RETURN gmonk.run_as(role, statement, user_path => true);
+    statement := gmonk.with_path(statement, path, evaluates => true);
+    BEGIN
+        RETURN gmonk.run_as(role, statement);
+    EXCEPTION WHEN undefined_function OR undefined_table OR undefined_object THEN
+        GET STACKED DIAGNOSTICS stack = PG_EXCEPTION_CONTEXT;
+        IF strpos(split_part(stack, E'\n', 1), left(statement, 20)) > 0 OR split_part(stack, E'\n', 1) LIKE '%gmonk_as_%' THEN
+            RAISE;
+        END IF;
+        RETURN gmonk.run_as(role, statement, user_path => true);
+    END;
+EXCEPTION WHEN lock_not_available OR transaction_rollback THEN RAISE;
+          WHEN OTHERS THEN
+    GET STACKED DIAGNOSTICS stack = PG_EXCEPTION_CONTEXT, detail = PG_EXCEPTION_DETAIL, schema = SCHEMA_NAME, name = TABLE_NAME;
+    RAISE '%', gmonk.error_in_words(SQLSTATE, SQLERRM, detail, stack,
+                                    CASE WHEN name <> '' THEN to_regclass(format('%I.%I', schema, name)) END)
+        USING ERRCODE = SQLSTATE;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.run_as_owner(rel regclass, statement text) RETURNS jsonb LANGUAGE sql
-RETURN gmonk.run_saved((SELECT relowner FROM pg_class WHERE oid = rel), statement);
+RETURN gmonk.run_saved((SELECT relowner FROM pg_class WHERE oid = rel), statement, NULL);
 
 -- The server first tries to prove it from the table's checks, which calls their functions.
 -- From version 18 NOT NULL is a constraint with a name, which a child may already have from its parent.

@@ -57,6 +57,8 @@ BEGIN
             UNION SELECT attrelid FROM pg_attribute WHERE attgenerated <> ''
             UNION SELECT unnest(gmonk.descendants(ARRAY(
                 SELECT prrelid FROM pg_publication_rel m WHERE to_jsonb(m) ->> 'prattrs' IS NOT NULL))));
+    ELSIF d.tag IN ('CREATE SUBSCRIPTION', 'ALTER SUBSCRIPTION') THEN
+        RETURN ARRAY(SELECT rel FROM gmonk.obstructed_tables());
     ELSIF d.tag = 'REVOKE' AND NOT gmonk.anyone_may_emit() THEN
         RETURN ARRAY(SELECT tgrelid FROM pg_trigger WHERE tgname LIKE E'gmonk\\_update\\_%');
     ELSIF d.tag IN ('ALTER SCHEMA', 'ALTER TYPE', 'ALTER DOMAIN') THEN
@@ -75,14 +77,21 @@ CREATE OR REPLACE FUNCTION gmonk.follow_ddl(d gmonk.ddl, touched gmonk.address[]
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rel oid;
+    tables oid[];
 BEGIN
-    IF d.tag = 'ALTER INDEX' AND d.words ~ ' rename to ' THEN
+    IF d.tag IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN
+        PERFORM gmonk.warn_if_journal_is_published();
+    ELSIF d.tag = 'ALTER INDEX' AND d.words ~ ' rename to ' THEN
         UPDATE gmonk.relation SET own_identity = (SELECT format('USING INDEX %I', relname) FROM pg_class WHERE oid = indexrelid)
         FROM pg_index WHERE indexrelid = (touched[1]).objid AND relid = indrelid::regclass
           AND own_identity = format('USING INDEX %I', (gmonk.name_parts(substring(d.words FROM '(\S+) rename to ')))[1]);
     END IF;
+    tables := d.tables || gmonk.tables_to_follow(d, touched);
+    IF d.tag IN ('ALTER TABLE', 'ALTER TYPE') AND (d.words ~ ' add ') IS NOT FALSE THEN
+        PERFORM gmonk.note_added_columns(tables, d.words);
+    END IF;
     -- Parents first, so that a partition's layout can name them.
-    FOR rel IN SELECT t FROM unnest(d.tables || gmonk.tables_to_follow(d, touched)) t WHERE gmonk.is_user_table(t)
+    FOR rel IN SELECT t FROM unnest(tables) t WHERE gmonk.is_user_table(t)
                GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t LOOP
         PERFORM gmonk.try_to_cover(rel);
     END LOOP;

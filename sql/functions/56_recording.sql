@@ -89,7 +89,7 @@ BEGIN
         WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|SELECT INTO|CREATE TABLE AS|(CREATE|ALTER|DROP) '
                        '(TABLE|INDEX|SCHEMA|SEQUENCE|TYPE|DOMAIN|VIEW|MATERIALIZED VIEW|FUNCTION|PROCEDURE|ROUTINE|AGGREGATE|'
                        'TRIGGER|POLICY|RULE|STATISTICS|COLLATION)|(CREATE|DROP) EXTENSION)$')
-          OR d.words ~ '^alter index .* (attach partition|set statistics) |^alter .* depends on extension |^alter type \S+ set \('
+          OR d.words ~ '^alter index .* attach partition |^alter type \S+ set \('
         THEN format('gmonk cannot undo this %s', d.tag)
         WHEN d.tag ~ '^(CREATE|SELECT)' AND NOT replaces THEN NULL
         WHEN d.scope IS NULL OR d.tag IN ('GRANT', 'REVOKE') AND d.targets = '{}'

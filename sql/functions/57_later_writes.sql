@@ -197,7 +197,7 @@ BEGIN
                           || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, since, undone) w
                               WHERE saved.change <> c.id OR NOT w.same LIMIT 1)),
                 ('drift', CASE WHEN saved.rows > 0
-                 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true) END);
+                 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, NULL, true) END);
         ELSE
             retyped := ARRAY(SELECT (after).column_id FROM gmonk.schema_part WHERE change = c.id AND facet = 'type'
                              AND (after).relation = saved.relation AND (before).id IS NOT NULL

@@ -8,8 +8,8 @@ BEGIN
             FROM gmonk.relation r, unnest(attnums) WITH ORDINALITY u (attnum, n) WHERE relid = rel::regclass);
 END $$;
 
--- What a constraint or unique index asks of its `relation`: a `check`, or of some `columns` that they be
--- `unique`, or be found in the `key` of a `parent`.
+-- What a constraint or unique index asks of its `relation`: a `check`, or of some `columns` that they be `unique`, or be
+-- found in the `key` of a `parent`. It is `unvalidated` if NOT VALID, and `loose` if equal values can differ as text.
 CREATE OR REPLACE FUNCTION gmonk.rule(a gmonk.address) RETURNS jsonb LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -19,15 +19,18 @@ DECLARE
     rel regclass := coalesce(k.conrelid, i.indrelid);
 BEGIN
     RETURN (SELECT jsonb_build_object('relation', id) || CASE
-        WHEN k.contype = 'c' AND k.convalidated THEN jsonb_build_object('check', pg_get_expr(k.conbin, rel))
+        WHEN to_jsonb(k) ->> 'conenforced' = 'false' THEN '{}'
+        WHEN k.contype = 'c' THEN jsonb_build_object('check', pg_get_expr(k.conbin, rel), 'unvalidated', NOT k.convalidated,
+                                                     'path', gmonk.operator_schemas(k.conbin::text))
         WHEN i.indisunique AND i.indexprs IS NULL AND i.indpred IS NULL AND NOT i.indisexclusion
         THEN jsonb_build_object('unique', true, 'columns', gmonk.column_ids(rel, i.indkey[0:i.indnkeyatts - 1]))
-        WHEN k.contype = 'f' AND k.convalidated AND NOT EXISTS (
-            SELECT FROM pg_attribute
-            WHERE (attrelid = rel AND attnum = ANY (k.conkey) OR attrelid = k.confrelid AND attnum = ANY (k.confkey))
-              AND (atttypid <> ALL ('{int2,int4,int8,uuid,text,varchar}'::regtype[]) OR attcollation >= 16384))
-        THEN jsonb_build_object('columns', gmonk.column_ids(rel, k.conkey), 'key', gmonk.column_ids(k.confrelid, k.confkey),
-                                'parent', (SELECT p.id FROM gmonk.relation p WHERE p.relid = k.confrelid::regclass))
+        WHEN k.contype = 'f' THEN jsonb_build_object(
+            'columns', gmonk.column_ids(rel, k.conkey), 'key', gmonk.column_ids(k.confrelid, k.confkey),
+            'parent', (SELECT p.id FROM gmonk.relation p WHERE p.relid = k.confrelid::regclass),
+            'unvalidated', NOT k.convalidated, 'loose', EXISTS (
+                SELECT FROM pg_attribute
+                WHERE (attrelid = rel AND attnum = ANY (k.conkey) OR attrelid = k.confrelid AND attnum = ANY (k.confkey))
+                  AND (atttypid <> ALL ('{int2,int4,int8,uuid,text,varchar}'::regtype[]) OR attcollation >= 16384)))
         ELSE '{}' END
         FROM gmonk.relation WHERE relid = rel AND (k.oid IS NOT NULL OR i.indisunique));
 END $$;
@@ -89,6 +92,11 @@ BEGIN
                     ' UNION ALL ' || kept) END;
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.row_in_words(relation integer, cells text[]) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT CASE WHEN excluded OR hidden <> '{}' THEN 'a row of ' || gmonk.table_name(id)
+                    ELSE format('%s (%s)', gmonk.table_name(id), left(array_to_string(cells, ', '), 200)) END
+        FROM gmonk.relation WHERE id = row_in_words.relation);
+
 CREATE OR REPLACE FUNCTION gmonk.why_broken(c gmonk.schema_change, rule jsonb) RETURNS text LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -99,7 +107,9 @@ DECLARE
     other text := gmonk.future_sql(c, (rule ->> 'parent')::integer, rule -> 'key');
     value text[];
 BEGIN
-    IF rule ? 'check' THEN
+    IF rule @> '{"unvalidated": true}' OR rule @> '{"loose": true}' OR rule ->> 'path' IS NOT NULL THEN
+        RETURN NULL;
+    ELSIF rule ? 'check' THEN
         RETURN CASE WHEN rel IS NULL THEN NULL WHEN gmonk.any_row(rel, format('NOT (%s)', rule ->> 'check'), evaluates => true)
                     THEN format('a row of %s fails it', rel) END;
     ELSIF own IS NULL OR NOT rule ? 'unique' AND other IS NULL THEN
@@ -107,11 +117,13 @@ BEGIN
     END IF;
     EXECUTE own || CASE WHEN rule ? 'unique' THEN ' GROUP BY k HAVING count(*) > 1' ELSE format(' EXCEPT (%s)', other) END
                 || ' LIMIT 1' INTO value;
-    RETURN gmonk.table_name(relation) || ' (' || left(array_to_string(value, ', '), 200) || ') would ' || CASE
+    RETURN CASE WHEN value IS NOT NULL THEN gmonk.row_in_words(relation, value) END || ' would ' || CASE
         WHEN rule ? 'unique' THEN 'be there twice'
         ELSE format('refer to a row that %s does not have', gmonk.table_name((rule ->> 'parent')::integer)) END;
 EXCEPTION WHEN syntax_error_or_access_rule_violation THEN  -- its columns are not there yet
     RETURN NULL;
+          WHEN data_exception OR raise_exception OR integrity_constraint_violation THEN  -- its message may quote a value
+    RETURN format('a row of %s makes it raise error %s', rel, SQLSTATE);
 END $$;
 
 -- Only where others have written since, and the live rows are otherwise those that the undo will find.

@@ -46,6 +46,9 @@ BEGIN
         PERFORM gmonk.lock_tables(gmonk.relations_among(gmonk.objects_of(c.id))
                                   || ARRAY(SELECT relid::oid FROM gmonk.copied_tables(c)),
                                   'ACCESS EXCLUSIVE');
+        -- No key may change hands between the judgement and the return of what refers to it.
+        PERFORM gmonk.lock_tables(gmonk.descendants(ARRAY(
+            SELECT relid FROM gmonk.foreign_keys_of(c) JOIN gmonk.relation r ON r.id = (rule ->> 'parent')::integer)), 'SHARE');
     END IF;
 END $$;
 
@@ -59,7 +62,7 @@ BEGIN
          taken AS MATERIALIZED (SELECT own.before AS p, gmonk.namesake(before) AS holder FROM own WHERE (after).id IS NULL)
     SELECT (p).id, (p).label, (p).kind IN ('index', 'constraint', 'trigger', 'policy')
                               AND EXISTS (SELECT FROM unnest(gmonk.parts(ARRAY[holder])) h
-                                          WHERE h.facet = '' AND h.make = (p).make)
+                                          WHERE h.facet = '' AND h.make = (p).make AND gmonk.same_meaning(h.meaning, (p).meaning))
     FROM taken WHERE holder IS NOT NULL AND gmonk.object_id(holder) <> ALL (ignored)
         AND gmonk.object_id(holder) NOT IN (SELECT own.id FROM own)
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = (holder).objid AND contype = 'f' AND conparentid <> 0)
@@ -154,6 +157,12 @@ BEGIN
     FROM old, unnest((before).needs) need, gmonk.missing_name(need, c.names) name
     WHERE name IS NOT NULL AND need <> ALL (passing) AND need NOT IN (SELECT id FROM old)
     UNION ALL
+    SELECT 'blocked', format('%s needs %s, which has since been dropped', label, name)
+    FROM (SELECT * FROM d WHERE (before).meaning ? 'routines' OFFSET 0) d,
+         gmonk.missing_routine((before).meaning, passing || ARRAY(SELECT id FROM old)) name
+    WHERE name IS NOT NULL AND NOT EXISTS (  -- an extension brings its own
+        SELECT FROM gmonk.schema_part x WHERE x.change = ANY (c.id || assumed) AND (x.before).kind = 'extension')
+    UNION ALL
     SELECT 'blocked', format('%s depends on what would be dropped, and this action did not make it', (p).label) FROM present
     WHERE facet = '' AND id IN (SELECT id FROM foreign_part) AND id NOT IN (SELECT id FROM earlier)
       AND ((p).parent IN (SELECT id FROM foreign_part UNION SELECT id FROM earlier WHERE facet LIKE 'parent %')) IS NOT TRUE
@@ -214,6 +223,8 @@ BEGIN
         UNION ALL SELECT w.* FROM gmonk.data_in_the_way(c, pos, undone, assumed) w WHERE w.reason IS NOT NULL
         UNION ALL SELECT 'blocked', w FROM nullif(CASE WHEN preview THEN gmonk.why_rows_misfit(c, pos, undone, assumed) END, '') w
         WHERE w IS NOT NULL
+        UNION ALL SELECT 'blocked', w FROM unnest(ARRAY[gmonk.why_references_break(c, pos, undone, assumed, preview),
+                                                        gmonk.why_unvalidated_fails(c, pos, undone)]) w WHERE w IS NOT NULL
         UNION ALL SELECT 'ready', NULL WHERE c.op LIKE '%truncate' AND NOT gmonk.is_refilled(c, pos, undone)
             OR c.op NOT LIKE '%truncate' AND EXISTS (SELECT FROM gmonk.schema_part p
                        WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL)

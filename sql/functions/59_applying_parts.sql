@@ -16,16 +16,19 @@ END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.run_part(p gmonk.part, statement text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    path name[] := gmonk.path_for(ARRAY[p]);
 BEGIN
     IF statement IS NULL THEN
         RAISE '% did not come back with what it belongs to', p.label USING ERRCODE = 'undefined_object';
     ELSIF p.as_owner OR p.kind = 'constraint' AND p.facet = '' AND p.rank = 680
        AND gmonk.keys_may_run_user_code(gmonk.relations_among(ARRAY(SELECT gmonk.address_of(unnest(p.needs || p.parent))))) THEN
-        PERFORM gmonk.run_saved(p.owner, statement);
+        PERFORM gmonk.run_saved(p.owner, statement, path);
     ELSIF p.kind IN ('index', 'constraint') THEN  -- the server builds an index as its table's owner
-        PERFORM gmonk.run_saved((SELECT oid FROM pg_roles WHERE rolname = current_user), statement);
+        PERFORM gmonk.run_saved((SELECT oid FROM pg_roles WHERE rolname = current_user),
+                                gmonk.with_path(statement, path, evaluates => false), NULL);
     ELSE
-        EXECUTE statement;
+        EXECUTE gmonk.with_path(statement, path, evaluates => false);
     END IF;
 END $$;
 
@@ -49,6 +52,10 @@ BEGIN
                      THEN format('ALTER %s %s OWNER TO %s', keyword, identity, p.owner::regrole) ELSE '' END
                      FROM gmonk.identify(a));
         END IF;
+    ELSIF p.kind = 'constraint' AND p.make !~ ' NOT VALID$'  -- a child's can be valid though its parent's is not
+          AND NOT (SELECT convalidated FROM pg_constraint WHERE oid = a.objid) THEN
+        PERFORM gmonk.run_part(p, format('ALTER TABLE %s VALIDATE CONSTRAINT %I', (gmonk.address_of(p.parent)).objid::regclass,
+                                         p.names[3]));
     END IF;
     PERFORM gmonk.rebind(p, a);
 END $$;
@@ -83,7 +90,9 @@ BEGIN
                 IF SQLSTATE !~ '^(42|3F|2B|0A|55)' THEN
                     RAISE '%', detail USING ERRCODE = SQLSTATE;
                 END IF;
-                failure := coalesce(failure, detail);
+                -- An object's other facets only fail for want of it.
+                failure := CASE WHEN p.facet = '' AND '' <> ALL (SELECT facet FROM unnest(waiting)) THEN detail
+                                ELSE coalesce(failure, detail) END;
                 waiting := waiting || p;
             END;
         END LOOP;
@@ -106,7 +115,8 @@ BEGIN
 END $$;
 
 -- A column whose values were saved is emptied, to be filled from the copy. Any other only had its type widened.
-CREATE OR REPLACE FUNCTION gmonk.retype(p gmonk.part, emptied boolean) RETURNS void LANGUAGE plpgsql
+-- The server makes the column's checks and indexes again from their text, and finds their operators on the `path`.
+CREATE OR REPLACE FUNCTION gmonk.retype(p gmonk.part, emptied boolean, path name[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a gmonk.address := gmonk.address_of(p.id);
@@ -123,5 +133,5 @@ BEGIN
     IF emptied THEN
         EXECUTE format('ALTER TABLE %s ALTER COLUMN %I DROP NOT NULL', a.objid::regclass, name);
     END IF;
-    PERFORM gmonk.run_part(p, p.make || CASE WHEN emptied THEN ' USING NULL' ELSE '' END);
+    PERFORM gmonk.run_saved(p.owner, p.make || CASE WHEN emptied THEN ' USING NULL' ELSE '' END, path);
 END $$;

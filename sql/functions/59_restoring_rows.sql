@@ -71,7 +71,28 @@ BEGIN
     RETURN parts;
 END $$;
 
--- Columns that have since been dropped are left out, and those since added take their defaults.
+-- The server holds every row that is written against a NOT VALID check, though the saved rows never had to pass it.
+-- Drops those that concern these tables, and returns their parts.
+CREATE OR REPLACE FUNCTION gmonk.set_unvalidated_aside(tables oid[]) RETURNS gmonk.part[] LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    family oid[] := gmonk.descendants(ARRAY(SELECT unnest(t || gmonk.ancestors(t)) FROM unnest(tables) t));
+    unvalidated pg_constraint[] := ARRAY(
+        SELECT k FROM pg_constraint k WHERE contype IN ('c', 'n') AND NOT convalidated
+          AND (conrelid = ANY (tables) OR contypid IN (SELECT atttypid FROM pg_attribute WHERE attrelid = ANY (tables))));
+    parts gmonk.part[];
+BEGIN
+    -- An inherited one can only be dropped from all the tables that share it.
+    parts := gmonk.parts(ARRAY(
+        SELECT CASE k.contype WHEN 'n' THEN gmonk.at('pg_class', k.conrelid, k.conkey[1]) ELSE gmonk.at('pg_constraint', k.oid) END
+        FROM unnest(unvalidated) u JOIN pg_constraint k
+          ON k.oid = u.oid OR u.coninhcount > 0 AND k.conname = u.conname AND k.conrelid = ANY (family)));
+    PERFORM gmonk.apply_parts(ARRAY(
+        SELECT x FROM unnest(parts) x WHERE x.facet = CASE x.kind WHEN 'column' THEN 'not null' ELSE '' END), making => false);
+    RETURN parts;
+END $$;
+
+-- Columns that have since been dropped are left out, and those since added get what existing rows were given.
 CREATE OR REPLACE FUNCTION gmonk.restore_rows(saved gmonk.saved_copy) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -81,9 +102,10 @@ DECLARE
 BEGIN
     PERFORM gmonk.write_as_owner(rel, format('INSERT INTO %s %s SELECT %s FROM gmonk.lent_rows', rel,
         '(' || string_agg(quote_ident(name), ', ') || ') OVERRIDING SYSTEM VALUE',
-            string_agg(format('cells[%s]::%s', at, type), ', ')),
+        string_agg(format('(%s)::%s', CASE WHEN at IS NULL THEN gmonk.given_sql(r, a) ELSE format('cells[%s]', at) END, type), ', ')),
         ARRAY[saved.id])
-    FROM gmonk.live_columns(saved.relation), array_position(saved.columns, id) at WHERE at IS NOT NULL AND NOT generated;
+    FROM gmonk.relation r, gmonk.live_columns(r.id) c JOIN pg_attribute a USING (attnum), array_position(saved.columns, c.id) at
+    WHERE r.id = saved.relation AND attrelid = rel AND NOT generated;
     FOR index IN SELECT indexrelid FROM pg_index
     WHERE indrelid = rel AND NOT indimmediate AND (had_rows OR saved.kind = 'rows') LOOP
         EXECUTE format('REINDEX INDEX %s', index);  -- nothing else rechecks a deferrable constraint here
@@ -112,9 +134,10 @@ BEGIN
     SELECT string_agg(format('%s = s.cells[%s]', gmonk.text_sql(c.name, c.type), at), ' AND ') FILTER (WHERE NOT lost) AS key,
            string_agg(format('%I = s.cells[%s]::%s', c.name, at, c.type), ', ') FILTER (WHERE lost) AS saved,
            string_agg(format('%I = CASE WHEN s.cells IS NULL THEN (%s)::%s ELSE s.cells[%s]::%3$s END', c.name,
-                             coalesce('p.cells[' || array_position(present.columns, id) || ']', fallback), c.type, at), ', ')
-               FILTER (WHERE lost) AS either
-    INTO sql FROM gmonk.live_columns(saved.relation) c JOIN gmonk.columns(saved.relation) USING (attnum),
+                             coalesce('p.cells[' || array_position(present.columns, id) || ']', gmonk.default_sql(a)),
+                             c.type, at), ', ') FILTER (WHERE lost) AS either,
+           gmonk.operator_schemas(string_agg(gmonk.default_tree(a), ' ') FILTER (WHERE lost)) AS path
+    INTO sql FROM gmonk.live_columns(saved.relation) c JOIN pg_attribute a ON (attrelid, a.attnum) = (rel, c.attnum),
          array_position(saved.columns, id) at, LATERAL (SELECT at > saved.matched) x (lost) WHERE at IS NOT NULL;
     -- Rows are mostly found by their key, and then there are mostly no others.
     IF sql.saved IS NULL OR saved.keyed AND gmonk.write_as_owner(rel, format(
@@ -122,12 +145,12 @@ BEGIN
          SELECT count(*) = (SELECT count(*) FROM ONLY %1$s) FROM done', rel, sql.saved, sql.key), ARRAY[saved.id]) = 'true' THEN
         RETURN;
     END IF;
-    PERFORM gmonk.write_as_owner(rel, format(
+    PERFORM gmonk.write_as_owner(rel, gmonk.with_path(format(
         'UPDATE ONLY %s t SET %s FROM %s l LEFT JOIN %s s USING (k, n) %s WHERE t.ctid = l.tid %s', rel, sql.either,
         gmonk.paired_sql(saved, NULL), gmonk.paired_sql(saved, 'gmonk.lent_rows'),
         CASE WHEN present.id IS NOT NULL
              THEN format('LEFT JOIN %s p USING (k, n)', gmonk.paired_sql(present, 'gmonk.lent_rows')) END,
-        CASE WHEN saved.keyed THEN 'AND s.cells IS NULL' END), ARRAY[saved.id, present.id]);
+        CASE WHEN saved.keyed THEN 'AND s.cells IS NULL' END), sql.path, evaluates => true), ARRAY[saved.id, present.id]);
 END $$;
 
 -- Delete the rows that have the keys of those in these copies of one table, saving them for `change`.
@@ -197,9 +220,28 @@ BEGIN
         END IF;
         IF orphan IS NOT NULL THEN
             RAISE '% % would refer to a row that % does not have, against the foreign key %', k.conrelid::regclass,
-                orphan #>> '{}',
+                CASE WHEN gmonk.hides_values(k.conrelid) THEN 'has a row that' ELSE orphan #>> '{}' END,
                 k.confrelid::regclass, k.conname USING ERRCODE = 'foreign_key_violation';
         END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.restore_copies(change bigint, undo bigint) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    saved gmonk.saved_copy;
+    indexes gmonk.part[];
+BEGIN
+    FOR saved IN SELECT * FROM gmonk.saved_copy s WHERE s.change = restore_copies.change AND (rows > 0 OR kind = 'cells')
+                 ORDER BY gmonk.parent_count(relation), id LOOP
+        indexes := gmonk.set_indexes_aside(saved);
+        IF saved.kind <> 'cells' THEN
+            PERFORM gmonk.restore_rows(saved);
+        ELSIF gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = saved.relation)) THEN
+            PERFORM gmonk.restore_cells(saved,
+                                        (SELECT x FROM gmonk.saved_copy x WHERE x.change = undo AND relation = saved.relation));
+        END IF;
+        PERFORM gmonk.apply_parts(gmonk.lacking(indexes), making => true) WHERE indexes <> '{}';
     END LOOP;
 END $$;
 
@@ -211,7 +253,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     saved gmonk.saved_copy;
     copies gmonk.saved_copy[];
-    indexes gmonk.part[];
+    aside gmonk.part[];
     emptied integer[] := '{}';
 BEGIN
     FOR copies IN SELECT array_agg(x ORDER BY change DESC) FROM gmonk.saved_copy x
@@ -227,17 +269,16 @@ BEGIN
             emptied := emptied || (copies[1]).relation;
         END IF;
     END LOOP;
-    FOR saved IN SELECT * FROM gmonk.saved_copy WHERE change = c.id AND (rows > 0 OR kind = 'cells')
-                 ORDER BY gmonk.parent_count(relation), id LOOP
-        indexes := gmonk.set_indexes_aside(saved);
-        IF saved.kind <> 'cells' THEN
-            PERFORM gmonk.restore_rows(saved);
-        ELSIF gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = saved.relation)) THEN
-            PERFORM gmonk.restore_cells(saved,
-                                        (SELECT x FROM gmonk.saved_copy x WHERE change = undo AND relation = saved.relation));
+    BEGIN
+        PERFORM gmonk.restore_copies(c.id, undo);
+    EXCEPTION WHEN check_violation OR not_null_violation THEN
+        aside := gmonk.set_unvalidated_aside(ARRAY(SELECT relid FROM gmonk.copied_tables(c) WHERE relid IS NOT NULL));
+        IF aside = '{}' THEN
+            RAISE;
         END IF;
-        PERFORM gmonk.apply_parts(gmonk.lacking(indexes), making => true) WHERE indexes <> '{}';
-    END LOOP;
+        PERFORM gmonk.restore_copies(c.id, undo);
+        PERFORM gmonk.apply_parts(gmonk.lacking(aside), making => true), gmonk.confirm(aside);
+    END;
     PERFORM gmonk.check_foreign_keys(
         ARRAY(SELECT relid FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation
               WHERE change = c.id AND kind = 'rows' AND rows > 0),

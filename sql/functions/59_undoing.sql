@@ -48,7 +48,7 @@ BEGIN
         PERFORM gmonk.apply_parts(ARRAY(SELECT x FROM unnest(gmonk.parts(scope)) x WHERE x.kind = 'constraint' AND x.facet = ''
                                         AND x.id NOT IN (SELECT id FROM unnest(goal))), making => false);
     END IF;
-    PERFORM gmonk.retype(before, gmonk.address_of(id) = ANY (emptied)) FROM gmonk.schema_part
+    PERFORM gmonk.retype(before, gmonk.address_of(id) = ANY (emptied), gmonk.path_for(goal)) FROM gmonk.schema_part
     WHERE change = c.id AND facet = 'type' AND (before).rank = 0 AND (after).id IS NOT NULL;  -- rank 0: not inherited
     RETURN goal || domains;
 END $$;
@@ -71,23 +71,35 @@ BEGIN
     -- A view may still be waiting for a primary key, but a table must be complete before its rows go in.
     PERFORM gmonk.apply_parts(ARRAY(SELECT x FROM unnest(lacking) x WHERE x.rank < 500 AND x.facet = ''
                                     AND (x.relation IS NOT NULL OR x.rank < 220)), making => true);
+    PERFORM gmonk.catch_up_with_parent((gmonk.address_of(x.id)).objid, parent.objid)
+    FROM (SELECT * FROM unnest(goal) WHERE facet LIKE 'parent %' ORDER BY (id::gmonk.address).objid) x,
+         gmonk.address_of(substr(x.facet, 8)) parent
+    WHERE EXISTS (SELECT FROM gmonk.saved_copy WHERE change = c.id AND relation = x.relation AND kind = 'table');
     PERFORM gmonk.cover(t) FROM unnest(surviving) t;  -- the daemon must know the shape of the rows that follow
     emptied := gmonk.restore_data(c, undo, force);
     PERFORM gmonk.apply_parts(lacking, making => true);
     RETURN emptied;
 END $$;
 
--- Check that nothing is missing, and let older changes recognise what was made again.
+-- Check that nothing is missing or means something else, and let older changes recognise what was made again.
 CREATE OR REPLACE FUNCTION gmonk.confirm(goal gmonk.part[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     d record;
 BEGIN
-    FOR d IN SELECT id, facet, g.label, g.state AS old, l.state AS new, g.make
+    FOR d IN SELECT id, facet, g.label, g.state AS old, l.state AS new, g.meaning AS meant, l.meaning
              FROM unnest(goal) g LEFT JOIN unnest(gmonk.parts(gmonk.addresses(goal))) l USING (id, facet)
-             WHERE g.state IS DISTINCT FROM l.state AND facet NOT IN ('position', 'name', 'schema') LOOP
+             WHERE (g.state IS DISTINCT FROM l.state OR NOT gmonk.same_meaning(g.meaning, l.meaning))
+               AND facet NOT IN ('position', 'name', 'schema') LOOP
         IF d.new IS NULL THEN
             RAISE '% did not come back whole: it lacks its %', d.label, coalesce(nullif(d.facet, ''), 'definition');
+        ELSIF NOT gmonk.same_meaning(d.meant, d.meaning) THEN
+            RAISE '% would not mean what it meant: it had % and would have %', d.label,
+                coalesce(d.meant ->> 'names', 'only built-in operators and functions'),
+                coalesce(d.meaning ->> 'names', 'only built-in ones');
+        ELSIF d.facet LIKE 'catalog column %' THEN
+            RAISE '% would come back with % in the %, not %; this release of gmonk does not know that column',
+                d.label, d.new, d.facet, d.old;
         END IF;
         UPDATE gmonk.schema_part SET after.state = d.new WHERE id = d.id AND facet = d.facet AND (after).state = d.old;
         UPDATE gmonk.schema_part SET before.state = d.new WHERE id = d.id AND facet = d.facet AND (before).state = d.old;

@@ -31,6 +31,10 @@ where not tgisinternal and tgname !~ '^gmonk_' and tgrelid in (select oid from c
 union all select concat_ws(' ', oid::regprocedure, prosecdef, proconfig) from pg_proc where pronamespace in (table n)
 union all select oid::regtype::text from pg_type where typnamespace in (table n) and typelem = 0
 union all select concat_ws(' ', enumtypid::regtype, enumlabel) from pg_enum
+union all select concat_ws(' uses ', pg_describe_object(classid, objid, objsubid), refobjid::regoperator) from pg_depend
+where refclassid = 'pg_operator'::regclass and deptype = 'n'
+  and classid::regclass::text not in ('pg_amop', 'pg_operator') and not exists (
+      select from pg_depend e where (e.classid, e.objid, e.deptype) = (pg_depend.classid, pg_depend.objid, 'e'))
 union all select oid::regnamespace::text from n"""
 NOT_THE_USERS = re.compile(r"gmonk|REPLICA IDENTITY FULL|^\\(un)?restrict")
 

@@ -7,6 +7,7 @@ A step is `RUN: SQL`, `other: SQL`, `query: SQL` with its `rows`, or `gmonk: COM
             by default the state stays if anything is left, and else is that without the run
   then      SQL that turns that into the state afterwards, where no history does
   foreseen  false where only a dry run, and not the preview, can know
+  compare   false where no history without the run gives the state, as when it holds random values
   again     true to undo the run once more after the redo
   redo      false where reversing the reversal is not to be tried
 
@@ -119,6 +120,8 @@ class Story:
             assert preview[::2] == (statuses, left), f"the preview: {preview}"
         if left and "without" not in step:
             same(self.stage.look(), before)
+            return
+        if not step.get("compare", True):
             return
         self.gone |= set(step.get("without", [n for n, (who, _) in enumerate(self.writes, 1) if who == run]))
         wanted = self.as_if(step.get("then"))

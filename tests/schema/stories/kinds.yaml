@@ -108,8 +108,9 @@
     - other: update t set note = 'x'
 
 - name: a table in a publication of everything
-  setup: create table t(n int); insert into t values (1); create publication theirs for all tables
+  setup: create table t(n int); insert into t values (1)
   steps:
+    - other: create publication theirs for all tables
     - r1: update t set n = 2; alter table t add m int default 1; update t set m = 2; alter table t drop n; drop table t
     - gmonk: reverse-run r1
 

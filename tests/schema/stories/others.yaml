@@ -470,7 +470,7 @@
   steps:
     - r1: drop table a
     - other: alter table p add n int
-    - {gmonk: reverse-run r1, statuses: [blocked], foreseen: false}
+    - {gmonk: reverse-run r1}
 
 - name: the new sequence is drawn from
   steps:

@@ -1,0 +1,145 @@
+-- A row that comes back has, in a column added since, the value that existing rows were given. The catalog forgets that
+-- value at the table's next rewrite, so it is noted as the column is added.
+
+-- SQL for what an INSERT that leaves the column out would store now; for a generated column, its expression.
+CREATE OR REPLACE FUNCTION gmonk.default_sql(a pg_attribute) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE
+        WHEN a.atthasdef THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum)
+        WHEN a.attidentity <> '' THEN (  -- a partition shares the sequence of its root
+            SELECT format('pg_catalog.nextval(%L)', max(pg_get_serial_sequence(t::regclass::text, a.attname)))
+            FROM unnest(ARRAY[a.attrelid, coalesce(pg_partition_root(a.attrelid), a.attrelid)]) t)
+        ELSE (SELECT coalesce(pg_get_expr(typdefaultbin, 0), 'NULL') FROM pg_type WHERE oid = a.atttypid) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.default_tree(a pg_attribute) RETURNS text LANGUAGE sql STABLE
+RETURN coalesce((SELECT adbin::text FROM pg_attrdef WHERE adrelid = (a).attrelid AND adnum = (a).attnum),
+                (SELECT typdefaultbin::text FROM pg_type WHERE oid = (a).atttypid));
+
+-- The column's value in some row, or if there is none, what its default gives. Null if neither can be had.
+-- `set_later` is whether the statement may have replaced the default after it added the column.
+CREATE OR REPLACE FUNCTION gmonk.constant_default(a pg_attribute, set_later boolean) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET row_security = off SET constraint_exclusion = off AS $$
+DECLARE
+    expression text := gmonk.default_sql(a);
+    query text := format('SELECT ARRAY[%s] FROM (SELECT (%s)::%s AS v) t', gmonk.text_sql('v', ''), expression,
+                         format_type(a.atttypid, a.atttypmod));
+    cells text[];
+BEGIN
+    EXECUTE format('SELECT * FROM %s r LIMIT 1', gmonk.rows_sql(a.attrelid, format('ARRAY[%s]', gmonk.text_sql(a.attname, ''))))
+    INTO cells;
+    -- These would answer for gmonk, and not for whoever added the column.
+    IF cells IS NULL AND NOT set_later AND expression !~* '\m(user|current_user|current_role|current_schemas?)\M' THEN
+        IF gmonk.runs_user_code(gmonk.default_tree(a), simplified => true) THEN
+            cells := gmonk.read_as((SELECT relowner FROM pg_class WHERE oid = a.attrelid), query);
+        ELSE
+            EXECUTE query INTO cells;
+        END IF;
+    END IF;
+    RETURN CASE WHEN cells IS NOT NULL THEN gmonk.cell(cells[1]) END;
+EXCEPTION WHEN OTHERS THEN  -- the application's statement must not fail for this
+    RETURN NULL;
+END $$;
+
+-- What the statement with these `words` has just given to the existing rows. The time zone stays the session's,
+-- since a default may depend on it.
+CREATE OR REPLACE FUNCTION gmonk.given_value(a pg_attribute, words text, OUT cell text, OUT per_row text, OUT portable boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres
+SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' AS $$
+DECLARE
+    tree text := gmonk.default_tree(a);
+    set_later boolean := (words ~ ' set default | add generated ') IS NOT FALSE;
+BEGIN
+    IF a.atthasmissing THEN
+        cell := gmonk.cell(array_to_string(a.attmissingval, ''));
+    ELSIF tree IS NULL AND a.attidentity = ''
+       OR words !~ '(?<! set| by) default |serial|(?<! add) generated ' AND set_later
+          AND (SELECT typdefaultbin IS NULL FROM pg_type WHERE oid = a.atttypid) THEN
+        cell := gmonk.cell(NULL);
+    ELSIF a.attidentity = '' AND NOT EXISTS (SELECT FROM regexp_matches(tree, 'funcid ([0-9]+)', 'g') m
+                                             JOIN pg_proc p ON p.oid = m[1]::oid WHERE provolatile = 'v') THEN
+        cell := gmonk.constant_default(a, set_later);
+    ELSIF NOT set_later AND gmonk.operator_schemas(tree) IS NULL THEN
+        per_row := gmonk.default_sql(a);
+        portable := a.attidentity = '' AND per_row !~ '::reg' AND NOT gmonk.runs_user_code(tree, simplified => true);
+    END IF;
+END $$;
+
+-- Call this before the tables' new layouts are declared. A partitioned table has no rows, and answers as its partitions do.
+CREATE OR REPLACE FUNCTION gmonk.note_added_columns(tables oid[], words text) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    c record;
+BEGIN
+    FOR c IN SELECT r.id AS relation, gmonk.column_id(r, attnum) AS id, a, relkind
+             FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout JOIN pg_class t ON t.oid = r.relid
+             JOIN pg_attribute a ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+             WHERE r.relid = ANY (tables::regclass[]) AND gmonk.column_id(r, attnum) <> ALL (l.column_ids)
+               AND attname <> ALL (l.generated)
+             ORDER BY relkind = 'p' LOOP
+        IF c.relkind = 'p' THEN
+            INSERT INTO gmonk.added_column SELECT c.relation, c.id, x.cell, x.per_row, x.portable, x.type
+            FROM pg_partition_tree((c.a).attrelid), gmonk.added_column_named(relid, (c.a).attname) x
+            WHERE isleaf AND x.relation IS NOT NULL LIMIT 1 ON CONFLICT DO NOTHING;
+            CONTINUE WHEN FOUND;
+        END IF;
+        INSERT INTO gmonk.added_column SELECT c.relation, c.id, v.*, (c.a).atttypid FROM gmonk.given_value(c.a, words) v
+        ON CONFLICT DO NOTHING;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.added_column_named(rel regclass, name name) RETURNS gmonk.added_column LANGUAGE sql STABLE
+RETURN (SELECT x FROM gmonk.relation r JOIN pg_attribute ON attrelid = r.relid AND attname = added_column_named.name
+        JOIN gmonk.added_column x ON x.relation = r.id AND x.column_id = gmonk.column_id(r, attnum) WHERE r.relid = rel);
+
+CREATE OR REPLACE FUNCTION gmonk.unknown_value(label text) RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE 'column % was added while the row was away, and gmonk does not know what the other rows were given', label
+        USING ERRCODE = 'data_exception';
+END $$;
+
+-- SQL for the column's value in a row that was away when it was added, to be cast to the column's type. It fails only
+-- where it is evaluated: the subquery keeps the planner from casting a value that no row needs.
+CREATE OR REPLACE FUNCTION gmonk.given_sql(r gmonk.relation, a pg_attribute) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    given gmonk.added_column := (SELECT x FROM gmonk.added_column x
+                                 WHERE relation = r.id AND column_id = gmonk.column_id(r, a.attnum));
+    constant constant text := '(SELECT %L::pg_catalog.text)';
+BEGIN
+    RETURN CASE
+        WHEN a.attgenerated <> '' THEN gmonk.default_sql(a)
+        WHEN given.cell IS NOT NULL THEN format(constant, gmonk.value(given.cell))
+        WHEN given.portable AND given.type = a.atttypid THEN given.per_row
+        -- Each row drew a value of its own, as from a sequence, and so does this one.
+        WHEN given.per_row IS NOT NULL AND (gmonk.default_sql(a) = given.per_row
+                                            OR gmonk.default_sql(a) LIKE '%nextval(%' AND given.per_row LIKE '%nextval(%')
+        THEN gmonk.default_sql(a)
+        -- No event trigger saw it added, so only the catalog can tell, and only until the table is rewritten.
+        WHEN given.relation IS NULL AND a.atthasmissing THEN format(constant, array_to_string(a.attmissingval, ''))
+        WHEN given.relation IS NULL AND r.rebound ? a.attnum::text THEN gmonk.default_sql(a)  -- an undo added it
+        WHEN given.relation IS NULL AND pg_relation_filenode(r.relid) = r.relid::oid THEN format(constant, NULL)
+        ELSE format('gmonk.unknown_value(%L)', format('%s.%I', r.relid, a.attname)) END;
+END $$;
+
+-- A partition or child that an undo has just made again gets what was added to its parent while it was away.
+CREATE OR REPLACE FUNCTION gmonk.catch_up_with_parent(child regclass, parent regclass) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    a pg_attribute;
+BEGIN
+    FOR a IN SELECT * FROM pg_attribute p WHERE attrelid = parent AND attnum > 0 AND NOT attisdropped
+             AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = child AND attname = p.attname) ORDER BY attnum LOOP
+        PERFORM gmonk.run_saved((SELECT relowner FROM pg_class WHERE oid = child), concat_ws('; ',
+            format('ALTER TABLE %s ADD COLUMN %s %s', child, gmonk.column_clause(parent, a.attnum),
+                   CASE WHEN a.attnotnull THEN 'NOT NULL' END),
+            CASE WHEN a.atthasdef AND a.attgenerated = ''
+                 THEN format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT %s', child, a.attname, gmonk.default_sql(a)) END),
+            (SELECT gmonk.operator_schemas(gmonk.default_tree(a))));
+    END LOOP;
+    INSERT INTO gmonk.added_column SELECT r.id, gmonk.column_id(r, attnum), x.cell, x.per_row, x.portable, x.type
+    FROM gmonk.relation r JOIN pg_attribute ON attrelid = r.relid AND attnum > 0 AND NOT attisdropped,
+         gmonk.added_column_named(parent, attname) x
+    WHERE r.relid = child AND x.relation IS NOT NULL AND NOT r.rebound ? attnum::text ON CONFLICT DO NOTHING;
+END $$;
