@@ -27,7 +27,7 @@ BEGIN
                                              gmonk.runs_user_code(tgqual::text)),
                              gmonk.firing(tgrelid, format('TRIGGER %I', tgname), tgenabled)]
                 FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
-                WHERE t.oid = a.objid AND NOT tgisinternal AND tgparentid = 0 AND pronamespace <> 'gmonk'::regnamespace);
+                WHERE t.oid = a.objid AND NOT tgisinternal AND tgparentid = 0 AND NOT gmonk.is_own_schema(pronamespace));
     WHEN 'pg_rewrite' THEN
         RETURN (SELECT ARRAY[gmonk.existence(720, concat(ev_qual, ev_action), pg_get_ruledef(oid), unmake,
                                              gmonk.runs_user_code(concat(ev_qual, ev_action))),

@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION gmonk.protect_journal(d gmonk.ddl) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF d.tag LIKE 'DROP %' AND EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o WHERE o.home = 'gmonk'::regnamespace)
+    IF d.tag LIKE 'DROP %' AND EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o WHERE gmonk.is_own_schema(o.home))
        OR d.words ~ '^drop publication .*\mgmonk_' THEN
         PERFORM gmonk.refuse_unsaved(d.tag, 'it drops a part of gmonk itself');
     END IF;

@@ -1,30 +1,28 @@
 -- Anyone's TRUNCATE is an unseen write, and a run's is a schema change too.
 
--- One TRUNCATE fires this for all its tables before it empties any, and gmonk.after_truncate then ends the change.
-CREATE OR REPLACE FUNCTION gmonk.before_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+-- One TRUNCATE calls this for all its tables before it empties any, and its AFTER trigger then ends the change.
+CREATE OR REPLACE FUNCTION gmonk.on_truncate(rel oid, claimed_id integer, stack text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
 SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
-    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = TG_RELID::regclass);
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = rel::regclass);
     open jsonb;
-    stack text;
     c gmonk.schema_change;
     copying record;
 BEGIN
-    IF r.id IS DISTINCT FROM TG_ARGV[0]::integer THEN  -- a trigger out of a dump of another table
-        RETURN NULL;
+    IF r.id IS DISTINCT FROM claimed_id THEN  -- a trigger out of a dump of another table
+        RETURN;
     ELSIF gmonk.is_recorded() THEN
         open := gmonk.kept('gmonk.truncating');
         c.id := open ->> 'change';
         IF c.id IS NULL THEN
-            GET DIAGNOSTICS stack = PG_CONTEXT;
             c.id := nextval('gmonk.schema_change_id_seq');
             c.op := 'truncate';
             PERFORM gmonk.record_change(c, NULL,
                                         coalesce((gmonk.running_statement('TRUNCATE', stack)).statement, current_query()));
         END IF;
-        copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[TG_RELID] END, coalesce((open ->> 'bytes')::bigint, 0));
-        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', TG_RELID)], 'rows'),
+        copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[rel] END, coalesce((open ->> 'bytes')::bigint, 0));
+        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', rel)], 'rows'),
                               open ->> 'blocked');
         IF c.blocked IS NOT NULL AND copying.bytes > 0 THEN  -- only excluded tables may go unsaved, and only alone
             PERFORM gmonk.refuse_unsaved('TRUNCATE', c.blocked);
@@ -34,27 +32,19 @@ BEGIN
         SELECT c.id, p.id, p.facet, p, p FROM unnest(gmonk.parts(ARRAY(
             SELECT gmonk.at(classid, objid) FROM pg_depend JOIN pg_sequence ON seqrelid = objid
             WHERE classid = 'pg_class'::regclass AND refclassid = classid
-                AND refobjid = ANY (TG_RELID || gmonk.ancestors(TG_RELID))))) p
+                AND refobjid = ANY (rel || gmonk.ancestors(rel))))) p
         WHERE p.facet = 'position' ON CONFLICT DO NOTHING;
         PERFORM gmonk.keep('gmonk.truncating', jsonb_build_object('change', c.id, 'bytes', copying.bytes, 'blocked', c.blocked));
     END IF;
     PERFORM gmonk.attribute();
     PERFORM gmonk.post('unseen', r.id, c.id, '{"what": "truncate"}');
-    RETURN NULL;
-END $$;
-
-CREATE OR REPLACE FUNCTION gmonk.after_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM gmonk.keep('gmonk.truncating', NULL);
-    RETURN NULL;
 END $$;
 
 -- "Empty every table" must not reach the journal that would undo it.
 CREATE OR REPLACE FUNCTION gmonk.refuse_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF gmonk.current_run() IS NOT NULL THEN
+    IF gmonk_hooks.has_journal() AND gmonk.current_run() IS NOT NULL THEN
         PERFORM gmonk.refuse_unsaved('TRUNCATE', 'it empties a part of gmonk itself');
     END IF;
     RETURN NULL;
