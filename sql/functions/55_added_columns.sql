@@ -42,18 +42,14 @@ EXCEPTION WHEN OTHERS THEN  -- the application's statement must not fail for thi
     RETURN NULL;
 END $$;
 
--- What the statement with these `words` has just given to the existing rows. The time zone stays the session's,
--- since a default may depend on it.
+-- What the statement with these `words` has just given to the existing rows, where the catalog does not keep it.
 CREATE OR REPLACE FUNCTION gmonk.given_value(a pg_attribute, words text, OUT cell text, OUT per_row text, OUT portable boolean)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres
-SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tree text := gmonk.default_tree(a);
     set_later boolean := (words ~ ' set default | add generated ') IS NOT FALSE;
 BEGIN
-    IF a.atthasmissing THEN
-        cell := gmonk.cell(array_to_string(a.attmissingval, ''));
-    ELSIF tree IS NULL AND a.attidentity = ''
+    IF tree IS NULL AND a.attidentity = ''
        OR words !~ '(?<! set| by) default |serial|(?<! add) generated ' AND set_later
           AND (SELECT typdefaultbin IS NULL FROM pg_type WHERE oid = a.atttypid) THEN
         cell := gmonk.cell(NULL);
@@ -66,25 +62,42 @@ BEGIN
     END IF;
 END $$;
 
--- Call this before the tables' new layouts are declared. A partitioned table has no rows, and answers as its partitions do.
+-- The columns of these tables that their layouts do not have yet.
+CREATE OR REPLACE FUNCTION gmonk.new_columns(tables oid[])
+RETURNS TABLE (relation integer, column_id integer, partitioned boolean, a pg_attribute) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.id, gmonk.column_id(r, a.attnum), relkind = 'p', a.whole
+    FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout JOIN pg_class t ON t.oid = r.relid, LATERAL (
+        SELECT x AS whole, attnum, attname, attisdropped, attgenerated FROM pg_attribute x
+        WHERE attrelid = t.oid AND attnum > cardinality(l.record) OFFSET 0) a
+    WHERE r.relid = ANY (tables::regclass[]) AND NOT attisdropped AND attgenerated = ''
+      AND gmonk.column_id(r, a.attnum) <> ALL (l.column_ids) AND attname <> ALL (l.generated);
+END;
+
+-- Call this before the tables' new layouts are declared. The time zone stays the session's, since a default may depend on it.
 CREATE OR REPLACE FUNCTION gmonk.note_added_columns(tables oid[], words text) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET extra_float_digits = 3
+SET bytea_output = hex SET lc_monetary = 'C' SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
     c record;
 BEGIN
-    FOR c IN SELECT r.id AS relation, gmonk.column_id(r, attnum) AS id, a, relkind
-             FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout JOIN pg_class t ON t.oid = r.relid
-             JOIN pg_attribute a ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
-             WHERE r.relid = ANY (tables::regclass[]) AND gmonk.column_id(r, attnum) <> ALL (l.column_ids)
-               AND attname <> ALL (l.generated)
-             ORDER BY relkind = 'p' LOOP
-        IF c.relkind = 'p' THEN
-            INSERT INTO gmonk.added_column SELECT c.relation, c.id, x.cell, x.per_row, x.portable, x.type
+    -- Mostly the catalog has the answer, and that must stay cheap for thousands of partitions.
+    FOR c IN
+        WITH new AS MATERIALIZED (
+            SELECT *, CASE WHEN (a).atthasmissing THEN gmonk.cell(array_to_string((a).attmissingval, ''))
+                           WHEN NOT (a).atthasdef AND (a).attidentity = '' AND (a).atttypid < 16384 THEN gmonk.cell(NULL) END AS cell
+            FROM gmonk.new_columns(tables)),
+        noted AS (INSERT INTO gmonk.added_column (relation, column_id, cell) SELECT relation, column_id, cell FROM new
+                  WHERE cell IS NOT NULL ON CONFLICT DO NOTHING)
+        SELECT * FROM new WHERE cell IS NULL ORDER BY partitioned
+    LOOP
+        IF c.partitioned THEN  -- it has no rows, and answers as its partitions do
+            INSERT INTO gmonk.added_column SELECT c.relation, c.column_id, x.cell, x.per_row, x.portable, x.type
             FROM pg_partition_tree((c.a).attrelid), gmonk.added_column_named(relid, (c.a).attname) x
             WHERE isleaf AND x.relation IS NOT NULL LIMIT 1 ON CONFLICT DO NOTHING;
             CONTINUE WHEN FOUND;
         END IF;
-        INSERT INTO gmonk.added_column SELECT c.relation, c.id, v.*, (c.a).atttypid FROM gmonk.given_value(c.a, words) v
+        INSERT INTO gmonk.added_column SELECT c.relation, c.column_id, v.*, (c.a).atttypid FROM gmonk.given_value(c.a, words) v
         ON CONFLICT DO NOTHING;
     END LOOP;
 END $$;
