@@ -92,7 +92,7 @@ BEGIN
         RETURN;
     END IF;
     o := gmonk.identify(a);
-    IF o.kind IS NULL OR o.home::regnamespace::text ~ '^(pg_|gmonk$)' OR EXISTS (
+    IF o.kind IS NULL OR o.home::regnamespace::text ~ '^(pg_|gmonk(_hooks)?$)' OR EXISTS (
         SELECT FROM pg_depend WHERE classid = (o.parent).classid AND objid = (o.parent).objid AND deptype = 'e') THEN
         RETURN;
     END IF;
@@ -199,7 +199,7 @@ BEGIN
         ), named AS (
             SELECT a, i.name, i.home, i.parent IS NULL AND i.kind <> 'schema' AS movable
             FROM unnest(gmonk.with_members(ARRAY(SELECT gmonk.at(classid, objid) FROM mentioned))) a, gmonk.identify(a) i
-            WHERE i.home::regnamespace::text !~ '^(pg_|gmonk$)' AND NOT (i.kind = 'trigger' AND i.name ~ '^(gmonk_|RI_)')
+            WHERE i.home::regnamespace::text !~ '^(pg_|gmonk(_hooks)?$)' AND NOT (i.kind = 'trigger' AND i.name ~ '^(gmonk_|RI_)')
               AND NOT EXISTS (SELECT FROM pg_depend
                               WHERE classid = a.classid AND objid = a.objid AND objsubid = 0 AND refobjsubid = 0
                               AND deptype IN ('i', 'e'))

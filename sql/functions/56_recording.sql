@@ -150,7 +150,7 @@ DECLARE
     c gmonk.schema_change;
 BEGIN
     touched := ARRAY(SELECT t FROM unnest(touched) t
-                     WHERE t.classid IS NULL OR ((gmonk.identify(t)).home::regnamespace::text ~ '^(pg_temp|gmonk$)') IS NOT TRUE);
+                     WHERE t.classid IS NULL OR ((gmonk.identify(t)).home::regnamespace::text ~ '^(pg_temp|gmonk(_hooks)?$)') IS NOT TRUE);
     IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL THEN
         RETURN NULL;
     END IF;

@@ -12,10 +12,10 @@ EVERYTHING = ROLE.format("shopkeeper") + Path(__file__).with_name("everything.sq
 TABLES = """
 select c.oid::regclass::text, string_agg(quote_ident(attname), ', ' order by attname)
 from pg_class c join pg_namespace n on n.oid = relnamespace join pg_attribute on attrelid = c.oid
-where relkind in ('r', 'm') and relispopulated and nspname !~ '^(pg_|information_schema$|gmonk$)'
+where relkind in ('r', 'm') and relispopulated and nspname !~ '^(pg_|information_schema$|gmonk(_hooks)?$)'
   and attnum > 0 and not attisdropped group by c.oid"""
 OUTLINE = """
-with n as (select oid from pg_namespace where nspname !~ '^(pg_|information_schema$|gmonk$)'),
+with n as (select oid from pg_namespace where nspname !~ '^(pg_|information_schema$|gmonk(_hooks)?$)'),
      c as (select * from pg_class where relnamespace in (table n))
 select concat_ws(' ', oid::regclass, relkind, relpersistence, relowner::regrole, relforcerowsecurity,
                  coalesce(relacl, acldefault('r', relowner)), pg_get_expr(relpartbound, oid), pg_get_indexdef(oid),
@@ -45,7 +45,7 @@ def program(name, *args):
 
 def definitions(dsn):
     """The statements of a schema-only dump. A restored column comes last, so a table's lines are sorted."""
-    dumped = program("pg_dump", "--schema-only", "--exclude-schema=gmonk", dsn)
+    dumped = program("pg_dump", "--schema-only", "--exclude-schema=gmonk", "--exclude-schema=gmonk_hooks", dsn)
     assert dumped.returncode == 0, dumped.stderr
     statements = set()
     for statement in re.sub(r"(?m)^--.*\n", "", dumped.stdout).strip().split("\n\n"):

@@ -35,7 +35,7 @@ CLEAR = """
 do $$ declare s text; begin
     for s in select format('drop publication %I', pubname) from pg_publication where pubname !~ '^gmonk'
              union all select format('drop schema %I cascade', nspname) from pg_namespace
-                       where nspname !~ '^(pg_|information_schema$|gmonk$)' loop execute s; end loop;
+                       where nspname !~ '^(pg_|information_schema$|gmonk(_hooks)?$)' loop execute s; end loop;
 end $$;
 create schema public; grant all on schema public to public;"""
 
