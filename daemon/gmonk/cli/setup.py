@@ -106,6 +106,7 @@ def daemon(
     import structlog
 
     from gmonk.capture import daemon as capture
+    from gmonk.capture.session import NETWORK
     from gmonk.journal.upkeep import Upkeep
 
     target = Target(dsn, settings)
@@ -117,5 +118,5 @@ def daemon(
     if once:
         capture.serve_once(target.dsn)
     else:
-        Upkeep(target.dsn).start()
+        Upkeep(lambda: connect(target.dsn, **NETWORK)).start()
         capture.serve(target.dsn, target.settings.monitor)

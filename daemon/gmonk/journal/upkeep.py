@@ -3,12 +3,13 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 
 import psycopg
 import structlog
 
-from gmonk.database import Connection, connect, scalar
+from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
 from gmonk.journal.locks import briefly
 from gmonk.journal.migrations import require_installed
@@ -23,15 +24,15 @@ IDLE_FACTOR = 30  # with a large catalog, it rests this many times as long as it
 class Upkeep(threading.Thread):
     """Repairs the tables that unseen DDL has broken, and keeps the backup roles' access in step."""
 
-    def __init__(self, dsn: str) -> None:
+    def __init__(self, connect: Callable[[], Connection]) -> None:
         super().__init__(name="upkeep", daemon=True)
-        self._dsn = dsn
+        self._connect = connect
 
     def run(self) -> None:
         last_reason = None
         while True:
             try:
-                with connect(self._dsn) as conn:
+                with self._connect() as conn:
                     _watch(conn)
             except (psycopg.Error, GmonkError) as error:
                 reason = str(error).partition("\n")[0]
@@ -42,7 +43,7 @@ class Upkeep(threading.Thread):
 
 
 def _watch(conn: Connection) -> None:
-    conn.execute("SET lock_timeout = '2s'; SET synchronous_commit = local")
+    conn.execute("SET lock_timeout = '300ms'; SET synchronous_commit = local")
     pause, checked_at = SECONDS, -math.inf
     while True:
         started = time.monotonic()

@@ -54,6 +54,7 @@ class Coverage:
 class Rights:
     owner: str
     owner_is_superuser: bool
+    follows_ddl: bool
     has_hooks: bool
     roles_without_hooks: list[str]  # those for which a provider skips the event triggers
     silences_triggers: bool

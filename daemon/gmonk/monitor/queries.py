@@ -51,8 +51,12 @@ FROM gmonk.coverage, LATERAL (SELECT reason IS NOT DISTINCT FROM 'excluded by th
 
 # pg_parameter_acl and has_parameter_privilege came with 15, so the caller chooses the test.
 RIGHTS = """
-SELECT o.rolname AS owner, o.rolsuper AS owner_is_superuser, o.rolsuper OR {} AS silences_triggers,
-       gmonk.has_hooks(), gmonk.roles_without_hooks(),
+SELECT o.rolname AS owner, o.rolsuper AS owner_is_superuser, o.rolsuper OR {} OR EXISTS (
+           SELECT FROM pg_roles p WHERE p.rolname = current_setting('supautils.privileged_role', true)
+              AND pg_has_role(o.oid, p.oid, 'USAGE')
+              AND current_setting('supautils.privileged_role_allowed_configs', true) ~ 'session_replication_role'
+       ) AS silences_triggers,
+       gmonk.follows_ddl(), gmonk.has_hooks(), gmonk.roles_without_hooks(),
        (SELECT coalesce(jsonb_object_agg(rolname, might) FILTER (WHERE might IS NOT NULL), '{{}}') FROM (
             SELECT r.rolname, CASE
                 WHEN r.rolsuper THEN 'SUPERUSER' WHEN r.rolreplication THEN 'REPLICATION'
