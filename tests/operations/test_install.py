@@ -80,6 +80,20 @@ def test_a_first_install_that_fails_names_who_is_in_the_way_and_leaves_nothing(w
     assert schema_of(world) == before
 
 
+def test_an_install_that_is_suspended_does_not_keep_a_table_locked(world):
+    world.write(SIMPLE)
+    with world.connect() as other, world.spawn("install", "--lock-timeout=60") as install:
+        try:
+            with other.transaction():
+                other.execute("select from t")
+                wait_until(lambda: world.query("select from pg_locks where relation = 't'::regclass and not granted"))
+                install.send_signal(signal.SIGSTOP)
+            world.write("set lock_timeout = '10s'; update t set n = 0")
+        finally:
+            install.kill()
+    assert world.gmonk("install").json["covered"] == 1
+
+
 def test_autovacuum_gives_way_to_an_install(tmp_path):
     with Cluster({"fsync": "off", "autovacuum_naptime": 1}) as cluster:
         world = World(cluster.dsn, tmp_path)

@@ -3,10 +3,13 @@
 import os
 import shutil
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gmonk
 from tests.operations.test_install import schema_of
+from tests.operations.truth import BANK, Replay
 from tests.operations.watching import log_of, wait_until
 from tests.security.roles import new_role
 from tests.support import SIMPLE, World
@@ -88,21 +91,38 @@ def test_an_upgrade_from_the_first_release_equals_a_fresh_install(world, elsewhe
     assert definitions(world) == definitions(elsewhere)
 
 
-def test_a_running_daemon_of_the_first_release_stops_writing(world, tmp_path):
+def test_under_load_no_write_fails_and_the_first_release_s_daemon_stops_writing(world, tmp_path):
     first = first_release(world, tmp_path)
-    world.write(SIMPLE)
+    world.write(BANK)
     assert first.cli("install").code == 0
+    replay, done = Replay(world.dsn), threading.Event()
+
+    def write(run, row):
+        count = 0
+        with world.connect(run) as conn:
+            while not done.wait(0.002):
+                with conn.transaction():
+                    conn.execute("update account set balance = balance + 1 where id = %s", [row])
+                    conn.execute("insert into entry(run) values (%s)", [run])
+                count += 1
+        return count
+
     first.start_daemon()
-    try:
-        wait_until(lambda: "capturing" in log_of(world))
-        assert world.cli("install").code == 0
-        world.write("update t set n = 0", run="r1")
-        wait_until(lambda: "Upgrade gmonk" in log_of(world))
-        assert world.query(HISTORY) == []
-        world.start_daemon()
-        assert world.gmonk("reverse-run", "r1").applied == ["r1:1"]
-    finally:
-        first.kill_daemon()
+    with ThreadPoolExecutor() as pool:
+        try:
+            writers = pool.submit(write, "agent", 1), pool.submit(write, None, 2)
+            wait_until(lambda: world.query("select from gmonk.change limit 1"))
+            assert world.gmonk("install").json["gap"] is None
+            position = world.query("select pos from gmonk.state")
+            wait_until(lambda: "Upgrade gmonk" in log_of(world))
+            assert world.query("select pos from gmonk.state") == position
+        finally:
+            done.set()
+            first.kill_daemon()
+    tagged, _ = (writer.result() for writer in writers)
+    world.start_daemon()
+    replay.check()
+    assert world.query("select actions, changes from gmonk.runs") == [(tagged, 2 * tagged)]
 
 
 def test_a_release_that_only_changes_functions_is_noticed_and_leaves_nothing_behind(world, elsewhere, tmp_path):
