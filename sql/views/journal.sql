@@ -13,8 +13,9 @@ END $$;
 CREATE OR REPLACE VIEW gmonk.runs AS
 SELECT r.run_id, a.started_at, a.last_action_at, a.actions, a.changes,
        CASE a.undone WHEN 0 THEN CASE WHEN a.touched THEN 'partly undone' ELSE 'applied' END
-                     WHEN a.actions THEN 'undone' ELSE 'partly undone' END AS state,
-       a.roles, v.target AS reverses, r.pinned
+                     WHEN a.actions THEN CASE WHEN b.run IS NULL THEN 'undone' ELSE 'partly undone' END
+                     ELSE 'partly undone' END AS state,
+       a.roles, v.target AS reverses, r.pinned, coalesce(b.blind_spots, '{}') AS blind_spots
 FROM gmonk.run r
 CROSS JOIN LATERAL (
     SELECT min(committed_at) AS started_at, max(committed_at) AS last_action_at, count(*) AS actions,
@@ -22,6 +23,7 @@ CROSS JOIN LATERAL (
            bool_or(standing < changes) AS touched, array_agg(DISTINCT role) AS roles
     FROM gmonk.action WHERE run = r.id) a
 LEFT JOIN gmonk.reversal v USING (run_id)
+LEFT JOIN gmonk.blind_run b ON b.run = r.id
 WHERE a.actions > 0;
 
 CREATE OR REPLACE VIEW gmonk.actions AS
@@ -92,6 +94,7 @@ COMMENT ON COLUMN gmonk.runs.state IS 'applied, partly undone or undone.';
 COMMENT ON COLUMN gmonk.runs.roles IS 'The login roles that wrote for it.';
 COMMENT ON COLUMN gmonk.runs.reverses IS 'For a reversal, the run that it was asked to take back or repair.';
 COMMENT ON COLUMN gmonk.runs.pinned IS 'Whether retention keeps it whatever its age.';
+COMMENT ON COLUMN gmonk.runs.blind_spots IS 'Where its latest reversal found that it may have written unseen. With any, it is never undone.';
 
 COMMENT ON VIEW gmonk.actions IS 'The steps of each run: the writes of one transaction or gmonk.step, or one external effect.';
 COMMENT ON COLUMN gmonk.actions.run_id IS 'Its run.';

@@ -25,11 +25,11 @@ def exec_(command: Command, run: RunId = None, dsn: Dsn = None, settings: Settin
 
     Example: gmonk exec --run nightly-7 -- python agent.py
     """
-    from gmonk.wrap import child, summary
+    from gmonk.wrap import child, period, summary
 
     run_id, target = choose_run_id(run, "exec"), Target(dsn, settings)
     start = summary.now(target.dsn)
-    with child.started(command, run_id) as program:
+    with period.under_way(target.dsn, run_id), child.started(command, run_id) as program:
         status = child.exit_status(program)
     try:
         _report(target, run_id, start)
@@ -65,7 +65,7 @@ def mcp(command: Command, run: RunId = None, dsn: Dsn = None, settings: Settings
     Example: gmonk mcp -- python shop_server.py
     """
     from gmonk.effects.declarations import declared_in_file
-    from gmonk.wrap import mcp_proxy, summary
+    from gmonk.wrap import mcp_proxy, period, summary
     from gmonk.wrap.mcp_calls import CallRecorder
     from gmonk.wrap.mcp_tools import ToolPolicy
 
@@ -73,4 +73,6 @@ def mcp(command: Command, run: RunId = None, dsn: Dsn = None, settings: Settings
     policy = ToolPolicy(target.settings.mcp.effect_tools, target.settings.mcp.ignore_tools, declared_in_file())
     summary.now(target.dsn)  # refuses a database in which nothing could be recorded
     warn(f"gmonk: this server's work is run {run_id}")
-    raise typer.Exit(mcp_proxy.serve(command, run_id, CallRecorder(Tag(run_id, dsn=target.dsn), policy)))
+    with period.under_way(target.dsn, run_id):
+        status = mcp_proxy.serve(command, run_id, CallRecorder(Tag(run_id, dsn=target.dsn), policy))
+    raise typer.Exit(status)

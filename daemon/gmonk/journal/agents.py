@@ -21,6 +21,8 @@ FROM pg_roles WHERE rolname = %s::text"""
 AUDIT = """
 INSERT INTO gmonk.audit (command, run_id, flags, outcome)
 VALUES (%s, %s, jsonb_build_object('role', %s::text), 'done')"""
+END_PERIOD = "UPDATE gmonk.run_period SET ended_at = now() WHERE agent = %s AND ended_at IS NULL"
+BEGIN_PERIOD = "INSERT INTO gmonk.run_period (agent, run_id) VALUES (%s, %s)"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ def add(conn: Connection, role: str) -> bool:
             f"{role} cannot log in, and a write counts as its login role's. Add each of its members instead."
         )
     _change(conn, "agent add", "SELECT gmonk.set_agent(%(role)s, true)", role)
+    conn.execute("SELECT gmonk.grant_backup_access()")  # an agent has none
     return bool(powerful)
 
 
@@ -68,6 +71,10 @@ def _change(conn: Connection, command: str, statement: str, role: str, run: str 
     with conn.transaction():
         conn.execute(statement, {"role": role, "run": run})
         conn.execute(AUDIT, [command, run, role])
+        if command != "agent add":
+            conn.execute(END_PERIOD, [role])
+        if run is not None:
+            conn.execute(BEGIN_PERIOD, [role, run])
 
 
 def _require_agent(conn: Connection, role: str) -> None:
