@@ -24,6 +24,52 @@ BEGIN
           WHERE change = judged AND (before).id IS NULL AND (facet LIKE 'parent %' OR facet = '' AND (after).kind = 'extension');
 END $$;
 
+-- Where each layout at a foreign key's referencing end has its columns, and whether their values can be matched as text.
+CREATE OR REPLACE FUNCTION gmonk.referencing_layouts()
+RETURNS TABLE (foreign_key oid, relation integer, layout integer, places integer[], exact boolean) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT k.oid, p.relation, p.layout, p.places, gmonk.equal_as_text(conrelid, conkey) AND gmonk.equal_as_text(confrelid, confkey)
+    FROM pg_constraint k, gmonk.column_places(conrelid, conkey) p WHERE contype = 'f' AND conparentid = 0;
+END;
+
+-- The rows that have taken a key which one of these actions' undos would reference again: gmonk.replaced_parents
+-- reads their changes. For rows in a saved copy, and keys that are not exact, that is every row that has taken any key.
+CREATE OR REPLACE FUNCTION gmonk.key_takers(actions bigint[])
+RETURNS TABLE (action bigint, relation integer, key text, moved text) LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = on SET enable_hashjoin = on SET jit = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY EXECUTE $e$
+        WITH child AS MATERIALIZED (SELECT * FROM gmonk.referencing_layouts()),
+        saved AS MATERIALIZED (
+            SELECT a.id AS action, e.ref AS change FROM gmonk.event e, LATERAL (
+                SELECT id, last_pos FROM gmonk.action WHERE id <= e.pos ORDER BY id DESC LIMIT 1) a
+            WHERE e.kind = 'schema' AND a.last_pos >= e.pos AND a.id IN (SELECT unnest($1))
+        ), released AS MATERIALIZED (
+            SELECT a.id AS action, foreign_key, CASE WHEN exact THEN gmonk.values_at(places, c.before) ELSE '{}' END AS value
+            FROM gmonk.action a, LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos OFFSET 0) c
+            JOIN child USING (layout)
+            WHERE a.id IN (SELECT unnest($1)) AND a.relations && ARRAY(SELECT DISTINCT relation FROM child)
+              AND c.kind <> 'i' AND gmonk.changes_cells(c.kind, c.after, places)
+            UNION SELECT action, foreign_key, '{}' FROM saved JOIN gmonk.saved_copy USING (change) JOIN child USING (relation)
+        ), parent AS MATERIALIZED (
+            SELECT foreign_key, since, p.* FROM (SELECT foreign_key, min(action) AS since FROM released GROUP BY 1) r
+            JOIN pg_constraint k ON k.oid = foreign_key, gmonk.column_places(confrelid, confkey) p
+        ), taken AS MATERIALIZED (
+            SELECT foreign_key, c.relation, c.key, c.moved, c.pos, value
+            FROM gmonk.change c JOIN parent USING (layout), LATERAL (VALUES (gmonk.values_at(places, after, before)), ('{}')) v (value)
+            WHERE c.pos >= (SELECT min(since) FROM parent) AND c.pos >= since AND kind <> 'd' AND gmonk.changes_cells(kind, after, places))
+        SELECT action, relation, key, moved FROM released JOIN taken USING (foreign_key, value) WHERE pos >= action
+        UNION ALL  -- a foreign key that was dropped with its table is only in the schema change
+        SELECT action, r.id, c.key, c.moved FROM saved JOIN gmonk.schema_part p USING (change)
+        JOIN gmonk.relation top ON top.id = ((p.before).rule ->> 'parent')::integer, unnest(gmonk.parent_relations(top.relid)) r (id),
+        LATERAL (SELECT key, moved FROM gmonk.change WHERE relation = r.id AND pos + 0 > action AND (
+            kind = 'i' OR moved IS NOT NULL OR kind = 'u' AND gmonk.changes_cells(kind, after, (
+                SELECT array_agg(array_position(l.column_ids, k.id::integer)) FROM gmonk.layout l,
+                jsonb_array_elements_text((p.before).rule -> 'key') k (id) WHERE l.id = layout))) OFFSET 0) c
+        WHERE (p.after).id IS NULL $e$ USING actions;
+END $$;
+
 -- From where on each action that is not yet given up watches which row; with a null key, the whole table.
 CREATE OR REPLACE FUNCTION gmonk.anchors(expired bigint[])
 RETURNS TABLE (action bigint, relation integer, key text, pos bigint) LANGUAGE sql STABLE
@@ -50,7 +96,10 @@ BEGIN ATOMIC
     UNION ALL
     SELECT a.id, t, NULL, e.pos FROM gmonk.event e, LATERAL (
         SELECT id, last_pos FROM gmonk.action WHERE id <= e.pos ORDER BY id DESC LIMIT 1) a, gmonk.tables_judged(e.ref) t
-    WHERE e.kind = 'schema' AND a.last_pos >= e.pos AND a.id IN (SELECT id FROM kept) AND t IS NOT NULL;
+    WHERE e.kind = 'schema' AND a.last_pos >= e.pos AND a.id IN (SELECT id FROM kept) AND t IS NOT NULL
+    UNION ALL
+    SELECT t.action, t.relation, k.key, t.action FROM gmonk.key_takers(ARRAY(SELECT id FROM kept)) t,
+           LATERAL (VALUES (t.key), (t.moved)) k (key) WHERE k.key IS NOT NULL;
 END;
 
 -- The same for all actions together, following each row to the keys that it has moved to. In a table with no key

@@ -35,9 +35,20 @@ BEGIN
     DELETE FROM gmonk.mark WHERE action = ANY (actions);
     DELETE FROM gmonk.action WHERE id = ANY (actions);
     DELETE FROM gmonk.run r WHERE run_id = ANY (run_ids) AND NOT EXISTS (SELECT FROM gmonk.action WHERE run = r.id);
+    DELETE FROM gmonk.blind_run WHERE NOT EXISTS (SELECT FROM gmonk.run r WHERE r.id = run);
     WITH gone AS (DELETE FROM gmonk.reversal WHERE run_id = ANY (run_ids) RETURNING id)
     DELETE FROM gmonk.mark WHERE reversal IN (SELECT id FROM gone);
 END $$;
+
+-- The periods of runs that are gone or never wrote, and the blind periods that were over before any kept run began.
+CREATE OR REPLACE FUNCTION gmonk.remove_periods(cutoff timestamptz) RETURNS void LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    DELETE FROM gmonk.run_period p WHERE coalesce(ended_at, CASE WHEN agent IS NULL THEN started_at END) < cutoff
+       AND NOT EXISTS (SELECT FROM gmonk.run r WHERE r.run_id = p.run_id);
+    DELETE FROM gmonk.blind_period
+    WHERE until < least((SELECT min(committed_at) FROM gmonk.action), (SELECT min(started_at) FROM gmonk.run_period), cutoff);
+END;
 
 -- Each schema change with its undos and redos, where none is in an action any more. They cancel each other
 -- in pairs, so they must go together.
@@ -64,7 +75,7 @@ BEGIN ATOMIC
         UNION SELECT unnest(statements) FROM gmonk.action
         UNION SELECT id FROM gmonk.statement WHERE id > (SELECT shared_from FROM gmonk.state))
     SELECT id FROM gmonk.statement
-    EXCEPT SELECT unnest(ARRAY[s.id, s.source]) FROM gmonk.statement s JOIN used USING (id);
+    EXCEPT SELECT unnest(ARRAY[s.id, s.source, s.query_source]) FROM gmonk.statement s JOIN used USING (id);
 END;
 
 CREATE OR REPLACE FUNCTION gmonk.large_digests(image text) RETURNS SETOF text LANGUAGE sql IMMUTABLE

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer, key_cells, say
-from gmonk.display.words import count, plain, row_name
+from gmonk.display.words import count, plain, row_name, when
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")]
 
@@ -22,7 +22,9 @@ def _listed(runs: Sequence[str]) -> str:
 
 def prune(
     dry_run: DryRun = False,
-    force: Annotated[bool, typer.Option("--force", help="Let the size limit block actions without waiting.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Wait neither for the size limit's alert, nor after a leap of the clock.")
+    ] = False,
     dsn: Dsn = None,
     settings: SettingsFile = None,
     json: Json = False,
@@ -47,6 +49,9 @@ def prune(
         runs = count(len(done.runs), "run") + (f" ({_listed(done.runs)})" if done.runs else "")
         say(f"{'Would prune' if dry_run else 'Pruned'} {runs} and {count(done.changes, 'change')}.")
         say(f"Untagged history takes {size(done.size_bytes)} of {size(done.limit_bytes)}.")
+        if until := done.clock_doubted_until:
+            say(f"The clock has leapt since the last round, or gmonk was down. Nothing ages until {when(until)} UTC.")
+            say("If the server's clock is right, to prune by it now: gmonk prune --force")
         if done.blocked_runs:
             say(f"The size limit {'would block' if dry_run else 'blocked'} actions of: {_listed(done.blocked_runs)}.")
         if done.runs_at_risk:

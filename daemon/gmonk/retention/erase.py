@@ -27,7 +27,8 @@ cell AS MATERIALIZED (
          jsonb_each_text(gmonk.image_json(l.column_ids::text[], image, base)) u (id, value)),
 by_key (key, last) AS (SELECT k, max(pos) FROM change, unnest(ARRAY[key, moved]) k WHERE k IS NOT NULL GROUP BY k)
 SELECT ARRAY(SELECT pos FROM change) AS positions,
-       ARRAY(SELECT DISTINCT source FROM gmonk.statement WHERE id IN (SELECT statement FROM change)) AS sources,
+       ARRAY(SELECT DISTINCT holder FROM gmonk.statement, unnest(ARRAY[source, query_source]) holder
+             WHERE id IN (SELECT statement FROM change) AND holder IS NOT NULL) AS sources,
        ARRAY(SELECT DISTINCT xid::bigint & 4294967295 FROM change) AS xids,
        ARRAY(SELECT action FROM (SELECT array_agg(%(relation)s::integer), array_agg(key), array_agg(last) FROM by_key
                                  HAVING count(*) > 0) l (r, k, p), gmonk.actions_needing('{}', r, k, p)) AS actions,

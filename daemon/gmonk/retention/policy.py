@@ -9,24 +9,29 @@ from datetime import datetime, timedelta
 
 from gmonk.database import Connection, scalar
 from gmonk.journal.barrier import catch_up
-from gmonk.retention import audit, runs, size, sweep
+from gmonk.retention import audit, clock, runs, size, sweep
+from gmonk.retention.clock import Clock
 from gmonk.retention.handover import Loss, give_up, outwait_users, runs_of
 from gmonk.retention.size import ALERT_AT, PRUNE_TO, Size
 from gmonk.reversal.spans import literal
 
 LOST = "later writes to its rows were pruned to keep the journal within retention.max_size_mb"
 
+# A change that is dated in the future was stamped by a clock that was ahead. It goes with the aged ones after it.
 AGED_TO = """
-SELECT coalesce((SELECT pos - 1 FROM gmonk.change WHERE pos > s.pruned_to AND committed_at >= %s ORDER BY pos LIMIT 1),
-                s.pos) FROM gmonk.state s"""
+SELECT greatest(s.pruned_to, (
+    SELECT pos FROM gmonk.change WHERE pos > s.pruned_to AND committed_at < %(cutoff)s AND pos <= coalesce((
+        SELECT pos FROM gmonk.change WHERE pos > s.pruned_to AND committed_at BETWEEN %(cutoff)s AND clock_timestamp()
+        ORDER BY pos LIMIT 1), s.pos)
+    ORDER BY pos DESC LIMIT 1)) FROM gmonk.state s"""
 UNPRUNED = "SELECT greatest(pruned_to, (SELECT min(pos) FROM gmonk.change)), pos FROM gmonk.state"
 ADVANCE = """
 UPDATE gmonk.state SET (pruned_to, pruned_until) = (SELECT pos, committed_at FROM gmonk.change WHERE pos = %(newest)s)
 WHERE pruned_to < %(newest)s"""
-ALERT_HAS_STOOD = "SELECT since <= now() - %s FROM gmonk.pressure"
+ALERT_HAS_STOOD = "SELECT since <= %s FROM gmonk.pressure"
 NOTE_PRESSURE = """
 UPDATE gmonk.pressure SET evidence_bytes = %s, runs_at_risk = %s,
-                          since = CASE WHEN %s THEN coalesce(since, now()) END"""
+                          since = CASE WHEN %s THEN least(since, now()) END"""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Rules:
     untagged_before: datetime
     limit: int
     alert: timedelta
+    clock: Clock
 
 
 @dataclass(frozen=True)
@@ -47,37 +53,45 @@ class Pruned:
     runs_at_risk: list[str]
     size_bytes: int  # of the untagged history
     limit_bytes: int
+    clock_doubted_until: datetime | None  # after a leap of the clock or a downtime, nothing ages until then
 
 
-def _rules(conn: Connection) -> Rules:
-    now, settings = scalar(conn, "SELECT now()"), size.stored_settings(conn)
-    for_runs = now - timedelta(days=settings.run_days)
-    for_untagged = max(for_runs, now - timedelta(hours=settings.untagged_hours))  # an expired run's changes go with it
-    return Rules(for_runs, for_untagged, settings.limit_bytes, timedelta(minutes=settings.alert_minutes))
+def _rules(conn: Connection, force: bool) -> Rules:
+    time, settings = clock.read(conn, believe=force), size.stored_settings(conn)
+    for_runs = time.trusted - timedelta(days=settings.run_days)
+    # An expired run's changes go with it.
+    for_untagged = max(for_runs, time.trusted - timedelta(hours=settings.untagged_hours))
+    return Rules(for_runs, for_untagged, settings.limit_bytes, timedelta(minutes=settings.alert_minutes), time)
+
+
+def _aged_to(conn: Connection, rules: Rules) -> int:
+    last: int = conn.execute(AGED_TO, {"cutoff": rules.untagged_before}).fetchall()[0][0]
+    return last
 
 
 def preview(conn: Connection, force: bool) -> Pruned:
     """The size is the present one, and evidence that would be given up is not among the changes."""
-    rules = _rules(conn)
+    rules = _rules(conn, force)
     old = [run for family in runs.expired(conn, rules.runs_before) for run in family if run.actions]
     expired = literal(action for run in old for action in run.actions)
     now = size.measure(conn, rules.limit, expired)
     evidence = size.evidence_bytes(conn, now, expired)
-    last = max(scalar(conn, AGED_TO, rules.untagged_before), _to_fit(conn, now, evidence))
+    last = max(_aged_to(conn, rules), _to_fit(conn, now, evidence))
     blocked = runs_of(conn, _due(conn, rules, now, evidence, force, expired))
     at_risk = [run for run in _at_risk(conn, now, evidence, expired) if run not in blocked]
     count, _ = _unneeded(conn, last, expired)
-    return Pruned([run.run_id for run in old], count, blocked, at_risk, now.total, now.limit)
+    return Pruned([run.run_id for run in old], count, blocked, at_risk, now.total, now.limit, rules.clock.doubted_until)
 
 
 def prune(conn: Connection, *, force: bool = False, thorough: bool = True) -> Pruned:
     """Call it inside `alone`. Unless `thorough` or near the limit, it does not read the whole journal."""
-    rules = _rules(conn)
+    rules = _rules(conn, force)
+    clock.store(conn, rules.clock)
     catch_up(conn)
     removed = runs.remove(conn, rules.runs_before)
     if removed:
         outwait_users(conn)
-    changes = _remove_unneeded(conn, scalar(conn, AGED_TO, rules.untagged_before))
+    changes = _remove_unneeded(conn, _aged_to(conn, rules))
     if thorough:
         sweep.texts(conn)
     now = size.measure(conn, rules.limit)
@@ -95,7 +109,8 @@ def prune(conn: Connection, *, force: bool = False, thorough: bool = True) -> Pr
         at_risk = _at_risk(conn, now, evidence)
         conn.execute(NOTE_PRESSURE, [evidence, at_risk, bool(at_risk)])
     sweep.events(conn)
-    return Pruned(removed, changes, blocked, at_risk, now.total, now.limit)
+    conn.execute("SELECT gmonk.remove_periods(%s)", [rules.runs_before])
+    return Pruned(removed, changes, blocked, at_risk, now.total, now.limit, rules.clock.doubted_until)
 
 
 def _fit(conn: Connection, now: Size) -> tuple[Size, int, int]:
@@ -122,7 +137,8 @@ def _to_fit(conn: Connection, now: Size, evidence: int) -> int:
 
 def _due(conn: Connection, rules: Rules, now: Size, evidence: int, force: bool, expired: str = "{}") -> list[Loss]:
     """Evidence goes only if it exceeds the limit by itself, and the alert has stood for long enough."""
-    if evidence > now.limit and (force or not rules.alert or scalar(conn, ALERT_HAS_STOOD, rules.alert)):
+    alerted_by = rules.clock.trusted - rules.alert
+    if evidence > now.limit and (force or not rules.alert or scalar(conn, ALERT_HAS_STOOD, alerted_by)):
         return size.losses(conn, now, PRUNE_TO, expired)
     return []
 

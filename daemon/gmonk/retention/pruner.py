@@ -58,12 +58,17 @@ class Pruner(threading.Thread):
 
 
 def _check(conn: Connection, settings: Retention, count: int) -> None:
+    conn.execute("SELECT gmonk.record_definitions()")
+    if count % ROUND_EVERY == 0:
+        conn.execute("SELECT gmonk.survey_tables()")
     if count % ROUND_EVERY and not size.measure(conn, settings.limit_bytes).is_over:
         return
     with alone(conn, patience=0):
         done = policy.prune(conn, thorough=count % THOROUGH_EVERY == 0)
     if done.runs or done.changes:
         log.info("pruned", runs=len(done.runs), changes=done.changes, size_bytes=done.size_bytes)
+    if done.clock_doubted_until and count % THOROUGH_EVERY == 0:
+        log.warning("the clock has leapt, so nothing ages for now", until=done.clock_doubted_until.isoformat())
     if done.blocked_runs:
         log.error("the size limit has blocked actions", runs=done.blocked_runs[:20], count=len(done.blocked_runs))
     if at_risk := done.runs_at_risk:

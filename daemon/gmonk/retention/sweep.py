@@ -9,9 +9,16 @@ from gmonk.database import Connection
 BATCH = 2000
 
 # Only kept actions and those still to be adopted look at events, and only at later ones. Layouts are kept.
+# So are the definitions that were in force at the oldest position, and a gap that came after a kept run began.
 EVENTS = """
-SELECT pos FROM gmonk.event WHERE kind IN ('gap', 'unseen', 'uncaptured')
-   AND pos < least((SELECT pruned_to FROM gmonk.state), (SELECT min(id) FROM gmonk.action WHERE kind <> 'effect'))"""
+WITH needed (first) AS (
+    SELECT least(pruned_to, (SELECT min(id) FROM gmonk.action WHERE kind <> 'effect'),
+                 (SELECT min(pos) FROM gmonk.change)) FROM gmonk.state)
+SELECT pos FROM gmonk.event e, needed WHERE pos < first AND CASE kind
+    WHEN 'definition' THEN EXISTS (
+        SELECT FROM gmonk.event later WHERE kind = 'definition' AND ref = e.ref AND pos > e.pos AND pos <= first)
+    WHEN 'gap' THEN relation IS NOT NULL OR NOT EXISTS (SELECT FROM gmonk.run_period WHERE started_at <= at)
+    ELSE kind IN ('unseen', 'uncaptured') END"""
 # The daemon moves the position of a value that it wants again.
 LARGE_VALUES = """
 DELETE FROM gmonk.large_value WHERE digest IN (
