@@ -96,6 +96,8 @@ def test_nothing_is_open_to_other_roles_whatever_the_default_privileges_say(worl
             assert conn.execute(GRANTED, {"role": role}).fetchall() == [("gmonk.lent_rows", "SELECT")]
             assert conn.execute(DEFINERS, [role]).fetchall() == [
                 ("begin_effect",),
+                ("begin_run_period",),
+                ("end_run_period",),
                 ("finish_effect",),
                 ("record_effect",),
             ]

@@ -22,6 +22,7 @@ from gmonk.settings import Settings
 USER_TABLES = """
 SELECT oid, oid::regclass::text AS name FROM pg_class WHERE relkind IN ('r', 'p') AND gmonk.is_user_table(oid)
 ORDER BY cardinality(gmonk.ancestors(oid)), 1"""
+FOREIGN_TABLES = "SELECT ftrelid, ftrelid::regclass::text FROM pg_foreign_table ORDER BY 1"
 UNMATCHED_SETTINGS = """
 SELECT name FROM unnest(%s::text[]) name
 EXCEPT SELECT unnest(ARRAY[nspname || '.' || relname, nspname || '.' || relname || '.' || attname])
@@ -92,6 +93,8 @@ def _install(
     for oid, name in track(conn.execute(USER_TABLES).fetchall()):
         cover = partial(conn.execute, "SELECT gmonk.install_table(%s, %s)", [oid, bool(wanted)])
         briefly(conn, oid, name, patience, cover)
+    for oid, name in conn.execute(FOREIGN_TABLES).fetchall():
+        briefly(conn, oid, name, patience, partial(conn.execute, "SELECT gmonk.install_foreign_table(%s)", [oid]))
     briefly(conn, None, "the journal", patience, partial(_finish, conn, wanted))
     coverage = conn.execute("SELECT table_name, covered, reason FROM gmonk.coverage ORDER BY 1").fetchall()
     given = settings or Settings()
@@ -119,7 +122,11 @@ def _set_up_schema(
         names = [each.name for each in consumers.journal_publications(conn)]
         conn.execute("UPDATE gmonk.installation SET accepted_publications = %s", [names])
     _store_settings(conn, settings)
-    conn.execute("UPDATE gmonk.relation SET relid = NULL, capture = NULL WHERE NOT gmonk.is_user_table(relid)")
+    conn.execute("SELECT gmonk.survey_tables(by_install => true)")  # what was open to runs, before it is put right
+    conn.execute(
+        "UPDATE gmonk.relation SET relid = NULL, capture = NULL "
+        "WHERE NOT gmonk.is_user_table(relid) AND relid NOT IN (SELECT ftrelid FROM pg_foreign_table)"
+    )
     with suppress(psycopg.errors.InsufficientPrivilege), conn.transaction():
         conn.execute("SELECT gmonk.install_hooks()")
 
@@ -144,4 +151,5 @@ def _store_settings(conn: Connection, settings: Settings | None) -> None:
 def _finish(conn: Connection, wanted: Sequence[Definition]) -> None:
     if wanted:
         drop_obsolete(conn, wanted)
+    conn.execute("SELECT gmonk.survey_tables(by_install => true)")
     conn.execute("UPDATE gmonk.installation SET digest = %s", [migrations.sql_digest()])
