@@ -14,7 +14,9 @@ from gmonk.journal.preflight import ownership_lacks
 from gmonk.journal.slot import drop_slot, own_slots
 
 OWN_PUBLICATION = "pubname ~ '^gmonk_([0-9]|inbox)$'"
-USER_TABLES = "SELECT oid, oid::regclass::text FROM pg_class WHERE gmonk.is_user_table(oid) AND relkind IN ('r', 'p')"
+USER_TABLES = """
+SELECT oid, oid::regclass::text FROM pg_class
+WHERE relkind = 'f' OR relkind IN ('r', 'p') AND gmonk.is_user_table(oid)"""
 TRIGGERS = f"""
 SELECT tgrelid, tgname, obj_description(t.oid, 'pg_trigger') AS own_identity
 FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid WHERE pronamespace IN ({SCHEMAS})"""
