@@ -47,7 +47,7 @@ def report(run: Run, output: Output = None, dsn: Dsn = None, settings: SettingsF
             report=shown,
         )
         made = gather(conn, target.dsn, target.settings, request)
-    page = render(made).encode()
+    page = render(made).encode(errors="backslashreplace")
     if piped:
         sys.stdout.buffer.write(page)
         return
