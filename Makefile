@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n auto --maxprocesses 4
 VERSIONS ?= 14 15 16 17 18
 
-.PHONY: demo test test-versions fuzz soak lint bench tools
+.PHONY: demo test test-versions fuzz histories soak lint bench tools
 
 demo: $(VENV)/.installed
 	$(BIN)/gmonk demo $(DEMO_ARGS)
@@ -22,6 +22,9 @@ test-versions: tools
 
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/fuzz --fuzz 100 $(FUZZ_ARGS)
+
+histories: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.histories $(HISTORIES_ARGS)
 
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.soak $(SOAK_ARGS)

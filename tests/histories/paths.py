@@ -1,0 +1,82 @@
+"""Sending one reversal down each of the engine's paths. Only this module reaches into the engine's internals."""
+
+import sys
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+
+import pytest
+
+from gmonk.database import connect
+from gmonk.journal.barrier import catch_up
+from gmonk.reversal import engine, quiet, table
+
+
+@dataclass
+class Observed:
+    used: set[str] = field(default_factory=set)  # the paths that some table took
+    rows: object = None  # in a rehearsal, what the tables held just before the rollback
+
+    @property
+    def path(self):
+        return next((path for path in ("composed", "direct", "staged") if path in self.used), "planner")
+
+
+@contextmanager
+def taking(path, side, read_rows=None):
+    """Make the engine take this path wherever it can. With `read_rows`, its transaction is read and rolled back."""
+    observed = Observed()
+    with pytest.MonkeyPatch.context() as patch:
+        _steer(patch, path, observed)
+        _save_time(patch, side)
+        if read_rows:
+            _rehearse(patch, read_rows, observed)
+        yield observed
+
+
+def _steer(patch, path, observed):
+    create, seize, compose = table.TableWork.__init__, table.TableWork.seize_quiet, quiet.Quiet.compose
+
+    def creating(self, *args, **options):
+        create(self, *args, **options)
+        self._has_quiet &= path != "planner"
+
+    def seizing(self, may_skip):
+        seize(self, may_skip and path != "staged")
+        if self.quiet:
+            observed.used.add("direct" if self.direct else "staged")
+
+    def composing(self, *args):
+        if (contested := compose(self, *args)) is not None:
+            observed.used.add("composed")
+        return contested
+
+    patch.setattr(table.TableWork, "__init__", creating)
+    patch.setattr(table.TableWork, "seize_quiet", seizing)
+    patch.setattr(quiet.Quiet, "compose", composing)
+    if path == "composed":
+        patch.setattr(quiet, "WORTH_COMPOSING", 1)
+        patch.setattr(quiet, "WORTH_READING", 0)
+
+
+def _save_time(patch, side):
+    """Nothing writes during a reversal here, so one barrier before it is enough. Its second connection is reused."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("gmonk.reversal."):
+            if getattr(module, "catch_up", None) is catch_up:
+                patch.setattr(module, "catch_up", lambda *_, **__: None)
+            if getattr(module, "connect", None) is connect:
+                patch.setattr(module, "connect", lambda *_, **__: nullcontext(side))
+
+
+def _rehearse(patch, read_rows, observed):
+    transact = engine.transact
+
+    def rolling_back(conn, side, request, run_id, work, *args, **options):
+        def rehearsal(context):
+            done = work(context)
+            observed.rows = read_rows(conn) if done.commit else None
+            return replace(done, commit=False)
+
+        return transact(conn, side, request, run_id, rehearsal, *args, **options)
+
+    patch.setattr(engine, "transact", rolling_back)
