@@ -141,6 +141,7 @@ def test_an_undo_gives_what_postgres_gives_without_the_write(connection, name):
 def test_operands_read_from_images_give_the_same_value_or_a_conflict(connection, name):
     sql_type, kind, *_ = CASES[name]
     table = Table(connection, sql_type)
+    answered = 0
     for _, steps, values in histories(name, table):
         if any("::float8" in step for step in steps):
             continue
@@ -148,22 +149,28 @@ def test_operands_read_from_images_give_the_same_value_or_a_conflict(connection,
         result = undo(writes, {0}, values[-1])
         if not isinstance(result, Conflict):
             assert result == table.run(values[0], steps[1:])[-1], (steps, values)
+            answered += 1
+    assert answered > ROUNDS / 8
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_replay_gives_what_postgres_gives_on_the_other_value(connection, name):
     sql_type, kind, starts, *_ = CASES[name]
     table = Table(connection, sql_type)
+    answered = 0
     for dice, steps, values in histories(name, table):
         truth = table.run(dice.choice(starts), steps[:1])
         if truth and not isinstance(result := replay(write(steps[0], *values[:2], kind), truth[0]), Conflict):
             assert result == truth[1], (steps[0], values[:2], truth)
+            answered += 1
+    assert answered > ROUNDS / 3
 
 
 @pytest.mark.parametrize("name", ["int sums", "cents", "int products", "cent products", "merges", "appends"])
 def test_two_writes_undone_oldest_first_leave_only_the_rest(connection, name):
     sql_type, kind, *_ = CASES[name]
     table = Table(connection, sql_type)
+    answered = 0
     for _, steps, values in histories(name, table):
         writes = [write(step, *values[at : at + 2], kind) for at, step in enumerate(steps)]
         first = undo(writes, {0}, values[-1])
@@ -175,3 +182,5 @@ def test_two_writes_undone_oldest_first_leave_only_the_rest(connection, name):
         second = undo([*writes[1:], inverse], {0}, first)
         if not isinstance(second, Conflict):
             assert second == table.run(values[0], steps[2:])[-1], (steps, values, first)
+            answered += 1
+    assert answered > ROUNDS / 3
