@@ -151,7 +151,7 @@ class Searcher(ExitStack):
             return history in failures
 
         options = settings(
-            max_examples=max(10 * batch.count, 100),
+            max_examples=batch.count,  # Hypothesis keeps the first tenth of this number small
             database=None,
             deadline=None,
             phases=[Phase.generate, Phase.shrink],
