@@ -39,7 +39,7 @@ BEGIN
            string_agg(format('ENABLE %s %s %I', CASE mode WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, what, name), ', ')
     INTO off, back
     FROM (SELECT 'TRIGGER', tgname, tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-          WHERE tgrelid = rel AND NOT tgisinternal AND pronamespace <> 'gmonk'::regnamespace
+          WHERE tgrelid = rel AND NOT tgisinternal AND NOT gmonk.is_own_schema(pronamespace)
           UNION ALL SELECT 'RULE', rulename, ev_enabled FROM pg_rewrite WHERE ev_class = rel) f (what, name, mode)
     WHERE mode IN ('A', CASE WHEN replica THEN 'R' ELSE 'O' END::"char");
     IF off IS NOT NULL THEN

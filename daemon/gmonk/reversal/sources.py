@@ -20,7 +20,7 @@ SELECT listed.id, s.id FROM listed JOIN gmonk.statement s USING (source)
 WHERE s.id BETWEEN (SELECT min(source) FROM listed) AND %s AND s.ordinal >= 0"""
 
 ROUTINES = """SELECT prosrc FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-              WHERE lanname = 'plpgsql' AND pronamespace <> 'gmonk'::regnamespace AND prosrc ~* '\\mselect\\M'"""
+              WHERE lanname = 'plpgsql' AND NOT gmonk.is_own_schema(pronamespace) AND prosrc ~* '\\mselect\\M'"""
 
 # A query whose result goes into variables: SELECT ... INTO v, v := (SELECT ...) and FOR v IN SELECT.
 _FILLS = [

@@ -17,7 +17,7 @@ SELECT tgname::text, concat(CASE WHEN tgtype & 4 > 0 THEN 'i' END, CASE WHEN tgt
 FROM gmonk.relation r, pg_trigger t JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
 WHERE r.id = %s AND (tgrelid = r.relid OR tgtype & 1 = 0 AND tgrelid IN (SELECT pg_partition_ancestors(r.relid)))
   AND (NOT tgisinternal OR lanname <> 'internal')  -- in version 14, a partition's copy of a trigger is internal
-  AND tgenabled IN ('O', 'A') AND pronamespace <> 'gmonk'::regnamespace"""
+  AND tgenabled IN ('O', 'A') AND NOT gmonk.is_own_schema(pronamespace)"""
 
 _FIELD = r'\s*\.\s*(?:"((?:[^"]|"")+)"|(\w+))'
 _fields = re.compile(rf"\b(?:new|old)\b(?:{_FIELD})?", re.IGNORECASE).findall
