@@ -76,7 +76,7 @@ class Assembler:
                     if message[BODY + 5] == OLD_ROW or kind == INSERT:
                         self._row(table, _KINDS[kind], pgoutput.cells(message))
                     else:
-                        self._lacks_before_image(table.layout)
+                        self._lose_row(table.layout, "its replica identity was not FULL")
             elif kind == MESSAGE:
                 self._message(message)
             elif kind == BEGIN:
@@ -159,12 +159,12 @@ class Assembler:
             action.ops.add(codes)
             action.relations.add(layout.relation)
 
-    def _lacks_before_image(self, layout: Layout) -> None:
+    def _lose_row(self, layout: Layout, why: str) -> None:
         last = self.batch.events[-1] if self.batch.events else None
         action = self._writer and (self._action or self._open_action(self._writer))
         if last and (last.pos, last.kind, last.relation) == (self.pos, "gap", layout.relation):
             return  # one of many such rows
-        reason = '{"reason": "its replica identity was not FULL"}'
+        reason = json.dumps({"reason": why})
         if action:
             action.events += 1
             self._event("uncaptured", layout.relation, None, reason)
@@ -253,7 +253,10 @@ class Assembler:
         if kind == "row":
             if not self._reversing and (layout := self._tables.layouts.get(relation or 0)):
                 cells = [cell for record in (before, after) if record for cell in pgoutput.record_cells(record)]
-                self._row(Table(layout, layout.record), "u" if before and after else "d" if before else "i", cells)
+                if len(cells) == len(layout.record) * (2 if before and after else 1):
+                    self._row(Table(layout, layout.record), "u" if before and after else "d" if before else "i", cells)
+                else:
+                    self._lose_row(layout, "its columns changed unannounced")
         elif kind == "layout":
             self._declare(Layout.from_json(body), excluded=body["excluded"])
         elif kind == "agent":
