@@ -9,7 +9,8 @@ from typing import Any
 
 from gmonk.capture import markers, pgoutput
 from gmonk.capture.actions import AgentRun, Runs
-from gmonk.capture.batch import MAX_STATEMENTS, Action, Batch, Effect, Event, Settlement, timestamp
+from gmonk.capture.batch import MAX_STATEMENTS, POSTGRES_EPOCH, Action, Batch, Effect, Event, Settlement, timestamp
+from gmonk.capture.commit_times import CommitTimes
 from gmonk.capture.markers import SIGNATURE, Markers, Writer, signature
 from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE, OLD_ROW, RELATION, UPDATE
 from gmonk.capture.rows import MOVED_OUT, Rows
@@ -35,6 +36,7 @@ class Start:
     layouts: list[Layout]
     private: set[int]  # excluded tables
     agent_runs: dict[str, AgentRun]
+    last_commit_at: datetime = POSTGRES_EPOCH
 
 
 class Assembler:
@@ -54,6 +56,7 @@ class Assembler:
         self._signed: dict[bytes, tuple[Writer, markers.Opening]] = {}
         self._writers: dict[bytes, Writer] = {}
         self._begin = b""
+        self._commit_times = CommitTimes(start.last_commit_at)
         self._start_transaction()
         self._note_private()
 
@@ -80,6 +83,7 @@ class Assembler:
             elif kind == MESSAGE:
                 self._message(message)
             elif kind == BEGIN:
+                message = self._commit_times.localised(message)
                 self.in_transaction, self._begin = True, message
                 self._rows.transaction = _EIGHT + message[BODY + 9 : BODY + 17] + _FOUR + message[BODY + 17 :]
             elif kind == COMMIT:

@@ -68,7 +68,7 @@ class Markers:
     def __init__(self, intern: Intern) -> None:
         self._intern = intern
         # By kind, then relation. A dict keeps its order, so the last entry is the newest.
-        self.current: dict[str, dict[int, Statement]] = {"i": {}, "u": {}, "d": {}}
+        self.current: dict[str, dict[int, Statement]] = {kind: {} for kind in "iudt"}  # t truncates a foreign table
         self._frames: dict[tuple[int, str], list[Frame]] = {}
         self._firings: dict[tuple[int, str, str], int] = {}
         self._long_query = ""

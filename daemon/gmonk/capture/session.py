@@ -42,6 +42,7 @@ WHERE locktype = 'advisory' AND objid = hashtext('gmonk daemon')::oid
   AND (datname, usename) = (current_database(), user);
 SELECT pg_try_advisory_lock_shared(hashtext('gmonk daemon'))"""
 POSITION = "SELECT slot, (lsn - '0/0')::bigint, pos FROM gmonk.state"
+LAST_COMMIT = "SELECT coalesce(last_commit_at, (SELECT min(at) FROM gmonk.migration)) FROM gmonk.state"
 LAYOUTS = """
 SELECT to_jsonb(l)::text FROM (SELECT DISTINCT ON (relation) pos, ref FROM gmonk.event WHERE kind = 'layout'
                          ORDER BY relation, pos DESC) e
@@ -165,6 +166,7 @@ def _start(conn: Connection, lsn: int, pos: int) -> Start:
         layouts=[Layout.from_json(json.loads(row[0])) for row in conn.execute(LAYOUTS)],
         private={row[0] for row in conn.execute("SELECT id FROM gmonk.relation WHERE excluded")},
         agent_runs={role: (run, last_at) for role, run, last_at in conn.execute("SELECT * FROM gmonk.agent_run")},
+        last_commit_at=scalar(conn, LAST_COMMIT),
     )
 
 

@@ -11,7 +11,7 @@ import psycopg
 from gmonk.database import Connection, connect
 from gmonk.journal.barrier import catch_up
 from gmonk.ops import ConflictKind
-from gmonk.reversal import actions, audit, reasons
+from gmonk.reversal import actions, audit, blind_spots, reasons
 from gmonk.reversal.model import Action, Mode, Plan, Request, Status, Verdict
 from gmonk.reversal.parts import Parts, cut
 from gmonk.reversal.rewind import Known, Rewind, Rewound
@@ -107,6 +107,7 @@ def reverse(
         lock_runs(conn, others)
     parts = cut(conn, selected)
     effects = _judge_effects(conn, settings, selected)
+    unseen = blind_spots.of_run(conn, selected, record=applying)
     rehearses = request.mode is Mode.DRY_RUN and bool(parts.schema or then)
     run_id = new_run_id() if applying or rehearses else None
     known = Known(dict(parts.blocked), thorough=run_id is None, final=applying and not (parts.schema or then))
@@ -124,6 +125,7 @@ def reverse(
             then(context, rewound)
         plan = Plan(request, _verdicts(side, request, selected, parts, rewound, effects))
         plan.refused = request.whole and plan.left
+        plan.blind_spots = unseen  # no reason to refuse: nothing that the operator could do would clear them
         plan.writes, plan.write_count = rewound.writes, rewound.write_count
         if not applying or plan.refused:
             return Done(plan, commit=False)
