@@ -176,4 +176,4 @@ def open_journal(conn: Connection) -> Journal:
     from psycopg._encodings import pg2pyenc
 
     name = conn.info.parameter_status("server_encoding") or "UTF8"
-    return Journal(conn, pg2pyenc(name.replace("SQL_ASCII", "UTF8").encode()))
+    return Journal(conn, pg2pyenc(name.encode()))

@@ -39,7 +39,7 @@ def _text(value: Any) -> str:
         return encode_basestring(value)
     if isinstance(value, dict):
         # jsonb orders keys by their length in bytes, then bytewise.
-        keys = sorted(sorted(value), key=lambda key: len(key.encode()))
+        keys = sorted(value, key=lambda key: (len(raw := key.encode(errors="surrogateescape")), raw))
         return "{" + ", ".join([f"{encode_basestring(key)}: {_text(value[key])}" for key in keys]) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_text, value)) + "]"

@@ -1,6 +1,5 @@
 """The audit log's entries for reversals."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +32,7 @@ def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, V
     if overwritten:
         with conn.cursor().copy("COPY gmonk.overwritten (audit, relation, table_name, key, cells) FROM STDIN") as copy:
             for relation, table, key, cells in overwritten:
-                copy.write_row((entry, relation, table, json.dumps(key), None if cells is None else json.dumps(cells)))
+                copy.write_row((entry, relation, table, Jsonb(key), None if cells is None else Jsonb(cells)))
 
 
 def record_failure(conn: Connection, request: Request, error: BaseException) -> None:

@@ -97,8 +97,8 @@ class Overrides:
         shapes = {relation: Table(layout, layout.record) for relation, layout in tables.layouts.items()}
         for relation, marker, old, new in probed:
             if marker:
-                _, subject, statement = markers.split(marker.encode())
-                seen.signed(subject, statement.decode())
+                _, subject, statement = markers.split(marker.encode(errors="surrogateescape"))
+                seen.signed(subject, statement.decode(errors="surrogateescape"))
                 continue
             layout, kind = tables.layouts[relation], "u" if old and new else "d" if old else "i"
             before, after = self._images(shapes[relation], old, new)
@@ -111,13 +111,18 @@ class Overrides:
             )
 
     def _images(self, table: Table, old: str | None, new: str | None) -> tuple[Row | None, Row | None]:
-        cells = [cell for record in (old, new) if record for cell in pgoutput.record_cells(record.encode())]
+        cells = [
+            cell
+            for record in (old, new)
+            if record
+            for cell in pgoutput.record_cells(record.encode(errors="surrogateescape"))
+        ]
         if not table.plain:
             cells = table.fit(cells, bool(old and new))
         if b"\x05" in SEPARATOR.join(cells):  # hex stands for the database's own bytes
             encoding = self._context.journal.codec.encoding
             cells = [pgoutput.cell(_recoded(c, encoding)) if c.startswith(b"\x05") else c for c in cells]
-        row = self._context.journal.codec.decode(SEPARATOR.join(cells).decode())
+        row = self._context.journal.codec.decode(SEPARATOR.join(cells).decode(errors="surrogateescape"))
         if not (old and new):
             return (row, None) if old else (None, row)
         return row[: table.width], merged(row[: table.width], row[table.width :])
@@ -130,7 +135,7 @@ def _without_transaction(statements: list[str]) -> list[str]:
 
 
 def _recoded(cell: bytes, encoding: str) -> bytes:
-    return (pgoutput.value(cell) or b"").decode().encode(encoding)
+    return (pgoutput.value(cell) or b"").decode(errors="surrogateescape").encode(encoding)
 
 
 def _moved(ledger: Ledger, layout: Layout, key: str, after: Row | None) -> str | None:
