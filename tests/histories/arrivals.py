@@ -153,7 +153,13 @@ def in_one_string(statements, template="{}"):
 
 
 def routines_for(text):
-    return tuple(ROUTINES[name] for name in sorted(set(re.findall(r"\w+", text)) & ROUTINES.keys()))
+    """The definitions of the views and functions that the text names, each after those that it uses itself."""
+
+    def named(text):
+        return set(re.findall(r"\w+", text)) & ROUTINES.keys()
+
+    names = named(" ".join(ROUTINES[name] for name in named(text)))
+    return tuple(ROUTINES[name] for name in sorted(names, key=lambda name: (name.startswith("f_"), name)))
 
 
 READABLE = (literal, bound, view, sql_function, plpgsql_function, block, dynamic, cte, released_savepoint)

@@ -122,10 +122,10 @@ def one_row(design, id):
 
 
 @st.composite
-def assignments(draw, design, choices, guards=(), forms=("update",) * 5 + ("many", "upsert", "merge")):
+def assignments(draw, design, choices, guards=(), forms=("update",) * 5 + ("many", "upsert", "merge"), ids=IDS):
     assignment, operand = draw(pick(choices))
     operands = ((draw(pick(operand[1:])), operand[0]),) if operand else ()
-    id, form = draw(IDS), draw(pick(forms))
+    id, form = draw(ids), draw(pick(forms))
     row = one_row(design, id)
     guard = draw(pick([None] * 3 * len(guards) + list(guards))) if guards else None
     also = f" and {guard}" if guard else ""
@@ -199,12 +199,13 @@ def schema_changes(design):
 
 def commuting(design):
     """Increments and appends by every readable route, and merges on keys that nothing else writes."""
-    relative = assignments(design, COMMUTING, forms=("update", "update", "many"))
+    ids = pick([1, 1, 2])
+    relative = assignments(design, COMMUTING, forms=("update", "update", "many", "upsert"), ids=ids)
     merge = pick(["doc = @doc || '{{\"k{}\": 1}}'", "doc = jsonb_set(@doc, '{{o,k{}}}', '2')"])
     return lambda number: (
         arriving(relative, arrivals.READABLE)
         | arriving(
-            merge.flatmap(lambda form: assignments(design, [(form.format(number), None)], forms=("update",))),
+            merge.flatmap(lambda form: assignments(design, [(form.format(number), None)], forms=("update",), ids=ids)),
             [arrivals.literal],
         )
     )
