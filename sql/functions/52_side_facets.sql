@@ -41,7 +41,7 @@ BEGIN
         SELECT 'comment', 'COMMENT', description FROM pg_description
         WHERE objoid = a.objid AND classoid = a.classid AND objsubid = a.objsubid
         UNION ALL
-        SELECT 'security label for ' || provider, format('SECURITY LABEL FOR %I', provider), label FROM pg_seclabel
+        SELECT format('security label for %I', provider), format('SECURITY LABEL FOR %I', provider), label FROM pg_seclabel
         WHERE objoid = a.objid AND classoid = a.classid AND objsubid = a.objsubid) r (facet, command, remark),
     gmonk.identify(CASE WHEN remark IS NOT NULL THEN a END) o,
     gmonk.clause(concat(facet, ' on ' || remarks.name), 900,
@@ -66,6 +66,17 @@ BEGIN
     WHERE (refclassid, refobjid) = (a.classid, a.objid) AND acl IS NOT NULL
       AND (d.deptype = 'i' AND d.classid = 'pg_type'::regclass OR d.deptype = 'e' AND NOT EXISTS (
           SELECT FROM pg_init_privs WHERE (objoid, classoid, objsubid) = (d.objid, d.classid, 0) AND initprivs = acl));
+END $$;
+
+-- Why a provider's security labels cannot be set now. No catalog lists the providers, but the server looks for the
+-- provider before it looks for the object, and this one cannot exist.
+CREATE OR REPLACE FUNCTION gmonk.why_unlabelled(provider text) RETURNS text LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('SECURITY LABEL FOR %I ON ROLE pg_no_such_role IS NULL', provider);
+    RETURN NULL;
+EXCEPTION WHEN invalid_parameter_value THEN RETURN SQLERRM;
+          WHEN OTHERS THEN RETURN NULL;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.side_facets(a gmonk.address, kind text, subject text) RETURNS gmonk.facet[]

@@ -163,6 +163,11 @@ BEGIN
     WHERE name IS NOT NULL AND NOT EXISTS (  -- an extension brings its own
         SELECT FROM gmonk.schema_part x WHERE x.change = ANY (c.id || assumed) AND (x.before).kind = 'extension')
     UNION ALL
+    SELECT 'blocked', format('the security label of %s cannot come back: %s', label, why)
+    FROM (SELECT min(label), (parse_ident(substring((before).make FROM '^SECURITY LABEL FOR ((?:"[^"]*")+|[^ "]+)')))[1]
+          FROM d WHERE facet LIKE 'security label %' AND (before).id IS NOT NULL GROUP BY 2) l (label, provider),
+         gmonk.why_unlabelled(provider) why WHERE why IS NOT NULL
+    UNION ALL
     SELECT 'blocked', format('%s depends on what would be dropped, and this action did not make it', (p).label) FROM present
     WHERE facet = '' AND id IN (SELECT id FROM foreign_part) AND id NOT IN (SELECT id FROM earlier)
       AND ((p).parent IN (SELECT id FROM foreign_part UNION SELECT id FROM earlier WHERE facet LIKE 'parent %')) IS NOT TRUE
