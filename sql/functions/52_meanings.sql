@@ -17,7 +17,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.operator_schemas(tree text) RETURNS name[] LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 BEGIN
-    IF tree ~ '\{(DISTINCTEXPR|NULLIFEXPR|CASETESTEXPR|ROWCOMPAREEXPR|SUBLINK) |:usingClause \(' THEN
+    IF tree ~ '\{(DISTINCTEXPR|NULLIFEXPR|CASETESTEXPR|ROWCOMPARE(EXPR)?|SUBLINK) |:usingClause \(' THEN
         RETURN (SELECT array_agg(DISTINCT nspname) FROM gmonk.routines_in(tree) a
                 JOIN pg_operator o ON (o.tableoid, o.oid) = (a.classid, a.objid) JOIN pg_namespace n ON n.oid = oprnamespace
                 WHERE nspname <> 'pg_catalog');

@@ -18,8 +18,8 @@ BEGIN
         WHERE oid = a.objid AND tgconstraint <> 0;
     WHEN 'table', 'view', 'materialized view' THEN
         RETURN QUERY SELECT gmonk.at('pg_type', reltype), 'its row type' FROM pg_class WHERE oid = a.objid
-        UNION ALL SELECT gmonk.at(tableoid, oid), 'trigger ' || tgname FROM pg_trigger
-        WHERE tgrelid = a.objid AND tgparentid <> 0 AND tgname !~ '^RI_'
+        UNION ALL SELECT gmonk.at(tableoid, oid), 'trigger ' || tgname FROM pg_trigger t
+        WHERE tgrelid = a.objid AND tgparentid <> 0 AND NOT gmonk.enforces_constraint(t)
         UNION ALL SELECT gmonk.at(tableoid, oid), 'constraint ' || conname FROM pg_constraint
         WHERE conrelid = a.objid AND contype = 'f' AND conparentid <> 0;
     WHEN 'type' THEN

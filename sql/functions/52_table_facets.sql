@@ -11,6 +11,10 @@ BEGIN
             WHERE attrelid = rel AND attnum = number);
 END $$;
 
+-- Whether the server made this trigger, for a key. Version 14 calls a partition's copy of a user's trigger internal too.
+CREATE OR REPLACE FUNCTION gmonk.enforces_constraint(t pg_trigger) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN (t).tgisinternal AND ((t).tgparentid = 0 OR (t).tgname ~ '^RI_ConstraintTrigger');
+
 CREATE OR REPLACE FUNCTION gmonk.storage_options(c pg_class) RETURNS text[] LANGUAGE sql STABLE
 RETURN (c).reloptions || ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = (c).reltoastrelid);
 
@@ -46,13 +50,14 @@ BEGIN
         ROW('replica identity', 750, identity, format('SELECT gmonk.set_replica_identity(%L, %L)', rel, identity), NULL,
             false)::gmonk.facet,
         gmonk.clause('foreign key checks', 750, format('SELECT gmonk.switch_key_checks(%L, ', rel),
-                     (SELECT 'false)' FROM pg_trigger WHERE tgrelid = rel AND tgisinternal AND tgenabled = 'D' LIMIT 1), 'true)')]
+                     (SELECT 'false)' FROM pg_trigger t WHERE tgrelid = rel AND gmonk.enforces_constraint(t) AND tgenabled = 'D' LIMIT 1),
+                     'true)')]
         || gmonk.option_facets(alter_table, gmonk.storage_options(c))
         || ARRAY(SELECT gmonk.clause(format('firing of trigger %s', own.tgname), 731 + cardinality(gmonk.ancestors(rel)),
                                      format('ALTER TABLE %s ', rel), gmonk.firing_mode(own.tgenabled) || object,
                                      gmonk.firing_mode(model.tgenabled) || object)
                  FROM pg_trigger own JOIN pg_trigger model ON model.oid = own.tgparentid, format('TRIGGER %I', own.tgname) object
-                 WHERE own.tgrelid = rel AND own.tgenabled <> model.tgenabled AND own.tgname !~ '^RI_')
+                 WHERE own.tgrelid = rel AND own.tgenabled <> model.tgenabled AND NOT gmonk.enforces_constraint(own))
         || ARRAY(SELECT CASE WHEN c.relispartition
                      THEN gmonk.clause(facet, 660, format('ALTER TABLE %s ', parent),
                                        format('ATTACH PARTITION %s %s', rel, pg_get_expr(c.relpartbound, rel)),

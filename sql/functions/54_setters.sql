@@ -111,7 +111,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     trigger name;
 BEGIN
-    FOR trigger IN SELECT tgname FROM pg_trigger WHERE tgrelid = rel AND tgisinternal LOOP
+    FOR trigger IN SELECT tgname FROM pg_trigger t WHERE tgrelid = rel AND gmonk.enforces_constraint(t) LOOP
         EXECUTE format('ALTER TABLE ONLY %s %s TRIGGER %I', rel, CASE WHEN enabled THEN 'ENABLE' ELSE 'DISABLE' END, trigger);
     END LOOP;
 END $$;

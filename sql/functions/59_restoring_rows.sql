@@ -10,8 +10,9 @@ BEGIN
     FOR guard IN
         SELECT 'DISABLE ' || object AS off,
             CASE mode WHEN 'A' THEN 'ENABLE ALWAYS ' WHEN 'R' THEN 'ENABLE REPLICA ' ELSE 'ENABLE ' END || object AS on FROM (
-            SELECT format('TRIGGER %I', tgname), tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-            WHERE tgrelid = rel AND NOT tgisinternal AND (NOT gmonk.is_own_schema(pronamespace) OR proname = 'copy_row')
+            SELECT format('TRIGGER %I', tgname), tgenabled FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+            WHERE tgrelid = rel AND NOT gmonk.enforces_constraint(t)
+              AND (NOT gmonk.is_own_schema(pronamespace) OR proname = 'copy_row')
             UNION ALL SELECT format('RULE %I', rulename), ev_enabled FROM pg_rewrite WHERE ev_class = rel) g (object, mode)
         WHERE mode IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END::"char")
         UNION ALL SELECT 'NO FORCE ROW LEVEL SECURITY', 'FORCE ROW LEVEL SECURITY' FROM pg_class

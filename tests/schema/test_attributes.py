@@ -4,6 +4,8 @@ from tests.schema.dumps import ROLE, state
 from tests.schema.stories import Stage, same
 
 SETUP = """
+drop schema public;
+create schema public;
 create extension citext;
 revoke execute on function citext_hash from public;
 create type pair as (a int, b text);
@@ -48,8 +50,7 @@ SINCE = {
 # pg_dump leaves some of these out.
 CATALOG = """
 select concat_ws(' ', pg_describe_object(classoid, objoid, objsubid), description) from pg_description
-where objoid >= 16384 and classoid <> 'pg_namespace'::regclass
-  and pg_describe_object(classoid, objoid, objsubid) !~ 'gmonk'
+where objoid >= 16384 and pg_describe_object(classoid, objoid, objsubid) !~ 'gmonk'
 union all select concat_ws(' ', tgrelid::regclass, tgname, tgenabled) from pg_trigger where tgname !~ '^(gmonk|RI)_'
 union all select concat_ws(' ', indexrelid::regclass, indisvalid, relispartition) from pg_index join pg_class c
 on c.oid = indexrelid where relnamespace::regnamespace::text = 'public'

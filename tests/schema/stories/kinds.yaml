@@ -297,3 +297,13 @@
     - r1: alter domain d set default 1; alter domain d set not null; alter domain d add check (value > 0); alter domain d rename to e
     - r1: drop type c cascade; drop domain e cascade
     - gmonk: reverse-run r1
+
+- name: a partition's copy of an ALWAYS trigger does not fire as its rows return
+  setup: |
+    create table p(id int) partition by list (id); create table a partition of p default; insert into p values (1);
+    create table log(id int);
+    create function note() returns trigger language plpgsql as 'begin insert into public.log values (new.id); return null; end';
+    create trigger noted after insert on p for each row execute function note(); alter table p enable always trigger noted
+  steps:
+    - r1: truncate p
+    - gmonk: reverse-run r1

@@ -16,7 +16,8 @@
     create table u(a citext, path ltree) partition by list (nullif(a, 'none')); create table u0 partition of u default;
     insert into u values ('q', 'a.b');
     create view joined as select id from t join u using (a, path);
-    create view mixed as select case a when 'q' then 1 end, (a, path) in (select a, path from u) as found from t;
+    create view cased as select case a when 'q' then 1 end from t;
+    create view mixed as select (a, path) in (select a, path from u) as found, (a, id) < (select a, 1 from u) as less from t;
     create materialized view kept as select id from t natural join u;
     create function same(x citext, y citext default nullif('A'::citext, 'a')) returns bool return x is not distinct from y;
     create function nothing() returns trigger language plpgsql as 'begin return null; end';
