@@ -13,7 +13,7 @@ END $$;
 -- The roles that could dump the database but for the journal, and have no right to that from elsewhere.
 -- What PUBLIC may read makes nobody such a role. Nor does an agent, or a role whose rights it has, count as one,
 -- unless that is the database's owner.
-CREATE OR REPLACE FUNCTION gmonk.possible_backup_roles(among name[] DEFAULT NULL) RETURNS SETOF name LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION gmonk.possible_backup_roles(among oid[] DEFAULT NULL) RETURNS SETOF name LANGUAGE plpgsql STABLE
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
@@ -23,7 +23,7 @@ BEGIN
                UNION SELECT member FROM pg_auth_members WHERE roleid = 'gmonk_agent'::regrole AND NOT admin_option),
     candidates AS MATERIALIZED (
         SELECT r.oid, rolname, rolbypassrls FROM pg_roles r
-        WHERE (among IS NULL OR rolname = ANY (among)) AND rolname !~ '^pg_'
+        WHERE (among IS NULL OR r.oid = ANY (among)) AND rolname !~ '^pg_'
           AND NOT pg_has_role(r.oid, 'pg_read_all_data', 'USAGE') AND NOT pg_has_role(r.oid, current_user, 'USAGE')
           AND (r.oid = (SELECT datdba FROM pg_database WHERE datname = current_database())
                OR EXISTS (SELECT FROM grantees g WHERE pg_has_role(r.oid, g.oid, 'USAGE'))
@@ -40,7 +40,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.grant_backup_access() RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    considered name[] := (SELECT backup_roles FROM gmonk.installation);
+    considered oid[] := (SELECT backup_roles FROM gmonk.installation);
     entitled name[] := ARRAY(SELECT gmonk.possible_backup_roles(considered));
     role record;
 BEGIN
@@ -48,7 +48,7 @@ BEGIN
         SELECT rolname AS name, rolname = ANY (entitled) AS is_entitled,
                string_agg(c.oid::regclass::text, ', ') AS relations
         FROM pg_roles r, pg_class c
-        WHERE rolname = ANY (considered) AND relnamespace = 'gmonk'::regnamespace AND relkind IN ('r', 'S') AND r.oid <> relowner
+        WHERE r.oid = ANY (considered) AND relnamespace = 'gmonk'::regnamespace AND relkind IN ('r', 'S') AND r.oid <> relowner
           AND (rolname = ANY (entitled)) <> EXISTS (SELECT FROM aclexplode(relacl) WHERE (grantee, privilege_type) = (r.oid, 'SELECT'))
         GROUP BY 1
     LOOP
@@ -61,6 +61,6 @@ CREATE OR REPLACE FUNCTION gmonk.install_backup_access() RETURNS void LANGUAGE p
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE gmonk.installation SET backup_roles = ARRAY(
-        SELECT rolname FROM pg_roles WHERE rolname = ANY (backup_roles) UNION SELECT gmonk.possible_backup_roles() ORDER BY 1);
+        SELECT oid FROM pg_roles WHERE oid = ANY (backup_roles) OR rolname IN (SELECT gmonk.possible_backup_roles()));
     PERFORM gmonk.grant_backup_access();
 END $$;

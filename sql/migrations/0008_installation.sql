@@ -3,7 +3,7 @@ CREATE TABLE gmonk.installation (
     single boolean PRIMARY KEY DEFAULT true CHECK (single),
     digest text,                                         -- of the SQL files; null until an install of them has finished
     accepted_publications name[] NOT NULL DEFAULT '{}',  -- those that may publish the journal
-    backup_roles name[] NOT NULL DEFAULT '{}'            -- see gmonk.grant_backup_access
+    backup_roles oid[] NOT NULL DEFAULT '{}'             -- see gmonk.grant_backup_access
 );
 INSERT INTO gmonk.installation DEFAULT VALUES;
 

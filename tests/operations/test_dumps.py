@@ -60,8 +60,8 @@ def test_a_role_reads_the_journal_only_while_it_can_read_every_table(world):
     assert not dumps(world, late) and late in findings_of(world)["dump-fails"]["text"]
     assert world.gmonk("install").json["backup_roles"] == [backup, late]
     assert dumps(world, late) and "dump-fails" not in findings_of(world)
-    world.write("alter table private enable row level security")
-    wait_until(lambda: not reads_journal(world, late))
+    world.write(f"alter role {late} rename to {late}_renamed; alter table private enable row level security")
+    wait_until(lambda: not reads_journal(world, f"{late}_renamed"))
 
 
 @pytest.mark.parametrize("option", ["--schema-only", "--no-acl", "-N gmonk"])
