@@ -25,6 +25,16 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- The same for a table's checks, indexes, defaults and generated columns, which the undo of rows evaluates from their text.
+CREATE OR REPLACE FUNCTION gmonk.operator_schemas_of(rel oid) RETURNS name[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN gmonk.operator_schemas((SELECT string_agg(tree, ' ') FROM (
+        SELECT conbin::text FROM pg_constraint WHERE conrelid = rel
+        UNION ALL SELECT concat(indexprs, indpred) FROM pg_index WHERE indrelid = rel
+        UNION ALL SELECT adbin::text FROM pg_attrdef WHERE adrelid = rel) t (tree)));
+END $$;
+
 -- The parse trees that one facet of an object is made from.
 CREATE OR REPLACE FUNCTION gmonk.trees_of(a gmonk.address, facet text) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$

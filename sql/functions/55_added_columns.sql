@@ -145,7 +145,9 @@ BEGIN
     FOR a IN SELECT * FROM pg_attribute p WHERE attrelid = parent AND attnum > 0 AND NOT attisdropped
              AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = child AND attname = p.attname) ORDER BY attnum LOOP
         PERFORM gmonk.run_saved((SELECT relowner FROM pg_class WHERE oid = child), concat_ws('; ',
-            format('ALTER TABLE %s ADD COLUMN %s %s', child, gmonk.column_clause(parent, a.attnum),
+            format('ALTER TABLE %s ADD COLUMN %s %s %s', child, gmonk.column_clause(parent, a.attnum),
+                   (SELECT format('CONSTRAINT %I', conname) FROM pg_constraint  -- from version 18
+                    WHERE conrelid = parent AND contype = 'n' AND conkey[1] = a.attnum),
                    CASE WHEN a.attnotnull THEN 'NOT NULL' END),
             CASE WHEN a.atthasdef AND a.attgenerated = ''
                  THEN format('ALTER TABLE %s ALTER COLUMN %I SET DEFAULT %s', child, a.attname, gmonk.default_sql(a)) END),
