@@ -62,7 +62,7 @@ BEGIN
     END IF;
 END $$;
 
--- The columns of these tables that their layouts do not have yet.
+-- The columns of these tables that their layouts do not have yet, but for any that the settings may exclude.
 CREATE OR REPLACE FUNCTION gmonk.new_columns(tables oid[])
 RETURNS TABLE (relation integer, column_id integer, partitioned boolean, a pg_attribute) LANGUAGE sql STABLE
 BEGIN ATOMIC
@@ -71,7 +71,8 @@ BEGIN ATOMIC
         SELECT x AS whole, attnum, attname, attisdropped, attgenerated FROM pg_attribute x
         WHERE attrelid = t.oid AND attnum > cardinality(l.record) OFFSET 0) a
     WHERE r.relid = ANY (tables::regclass[]) AND NOT attisdropped AND attgenerated = ''
-      AND gmonk.column_id(r, a.attnum) <> ALL (l.column_ids) AND attname <> ALL (l.generated);
+      AND gmonk.column_id(r, a.attnum) <> ALL (l.column_ids) AND attname <> ALL (l.generated) AND NOT r.excluded
+      AND attname NOT IN (SELECT substring(name FROM '[^.]*$') FROM jsonb_array_elements_text(gmonk.setting('exclude', 'columns')) name);
 END;
 
 -- Call this before the tables' new layouts are declared. The time zone stays the session's, since a default may depend on it.
@@ -129,7 +130,7 @@ BEGIN
         WHEN given.per_row IS NOT NULL AND (gmonk.default_sql(a) = given.per_row
                                             OR gmonk.default_sql(a) LIKE '%nextval(%' AND given.per_row LIKE '%nextval(%')
         THEN gmonk.default_sql(a)
-        -- No event trigger saw it added, so only the catalog can tell, and only until the table is rewritten.
+        -- It is excluded, or no event trigger saw it added, so only the catalog can tell, and only until the table is rewritten.
         WHEN given.relation IS NULL AND a.atthasmissing THEN format(constant, array_to_string(a.attmissingval, ''))
         WHEN given.relation IS NULL AND r.rebound ? a.attnum::text THEN gmonk.default_sql(a)  -- an undo added it
         WHEN given.relation IS NULL AND pg_relation_filenode(r.relid) = r.relid::oid THEN format(constant, NULL)

@@ -132,6 +132,11 @@ BEGIN
                               gmonk.row_in_words((k.rule ->> 'relation')::integer, orphan), gmonk.table_name(parent.id));
             END IF;
         END IF;
+        CONTINUE WHEN parent.capture IS NOT NULL AND NOT EXISTS (  -- nothing has happened to it, so no copy need be read
+            SELECT FROM gmonk.relation r WHERE r.id = ANY (gmonk.parent_relations(parent.relid)) AND (
+                r.capture IS NULL OR EXISTS (SELECT FROM gmonk.event WHERE relation = r.id AND pos > since) OR EXISTS (
+                    SELECT FROM gmonk.change
+                    WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)));
         referring := gmonk.saved_references(c, k.rule);
         -- Where the parent's keys come back with them, they are the same rows.
         CONTINUE WHEN referring IS NULL OR EXISTS (

@@ -22,6 +22,17 @@ RULES = [
 ]
 
 
+def test_an_excluded_columns_first_value_is_not_kept(world):
+    world.start(
+        "create table people(id int primary key); create table vault(id int); insert into people values (1)", SETTINGS
+    )
+    world.write("truncate people", "r1")
+    world.write("alter table people add code text default 'PRIVATE'; alter table vault add code text default 'PRIVATE'")
+    assert world.query("table gmonk.added_column") == []
+    assert world.gmonk("reverse-run", "r1").statuses == ["ready"]
+    assert world.query("table people") == [(1, "PRIVATE")]
+
+
 def test_no_reason_quotes_an_excluded_value(world):
     world.start(SETUP, SETTINGS)
     cases = [("people", rule) for rule in RULES] + [("vault", RULES[2]), ("plain", "unique (code)")]

@@ -64,10 +64,12 @@
 - name: the added column is rewritten
   setup: *two
   steps:
+    - r2: delete from t where id = 1
     - r1: truncate t
     - other: alter table t add a int default 1
     - other: alter table t alter a type int using a * 2
     - {gmonk: reverse-run r1, statuses: [drift], reason: rewritten}
+    - {gmonk: reverse-run r2, statuses: [drift]}
 
 - name: deleted, truncated and dropped rows of partitions
   setup: |
