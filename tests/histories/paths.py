@@ -14,6 +14,7 @@ from gmonk.reversal import engine, quiet, table
 @dataclass
 class Observed:
     used: set[str] = field(default_factory=set)  # the paths that some table took
+    possible: set[str] = field(default_factory=lambda: {"planner"})  # those that some table might take
     rows: object = None  # in a rehearsal, what the tables held just before the rollback
 
     @property
@@ -38,15 +39,20 @@ def _steer(patch, path, observed):
 
     def creating(self, *args, **options):
         create(self, *args, **options)
-        self._has_quiet &= path != "planner"
+        self._has_quiet = self._has_quiet and path != "planner"
 
     def seizing(self, may_skip):
         seize(self, may_skip and path != "staged")
         if self.quiet:
             observed.used.add("direct" if self.direct else "staged")
+            observed.possible.add("staged")
+            if self.direct or (self._is_apart() and not self._quiet.needs_staging()):  # a preview always stages
+                observed.possible.add("direct")
 
-    def composing(self, *args):
-        if (contested := compose(self, *args)) is not None:
+    def composing(self, history, *args):
+        if 0 < self.counts.total() <= history.last - history.first:  # someone has written since
+            observed.possible.add("composed")
+        if (contested := compose(self, history, *args)) is not None:
             observed.used.add("composed")
         return contested
 

@@ -191,17 +191,17 @@ class Player:
         """Preview it, rehearse it on every path that can take it but one, and commit it on that one."""
         before = self._read(self.db.application)
         mode = Mode.PREVIEW if work is engine.reverse_run else Mode.DRY_RUN
-        preview, seen = self._attempt(work, replace(request, mode=mode), "composed", args)
+        preview, seen = self._attempt(work, replace(request, mode=mode), "direct", args)
         self.log.append(f"{request.command} {request.run} {args or ''}".replace(self._suffix, ""))
-        possible = ["direct", "staged", "planner"] if seen.used else ["direct"]
-        possible += ["composed"] * ("composed" in seen.used)
+        possible = sorted(seen.possible)
         last = possible.pop(choice % len(possible))
+        if last == "composed":  # a large preview composes too
+            preview, _ = self._attempt(work, replace(request, mode=mode), last, args)
         rehearsals = {}
         for path in possible:
-            if path not in rehearsals:  # where it could not write directly, it has been staged already
-                rehearsed, observed = self._attempt(work, request, path, args, self._read)
-                rehearsals[observed.path if path == "direct" else path] = rehearsed, observed.rows or before
-                self.tally[f"path: {observed.path}"] += 1
+            rehearsed, observed = self._attempt(work, request, path, args, self._read)
+            rehearsals[path] = rehearsed, observed.rows or before
+            self.tally[f"path: {observed.path}"] += 1
         plan, observed = self._attempt(work, request, last, args)
         self.tally[f"path: {observed.path}"] += 1
         for verdict in plan.verdicts:

@@ -1,0 +1,36 @@
+"""Histories that once went wrong. `make histories` prints each new one in this form."""
+
+from tests.histories.model import History, Sql, Undo, Write
+
+ITEM = "create table item(id int primary key, n int, tier text)"
+DERIVE = (
+    "create function derive() returns trigger language plpgsql as"
+    " $$ begin new.tier := case when new.n > 100 then 'high' else 'low' end; return new; end $$;"
+    " create trigger derive before update on item for each row execute function derive()"
+)
+
+
+def test_a_later_increment_derives_the_same_tier_again(check):
+    check(History(
+        schema=(ITEM, DERIVE),
+        rows="insert into item values (1, 100, 'low')",
+        steps=(
+            Write("r1", (Sql("update item set n = n + 10 where id = 1"),)),
+            Write(None, (Sql("update item set n = n + 10 where id = 1"),)),
+            Undo("r1"),
+        ),
+    ))  # fmt: skip
+
+
+def test_an_increment_by_a_sql_function_commutes(check):
+    check(History(
+        schema=(ITEM,),
+        rows="insert into item values (1, 100, 'low')",
+        steps=(
+            Write("r1", (Sql("update item set n = n + 10 where id = 1"),)),
+            Write(None, (Sql("select add(50)"),)),
+            Undo("r1"),
+        ),
+        routines=("create function add(x int) returns void language sql as 'update item set n = n + x where id = 1'",),
+        commutes=True,
+    ))  # fmt: skip
