@@ -39,10 +39,7 @@ BEGIN
         DELETE FROM gmonk.agent a WHERE a.role = set_agent.role;
         PERFORM gmonk.post('agent', NULL, body => jsonb_build_object('role', role, 'run', NULL));
     END IF;
-    EXECUTE format('CREATE OR REPLACE FUNCTION gmonk.agent_roles() RETURNS name[] LANGUAGE sql IMMUTABLE RETURN %L::name[]',
-                   ARRAY(SELECT a.role FROM gmonk.agent a));
-    -- Open sessions have folded the old list into their plans, which depend only on the function that they inlined.
-    ALTER FUNCTION gmonk.run_named STABLE;
+    PERFORM gmonk.define_conditions();
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.start_agent_run(role name, run text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER

@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION gmonk.wanted_triggers(r gmonk.relation) RETURNS TABLE
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     partitioned boolean := (SELECT relkind = 'p' FROM pg_class WHERE oid = r.relid);
-    mark text := format('EXECUTE FUNCTION gmonk.mark(%L)', r.id);
+    mark text := format('EXECUTE FUNCTION gmonk_hooks.mark(%L)', r.id);
     -- A BEFORE ROW trigger may update the same table in the middle of a statement's rows.
     nests boolean := r.capture = 'trigger' OR EXISTS (
         SELECT FROM pg_trigger WHERE tgtype & 3 = 3 AND tgrelid IN (
@@ -21,23 +21,23 @@ DECLARE
 BEGIN
     RETURN QUERY SELECT format('gmonk_%s_%s', w.name, r.id), w.event, w.action FROM (VALUES
         (r.capture IS NULL, 'uncaptured', 'BEFORE INSERT OR UPDATE OR DELETE',
-         format('STATEMENT WHEN (gmonk.may_be_tagged()) EXECUTE FUNCTION gmonk.mark(%L, %L)', r.id, 'uncaptured')),
-        (r.capture IS NOT NULL, 'write', 'BEFORE INSERT OR DELETE', 'STATEMENT WHEN (gmonk.may_be_tagged()) ' || mark),
+         format('STATEMENT WHEN (gmonk_hooks.may_be_tagged()) EXECUTE FUNCTION gmonk_hooks.mark(%L, %L)', r.id, 'uncaptured')),
+        (r.capture IS NOT NULL, 'write', 'BEFORE INSERT OR DELETE', 'STATEMENT WHEN (gmonk_hooks.may_be_tagged()) ' || mark),
         (r.capture IS NOT NULL AND may_emit, 'update', 'BEFORE UPDATE',
-         format('STATEMENT WHEN (gmonk.needs_signed_marker(%L)) %s', 'gmonk:' || r.id, mark)),
+         format('STATEMENT WHEN (gmonk_hooks.needs_signed_marker(%L)) %s', 'gmonk:' || r.id, mark)),
         (r.capture IS NOT NULL AND NOT may_emit, 'signed_update', 'BEFORE UPDATE', 'STATEMENT ' || mark),
         (r.capture IS NOT NULL AND nests, 'end', 'AFTER UPDATE', 'STATEMENT WHEN (pg_trigger_depth() > 0) ' || mark),
         (r.capture = 'trigger' AND NOT partitioned, 'copy', 'AFTER INSERT OR UPDATE OR DELETE',
-         format('ROW EXECUTE FUNCTION gmonk.copy_row(%L)', r.id)),
-        (NOT partitioned, 'truncate', 'BEFORE TRUNCATE', format('STATEMENT EXECUTE FUNCTION gmonk.before_truncate(%L)', r.id)),
-        (NOT partitioned, 'truncated', 'AFTER TRUNCATE', 'STATEMENT EXECUTE FUNCTION gmonk.after_truncate()')
+         format('ROW EXECUTE FUNCTION gmonk_hooks.copy_row(%L)', r.id)),
+        (NOT partitioned, 'truncate', 'BEFORE TRUNCATE', format('STATEMENT EXECUTE FUNCTION gmonk_hooks.before_truncate(%L)', r.id)),
+        (NOT partitioned, 'truncated', 'AFTER TRUNCATE', 'STATEMENT EXECUTE FUNCTION gmonk_hooks.after_truncate()')
     ) AS w (wanted, name, event, action) WHERE wanted;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.own_triggers(rel oid) RETURNS TABLE (name text, enabled "char") LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT tgname::text, tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-    WHERE tgrelid = rel AND pronamespace = 'gmonk'::regnamespace;
+    WHERE tgrelid = rel AND gmonk.is_own_schema(pronamespace);
 END;
 
 -- A marker that was disabled or dropped comes straight back.

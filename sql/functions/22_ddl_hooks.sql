@@ -1,4 +1,4 @@
--- The event triggers. They keep capture right through anyone's DDL, and record a run's.
+-- What the event triggers do. They keep capture right through anyone's DDL, and record a run's.
 
 -- State that outlives one hook is kept in a setting, since DROP INDEX CONCURRENTLY allows no write before it.
 -- It is signed: the statement's own functions run in between, and an undo will execute what it says.
@@ -38,13 +38,6 @@ RETURN jsonb_populate_record(NULL::gmonk.ddl, gmonk.kept('gmonk.ddl'));
 CREATE OR REPLACE FUNCTION gmonk.amend_ddl(fields jsonb) RETURNS void LANGUAGE sql
 RETURN gmonk.keep('gmonk.ddl', coalesce(gmonk.kept('gmonk.ddl'), '{}') || fields);
 
--- Fires first, with the caller's own role and search path, which the other hooks cannot see.
-CREATE OR REPLACE FUNCTION gmonk.note_caller() RETURNS event_trigger LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_catalog.set_config('gmonk.caller',
-        pg_catalog.array_prepend(current_user, pg_catalog.current_schemas(true))::pg_catalog.text, true);
-END $$;
-
 -- A statement's text can imitate a stack frame, so the caller must also be one who needs no such trick.
 CREATE OR REPLACE FUNCTION gmonk.is_own_ddl(stack text, caller name) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
@@ -60,24 +53,22 @@ BEGIN
     RETURN gmonk.current_run() IS NOT NULL OR gmonk.reversing() IS NOT NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.on_ddl_start() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION gmonk.start_ddl(tag text, stack text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
 SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
-    stack text;
     caller name[] := nullif(current_setting('gmonk.caller', true), '');
     around jsonb := gmonk.kept('gmonk.ddl');
     d gmonk.ddl;
 BEGIN
-    GET DIAGNOSTICS stack = PG_CONTEXT;
     IF around ? 'following' OR gmonk.is_own_ddl(stack, caller[1]) THEN
         PERFORM gmonk.keep('gmonk.ddl', jsonb_build_object('own', true, 'around', around));
         RETURN;
     END IF;
-    d.tag := TG_TAG;
-    d.recorded := gmonk.is_recorded() AND TG_TAG <> 'REINDEX' AND (around ->> 'tag' LIKE '% EXTENSION') IS NOT TRUE;
+    d.tag := tag;
+    d.recorded := gmonk.is_recorded() AND tag <> 'REINDEX' AND (around ->> 'tag' LIKE '% EXTENSION') IS NOT TRUE;
     BEGIN
-        SELECT * INTO d.statement, d.words FROM gmonk.running_statement(TG_TAG, stack);
+        SELECT * INTO d.statement, d.words FROM gmonk.running_statement(tag, stack);
         d.targets := gmonk.targets(d.words, caller[2:]);
         IF gmonk.may_change(caller[1], d) THEN
             d := gmonk.make_way(d);
@@ -99,7 +90,7 @@ BEGIN
     PERFORM gmonk.keep('gmonk.ddl', to_jsonb(d) || jsonb_build_object('around', around));
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.on_sql_drop() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION gmonk.note_drops() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
 SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
@@ -123,7 +114,7 @@ BEGIN
     END;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.on_table_rewrite() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION gmonk.note_rewrite() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
 SET quote_all_identifiers = off SET jit = off AS $$
 BEGIN
@@ -134,7 +125,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.on_ddl_end() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION gmonk.end_ddl(tag text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
 SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
@@ -151,15 +142,15 @@ BEGIN
         d.before := (gmonk.kept(d.before_in) #>> '{}')::gmonk.part[];
         PERFORM gmonk.keep(d.before_in, NULL);
         IF d.before IS NULL THEN
-            RAISE 'the setting % was changed while this % ran, so gmonk could not record it', d.before_in, TG_TAG;
+            RAISE 'the setting % was changed while this % ran, so gmonk could not record it', d.before_in, tag;
         END IF;
     END IF;
-    d.tag := TG_TAG;
+    d.tag := tag;
     touched := ARRAY(SELECT gmonk.at(classid, objid, objsubid) FROM pg_event_trigger_ddl_commands()
                      WHERE schema_name IS DISTINCT FROM 'pg_temp');
     PERFORM gmonk.keep('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
     PERFORM gmonk.follow_ddl(d, touched);
-    PERFORM gmonk.follow_definitions(TG_TAG, TG_TAG ^@ 'ALTER' AND (d.words ~ ' (rename|set schema) ') IS NOT FALSE);
+    PERFORM gmonk.follow_definitions(tag, tag ^@ 'ALTER' AND (d.words ~ ' (rename|set schema) ') IS NOT FALSE);
     PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
     IF coalesce(d.recorded, gmonk.is_recorded()) THEN
         change := gmonk.finish_change(d, touched);
@@ -168,7 +159,7 @@ BEGIN
     FROM (SELECT gmonk.rewritten_columns(d) || gmonk.reinterpreted_columns(d, touched)) r (rewritten) WHERE rewritten <> '{}';
 END $$;
 
--- `install` calls this where it is allowed to. `uninstall` drops every event trigger whose function is in this schema.
+-- `install` calls this where it is allowed to.
 CREATE OR REPLACE FUNCTION gmonk.install_hooks() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     hook record;
@@ -179,7 +170,7 @@ BEGIN
         ('gmonk_sql_drop', 'sql_drop', 'on_sql_drop'), ('gmonk_table_rewrite', 'table_rewrite', 'on_table_rewrite'),
         ('gmonk_ddl_command_end', 'ddl_command_end', 'on_ddl_end')) h (name, event, function) LOOP
         IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = hook.name) THEN
-            EXECUTE format('CREATE EVENT TRIGGER %I ON %I EXECUTE FUNCTION gmonk.%I()', hook.name, hook.event, hook.function);
+            EXECUTE format('CREATE EVENT TRIGGER %I ON %I EXECUTE FUNCTION gmonk_hooks.%I()', hook.name, hook.event, hook.function);
         END IF;
         EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', hook.name);
     END LOOP;

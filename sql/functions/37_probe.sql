@@ -80,7 +80,7 @@ BEGIN
     FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) ORDER BY id LOOP
         -- The name sorts first, so that a row is seen before the user's triggers change it again.
         EXECUTE format('CREATE OR REPLACE TRIGGER "!gmonk_probe" AFTER INSERT OR UPDATE OR DELETE ON %s
-                        FOR EACH ROW EXECUTE FUNCTION gmonk.copy_row(%L, %L)', r.relid, r.id, 'probe');
+                        FOR EACH ROW EXECUTE FUNCTION gmonk_hooks.copy_row(%L, %L)', r.relid, r.id, 'probe');
     END LOOP;
     PERFORM gmonk.enlist_sequences(relations);
     SELECT jsonb_object_agg(rel, n) INTO earlier FROM gmonk.rows_written();

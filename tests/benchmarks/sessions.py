@@ -1,0 +1,109 @@
+"""What long strings and schema changes cost the application's own backend, in CPU time against no gmonk.
+
+Each measurement opens a connection of its own, so it includes compiling gmonk's functions. No daemon runs.
+"""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+from tests.benchmarks.harness import Figure
+
+PARTITION = "create table events_{0} partition of events for values in ({0})"
+MIGRATION = (
+    "create table m{0}(id bigserial primary key, owner_id bigint references owners, name text not null, at timestamptz)",
+    "create index on m{0}(owner_id)",
+    "alter table m{0} add status text default 'new'",
+    "alter table m{0} add constraint m{0}_name unique (name)",
+    "alter table m{0} alter at set default now()",
+    "create view v{0} as select id, name from m{0}",
+    "create function f{0}() returns bigint language sql as 'select count(*) from m{0}'",
+    "comment on table m{0} is 'a model'",
+)
+OWNERS = "create table owners(id bigint primary key)"
+
+
+def backend_seconds(database, statements, run=None):
+    with database.connect(run, prepare_threshold=None) as conn:
+        clock = Path(f"/proc/{conn.info.backend_pid}/schedstat")
+        before = int(clock.read_text().split()[0])
+        for statement in statements:
+            conn.execute(statement)
+        time.sleep(0.01)  # the kernel adds the time up when the process has gone to sleep
+        return (int(clock.read_text().split()[0]) - before) / 1e9
+
+
+def restore_seconds(bench, dump, database):
+    """pg_restore's backend cannot be asked, but the postmaster is told its time when it has ended."""
+    with database.connect() as conn:
+        postmaster = Path(f"/proc/{conn.info.backend_pid}/stat").read_text().rpartition(")")[2].split()[1]
+
+    def spent():
+        time.sleep(0.3)
+        fields = Path(f"/proc/{postmaster}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+    before = spent()
+    bench.program("pg_restore", "--exit-on-error", "-d", database.dsn, dump)
+    return spent() - before
+
+
+def compare(bench, what, target, setup, measure):
+    def one_round():
+        with bench.database(setup) as plain, bench.database(setup) as covered:
+            without, with_gmonk = measure(plain), measure(covered.install(daemon=False))
+        return {"ratio": with_gmonk / without, "without": without, "with": with_gmonk}
+
+    found = bench.medians(one_round)
+    detail = f"{found['with']:.2f} s against {found['without']:.2f} s"
+    return Figure(f"{what}, CPU / no gmonk", found["ratio"], target, detail)
+
+
+def running(statements, run=None):
+    return partial(backend_seconds, statements=statements, run=run)
+
+
+def long_strings(bench):
+    count = bench.size(60_000)
+    setup = f"create table t(id int primary key, n int); insert into t select generate_series(1, {count}), 0"
+    updates = [f"update t set n = n + 1 where id = {n};" for n in range(1, count + 1)]
+    loop = f"do $$ begin for i in 1..{count} loop update t set n = n + 1 where id = i; end loop; end $$"
+    for what, string, target in (
+        (f"string of {count // 4} UPDATEs", "".join(updates[: count // 4]), "<= 3"),
+        (f"string of {count} UPDATEs", "".join(updates), "<= 3"),
+        ("each with a COMMIT", "set synchronous_commit = off;" + "commit;".join(updates), "<= 3"),
+        ("in a DO block", f"do $$ begin {''.join(updates)} end $$", "<= 3"),
+        ("as a loop with one plan", loop, ""),
+    ):
+        for run in None, "agent":
+            yield compare(bench, f"{what}, {'tagged' if run else 'untagged'}", target, setup, running([string], run))
+
+
+def temporary_tables(bench):
+    statements = ["create temp table scratch(id int, v text)", "insert into scratch values (1)", "drop table scratch"]
+    for run in None, "agent":
+        work = running(statements * bench.size(1000), run)
+        yield compare(bench, f"temporary tables, {'tagged' if run else 'untagged'}", "<= 2", OWNERS, work)
+
+
+def partitions(bench):
+    count = bench.size(1000)
+    parent = "create table events(id int, part int, v text, primary key (id, part)) partition by list (part)"
+    setup = ";".join([parent, *map(PARTITION.format, range(count))])
+    for what, column in ("ADD COLUMN", "note text"), ("with a default", "n int default 0"):
+        work = running([f"alter table events add {column}"])
+        yield compare(bench, f"{what} on {count} partitions", "<= 4", setup, work)
+
+
+def migrations(bench):
+    statements = [step.format(n) for n in range(bench.size(200)) for step in MIGRATION]
+    yield compare(bench, f"migration of {len(statements)} statements", "<= 4", OWNERS, running(statements))
+    yield compare(bench, "the same as one string", "<= 4", OWNERS, running([";\n".join(statements)]))
+    dump = bench.folder / "dump"
+    with bench.database(";".join([OWNERS, *statements])) as source:
+        bench.program("pg_dump", "-Fc", "-f", dump, source.dsn)
+    yield compare(bench, f"pg_restore of {bench.size(200)} tables", "<= 4", "", partial(restore_seconds, bench, dump))
+
+
+BENCHMARKS = [long_strings, temporary_tables, partitions, migrations]
