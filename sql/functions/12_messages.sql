@@ -14,6 +14,10 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.signature(key text, subject text) RETURNS text LANGUAGE sql STABLE
 RETURN left(encode(sha256(convert_to(key || subject || key, getdatabaseencoding())), 'hex'), 32);
 
+-- When the client's message arrived, which is the same for all the statements of a string. No setting changes its form.
+CREATE OR REPLACE FUNCTION gmonk.query_start() RETURNS text LANGUAGE sql STABLE
+RETURN encode(timestamptz_send(statement_timestamp()), 'hex');
+
 -- A message that outlives a rollback of the caller's transaction.
 CREATE OR REPLACE FUNCTION gmonk.announce(body jsonb, is_action boolean) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$

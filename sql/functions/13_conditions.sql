@@ -12,11 +12,14 @@
 CREATE OR REPLACE FUNCTION gmonk.define_conditions() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     agents name[] := ARRAY(SELECT role FROM gmonk.agent ORDER BY 1);
+    excludes boolean := EXISTS (SELECT FROM gmonk.config, jsonb_each(settings -> 'exclude') WHERE value <> '[]');
     define constant text := 'CREATE OR REPLACE FUNCTION gmonk_hooks.%s RETURNS boolean LANGUAGE plpgsql AS %L';
 BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION gmonk.agent_roles() RETURNS name[] LANGUAGE sql IMMUTABLE RETURN %L::name[]', agents);
     -- Open sessions have folded the old list into their plans, which depend only on the function that they inlined.
     ALTER FUNCTION gmonk.run_named STABLE;
+
+    EXECUTE format('CREATE OR REPLACE FUNCTION gmonk.has_exclusions() RETURNS boolean LANGUAGE sql IMMUTABLE RETURN %L::boolean', excludes);
 
     EXECUTE format(define, 'may_be_tagged()', format($body$
 BEGIN
@@ -49,3 +52,13 @@ END $body$, agents));
 END $$;
 
 SELECT gmonk.define_conditions();
+
+CREATE OR REPLACE FUNCTION gmonk.follow_settings() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM gmonk.define_conditions();
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER follow_settings AFTER INSERT OR UPDATE ON gmonk.config EXECUTE FUNCTION gmonk.follow_settings();
+ALTER TABLE gmonk.config ENABLE ALWAYS TRIGGER follow_settings;

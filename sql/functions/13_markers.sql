@@ -20,7 +20,7 @@ END $$;
 
 -- Says that the running query has been sent in this transaction. It is signed, so that no writer can withhold a text.
 CREATE OR REPLACE FUNCTION gmonk.query_receipt(key text, size text) RETURNS text LANGUAGE sql
-RETURN gmonk.signature(key, concat('query ', pg_current_xact_id(), encode(timestamptz_send(statement_timestamp()), 'hex'), ' ', size)) || size;
+RETURN gmonk.signature(key, concat('query ', pg_current_xact_id(), gmonk.query_start(), ' ', size)) || size;
 
 -- The subject is the relation, operation, form, trigger depth and size of the query. The form says what follows:
 --   query   the query                             again         nothing: the query is the last long one

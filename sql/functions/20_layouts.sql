@@ -11,6 +11,10 @@ RETURN coalesce((r.rebound ->> attnum::text)::integer, attnum + 2000 * r.generat
 CREATE OR REPLACE FUNCTION gmonk.ancestors(rel oid) RETURNS oid[] LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM FROM pg_inherits WHERE inhrelid = rel;
+    IF NOT FOUND THEN
+        RETURN '{}';
+    END IF;
     RETURN ARRAY(
         WITH RECURSIVE up (oid) AS (
             SELECT inhparent FROM pg_inherits WHERE inhrelid = rel
@@ -55,48 +59,87 @@ BEGIN
                  ELSE t.typnamespace::regnamespace || '.' || t.typname END;
 END $$;
 
--- The table as the catalog has it now. The result's id is null.
+-- What the settings make of a column: see gmonk.layout.declared. `known_as` are its table's gmonk.setting_names.
+CREATE OR REPLACE FUNCTION gmonk.declared_as(settings jsonb, known_as text[], name text, type text, is_key boolean) RETURNS text
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stamp_name CONSTANT text := '^(last|date|time)?_?(updated?|modified|modify|modification)_?(at|on|date|time|datetime|timestamp|ts|dt|utc)?$';
+    full_names text[];
+    table_name text;
+    keeps_books boolean;
+BEGIN
+    FOREACH table_name IN ARRAY known_as LOOP
+        full_names := full_names || (table_name || '.' || name);
+    END LOOP;
+    IF settings #> '{exclude,columns}' ?| full_names THEN
+        RETURN 'hidden';
+    ELSIF is_key THEN
+        RETURN '';
+    ELSIF settings -> 'columns' ?| full_names THEN
+        RETURN (SELECT min(settings -> 'columns' ->> f) FROM unnest(full_names) f);
+    ELSIF settings #> '{bookkeeping,lock_columns}' ?| (full_names || name) AND type IN ('int2', 'int4', 'int8') THEN
+        RETURN 'lock';
+    END IF;
+    keeps_books := settings #> '{bookkeeping,columns}' ?| (full_names || name);
+    IF NOT keeps_books AND type IN ('timestamp', 'timestamptz') AND name ~* stamp_name THEN
+        keeps_books := EXISTS (SELECT FROM jsonb_array_elements_text(settings #> '{bookkeeping,columns}') c WHERE c ~* stamp_name);
+    END IF;
+    RETURN CASE WHEN keeps_books IS NOT TRUE THEN ''
+                WHEN (settings #> '{bookkeeping,stamp}')::boolean AND type IN ('timestamp', 'timestamptz', 'date') THEN 'stamp'
+                ELSE 'bookkeeping' END;
+END $$;
+
+-- The table as the catalog has it now. The result's id is null. This runs after nearly every schema change, and a loop
+-- costs a fraction of what it takes to start a query with as many aggregates.
 CREATE OR REPLACE FUNCTION gmonk.describe(r gmonk.relation) RETURNS gmonk.layout LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     l gmonk.layout;
-    settings jsonb := (SELECT settings FROM gmonk.config);
-    known_as text[] := gmonk.setting_names(r.relid);
+    settings jsonb;
+    known_as text[];
     parents regclass[] := gmonk.ancestors(r.relid);
-    key_attnums smallint[] := (SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indexrelid = (SELECT gmonk.key_index(r.relid)));
-    stamp_name CONSTANT text := '^(last|date|time)?_?(updated?|modified|modify|modification)_?(at|on|date|time|datetime|timestamp|ts|dt|utc)?$';
-    like_names boolean := EXISTS (SELECT FROM jsonb_array_elements_text(settings #> '{bookkeeping,columns}') c WHERE c ~* stamp_name);
+    key_index oid := gmonk.key_index(r.relid);
+    key_attnums smallint[];
+    c record;
+    base record;
 BEGIN
-    SELECT r.id, c.oid::bigint, nspname, relname, r.capture INTO l.relation, l.relid, l.schema_name, l.table_name, l.capture
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = r.relid;
-    l.ancestors := ARRAY(SELECT id FROM gmonk.relation WHERE relid = ANY (parents) ORDER BY 1);
-    SELECT coalesce(array_agg(attname ORDER BY attnum), '{}'),
-           coalesce(array_agg(attname ORDER BY attnum) FILTER (WHERE attgenerated <> ''), '{}')
-    INTO l.record, l.generated FROM pg_attribute WHERE attrelid = r.relid AND attnum > 0 AND NOT attisdropped;
-
-    SELECT coalesce(array_agg(id), '{}'), coalesce(array_agg(attname), '{}'), coalesce(array_agg(atttypid::bigint), '{}'),
-           coalesce(array_agg(type), '{}'), coalesce(array_agg(typmod), '{}'), coalesce(array_agg(declared), '{}'),
-           coalesce(array_agg(n) FILTER (WHERE attnum = ANY (key_attnums)), '{}')
-    INTO l.column_ids, l.names, l.type_oids, l.types, l.typmods, l.declared, l.key
-    FROM (
-        SELECT attnum, attname, atttypid, b.name AS type, b.typmod, gmonk.column_id(r, attnum) AS id,
-               row_number() OVER (ORDER BY attnum) AS n,
-               CASE WHEN gmonk.column_id(r, attnum) = ANY (r.hidden)
-                      OR settings #> '{exclude,columns}' ?| full_names THEN 'hidden'
-                    WHEN attnum = ANY (key_attnums) THEN ''
-                    WHEN settings -> 'columns' ?| full_names
-                    THEN (SELECT min(settings -> 'columns' ->> f) FROM unnest(full_names) f)
-                    WHEN settings #> '{bookkeeping,lock_columns}' ?| (full_names || attname::text)
-                     AND b.name IN ('int2', 'int4', 'int8') THEN 'lock'
-                    WHEN settings #> '{bookkeeping,columns}' ?| (full_names || attname::text)
-                      OR like_names AND b.name IN ('timestamp', 'timestamptz') AND attname ~* stamp_name
-                    THEN CASE WHEN (settings #> '{bookkeeping,stamp}')::boolean AND b.name IN ('timestamp', 'timestamptz', 'date')
-                              THEN 'stamp' ELSE 'bookkeeping' END
-                    ELSE '' END AS declared
-        FROM pg_attribute, gmonk.base_type(atttypid, atttypmod) b,
-             LATERAL (SELECT ARRAY(SELECT t || '.' || attname FROM unnest(known_as) t)) AS f (full_names)
-        WHERE attrelid = r.relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
-        ORDER BY attnum) columns;
+    SELECT r.id, t.oid::bigint, nspname, relname, r.capture INTO l.relation, l.relid, l.schema_name, l.table_name, l.capture
+    FROM pg_class t JOIN pg_namespace n ON n.oid = relnamespace WHERE t.oid = r.relid;
+    SELECT x.settings INTO settings FROM gmonk.config x;
+    SELECT indkey[0:indnkeyatts - 1] INTO key_attnums FROM pg_index WHERE indexrelid = key_index;
+    SELECT '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}'
+    INTO l.ancestors, l.column_ids, l.names, l.type_oids, l.types, l.typmods, l.declared, l.key, l.generated, l.record;
+    IF parents = '{}' THEN
+        known_as := ARRAY[l.schema_name || '.' || l.table_name];
+    ELSE
+        known_as := gmonk.setting_names(r.relid);
+        l.ancestors := ARRAY(SELECT id FROM gmonk.relation WHERE relid = ANY (parents) ORDER BY 1);
+    END IF;
+    FOR c IN SELECT attnum, attname::text COLLATE "default" AS name, atttypid, atttypmod AS typmod, attgenerated,
+                    (SELECT typname::text COLLATE "default" FROM pg_type
+                     WHERE oid = atttypid AND typnamespace = 'pg_catalog'::regnamespace AND typtype = 'b') AS type,
+                    gmonk.column_id(r, attnum) AS id
+             FROM pg_attribute WHERE attrelid = r.relid AND attnum > 0 AND NOT attisdropped ORDER BY attnum LOOP
+        l.record := l.record || c.name;
+        IF c.attgenerated <> '' THEN
+            l.generated := l.generated || c.name;
+            CONTINUE;
+        ELSIF c.type IS NULL THEN
+            base := gmonk.base_type(c.atttypid, c.typmod);
+            c.type := base.name;
+            c.typmod := base.typmod;
+        END IF;
+        l.column_ids := l.column_ids || c.id;
+        l.names := l.names || c.name;
+        l.type_oids := l.type_oids || c.atttypid::bigint;
+        l.types := l.types || c.type;
+        l.typmods := l.typmods || c.typmod;
+        l.declared := l.declared || CASE WHEN c.id = ANY (r.hidden) THEN 'hidden'
+                                         ELSE gmonk.declared_as(settings, known_as, c.name, c.type, c.attnum = ANY (key_attnums)) END;
+        IF c.attnum = ANY (key_attnums) THEN
+            l.key := l.key || cardinality(l.names);
+        END IF;
+    END LOOP;
     RETURN l;
 END $$;
 
@@ -104,10 +147,13 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.declare_layout(relation integer, always boolean DEFAULT false) RETURNS gmonk.layout
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
-    known gmonk.layout := (SELECT x FROM gmonk.layout x WHERE id = r.layout);
-    l gmonk.layout := gmonk.describe(r);
+    r gmonk.relation;
+    known gmonk.layout;
+    l gmonk.layout;
 BEGIN
+    SELECT * INTO r FROM gmonk.relation x WHERE id = relation;
+    SELECT * INTO known FROM gmonk.layout WHERE id = r.layout;
+    l := gmonk.describe(r);
     l.id := known.id;
     IF l IS DISTINCT FROM known THEN
         l.id := nextval('gmonk.layout_id_seq');

@@ -6,23 +6,29 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
                    WHERE c.oid = rel AND relkind IN ('r', 'p') AND relpersistence <> 't'
-                     AND nspname !~ '^(pg_|information_schema$|gmonk$)');
+                     AND NOT nspname ^@ 'pg_' AND nspname NOT IN ('information_schema', 'gmonk'));
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.why_uncovered(r gmonk.relation) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    c pg_class := (SELECT x FROM pg_class x WHERE oid = r.relid);
-    l gmonk.layout := gmonk.describe(r);
+    c record;
+    l gmonk.layout;
 BEGIN
-    RETURN CASE
-        WHEN r.excluded THEN 'excluded by the settings'
-        WHEN c.relpersistence = 'u' AND c.relkind = 'r' THEN 'unlogged tables are not captured'
-        WHEN NOT pg_has_role(c.relowner, 'USAGE')
-            THEN format('%I is not a member of its owner, %s', current_user, c.relowner::regrole)
-        WHEN EXISTS (SELECT FROM unnest(l.key) k WHERE l.declared[k] = 'hidden') OR l.key = '{}' AND 'hidden' = ANY (l.declared)
-        THEN 'an excluded column is needed to tell its rows apart'
-    END;
+    SELECT relpersistence, relkind, relowner INTO c FROM pg_class WHERE oid = r.relid;
+    IF r.excluded THEN
+        RETURN 'excluded by the settings';
+    ELSIF c.relpersistence = 'u' AND c.relkind = 'r' THEN
+        RETURN 'unlogged tables are not captured';
+    ELSIF NOT pg_has_role(c.relowner, 'USAGE') THEN
+        RETURN format('%I is not a member of its owner, %s', current_user, c.relowner::regrole);
+    ELSIF r.hidden <> '{}' OR gmonk.has_exclusions() THEN
+        l := gmonk.describe(r);
+        IF EXISTS (SELECT FROM unnest(l.key) k WHERE l.declared[k] = 'hidden') OR l.key = '{}' AND 'hidden' = ANY (l.declared) THEN
+            RETURN 'an excluded column is needed to tell its rows apart';
+        END IF;
+    END IF;
+    RETURN NULL;
 END $$;
 
 -- Whether the table's writes reach the journal right now, whatever gmonk.relation remembers.
@@ -33,7 +39,7 @@ BEGIN
         SELECT r.capture IS NOT NULL
            AND (relkind = 'p' OR r.capture = 'trigger' OR relreplident = 'f' AND gmonk.publication_of(oid) IS NOT NULL)
            AND (SELECT count(*) FROM gmonk.own_triggers(oid)
-                WHERE enabled = 'A' AND name ~ '^gmonk_(write|update|signed_update|copy)_')
+                WHERE enabled = 'A' AND split_part(name, '_', 2) IN ('write', 'update', 'signed', 'copy'))
                >= CASE WHEN r.capture = 'trigger' AND relkind = 'r' THEN 3 ELSE 2 END
         FROM pg_class WHERE oid = r.relid), false);
 END $$;
@@ -45,17 +51,21 @@ SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan S
 DECLARE
     r gmonk.relation;
     was gmonk.relation;
+    c record;
 BEGIN
-    INSERT INTO gmonk.relation (relid) SELECT rel WHERE NOT EXISTS (SELECT FROM gmonk.relation WHERE relid = rel::regclass);
+    SELECT relkind, relowner INTO c FROM pg_class WHERE oid = rel;
     SELECT * INTO was FROM gmonk.relation WHERE relid = rel::regclass;
+    IF NOT FOUND THEN
+        INSERT INTO gmonk.relation (relid) VALUES (rel) RETURNING * INTO was;
+    END IF;
     r := was;
-    r.excluded := r.excluded OR EXISTS (
-        SELECT FROM jsonb_array_elements_text(gmonk.setting('exclude', 'tables')) pattern, unnest(gmonk.setting_names(rel)) name
-        WHERE name LIKE replace(regexp_replace(pattern, '[\\%_]', '\\\&', 'g'), '*', '%'));
+    IF NOT r.excluded AND gmonk.has_exclusions() THEN
+        r.excluded := gmonk.is_excluded(gmonk.setting_names(rel));
+    END IF;
     r.reason := gmonk.why_uncovered(r);
     IF r.reason IS NOT NULL THEN
         r.capture := NULL;
-    ELSIF (SELECT relkind FROM pg_class WHERE oid = rel) = 'p' THEN
+    ELSIF c.relkind = 'p' THEN
         r.capture := 'stream';  -- only leaves are published: a new partition would otherwise fail its updates
     ELSE
         r.reason := gmonk.why_unpublishable(rel);
@@ -64,12 +74,12 @@ BEGIN
         END IF;
         r.capture := CASE WHEN r.reason IS NULL THEN 'stream' ELSE 'trigger' END;
     END IF;
-    IF pg_has_role((SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE') THEN
+    IF pg_has_role(c.relowner, 'USAGE') THEN
         IF r.capture IS DISTINCT FROM 'stream' THEN
             PERFORM gmonk.unpublish(r);
         END IF;
         PERFORM gmonk.fit_triggers(r);
-        IF r.capture = 'stream' AND gmonk.publication_of(rel) IS NOT NULL THEN
+        IF r.capture = 'stream' AND c.relkind = 'r' THEN
             PERFORM gmonk.note_own_identity(r.id);
         END IF;
     END IF;

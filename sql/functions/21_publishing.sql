@@ -51,7 +51,8 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     publication name := gmonk.publication_of(r.relid);
     identity text := gmonk.replica_identity(r.relid);
-    published boolean := publication IS NOT NULL;
+    was_published boolean := publication IS NOT NULL;
+    published boolean := was_published;
 BEGIN
     IF NOT published THEN
         FOREACH publication IN ARRAY gmonk.publications() LOOP
@@ -63,7 +64,7 @@ BEGIN
         UPDATE gmonk.relation SET own_identity = identity WHERE id = r.id;
         EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', r.relid);
     END IF;
-    IF published AND gmonk.publication_of(r.relid) IS NULL THEN
+    IF published AND NOT was_published THEN
         EXECUTE format('ALTER PUBLICATION %I ADD TABLE ONLY %s', publication, r.relid);
     END IF;
     RETURN published;

@@ -45,23 +45,31 @@ CREATE OR REPLACE FUNCTION gmonk.fit_triggers(r gmonk.relation) RETURNS void LAN
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record;
+    enable text[];
+    closing text;
 BEGIN
     FOR t IN SELECT name, event, action, enabled
-    FROM gmonk.wanted_triggers(r) FULL JOIN gmonk.own_triggers(r.relid) USING (name) LOOP
+    FROM gmonk.wanted_triggers(r) FULL JOIN gmonk.own_triggers(r.relid) USING (name) WHERE event IS NULL OR enabled IS DISTINCT FROM 'A' LOOP
         IF t.event IS NULL THEN
             CONTINUE WHEN t.enabled <> 'A';  -- pg_restore has made it and is about to enable it
             EXECUTE format('DROP TRIGGER %I ON %s', t.name, r.relid);
-        ELSIF t.enabled IS DISTINCT FROM 'A' THEN
-            IF t.enabled IS NULL THEN
-                EXECUTE format('CREATE TRIGGER %I %s ON %s FOR EACH %s', t.name, t.event, r.relid, t.action);
-            END IF;
-            BEGIN
-                EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', r.relid, t.name);
-            EXCEPTION WHEN object_in_use THEN  -- deferred checks are pending; this one can wait for the next time
-                IF t.name NOT LIKE E'gmonk\\_end\\_%' THEN
-                    RAISE;
-                END IF;
-            END;
+            CONTINUE;
+        ELSIF t.enabled IS NULL THEN
+            EXECUTE format('CREATE TRIGGER %I %s ON %s FOR EACH %s', t.name, t.event, r.relid, t.action);
+        END IF;
+        IF t.name ^@ 'gmonk_end_' THEN
+            closing := t.name;
+        ELSE
+            enable := enable || format('ENABLE ALWAYS TRIGGER %I', t.name);
         END IF;
     END LOOP;
+    IF enable IS NOT NULL THEN
+        EXECUTE format('ALTER TABLE ONLY %s %s', r.relid, array_to_string(enable, ', '));
+    END IF;
+    IF closing IS NOT NULL THEN
+        BEGIN
+            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', r.relid, closing);
+        EXCEPTION WHEN object_in_use THEN NULL;  -- deferred checks are pending; this one can wait for the next time
+        END;
+    END IF;
 END $$;

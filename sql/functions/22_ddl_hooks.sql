@@ -4,9 +4,11 @@
 -- It is signed: the statement's own functions run in between, and an undo will execute what it says.
 CREATE OR REPLACE FUNCTION gmonk.seal(name text, value text) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    signing_key text;
 BEGIN
-    RETURN (SELECT gmonk.signature(key, concat_ws(' ', name, pg_backend_pid(), extract(epoch FROM statement_timestamp()), value))
-            FROM gmonk.secret);
+    SELECT key INTO signing_key FROM gmonk.secret;
+    RETURN gmonk.signature(signing_key, concat_ws(' ', name, pg_backend_pid(), gmonk.query_start(), value));
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.keep(name text, value jsonb) RETURNS void LANGUAGE plpgsql
@@ -14,7 +16,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     written text := value;
 BEGIN
-    PERFORM set_config(name, CASE WHEN written IS NULL THEN '' ELSE gmonk.seal(name, written) || written END, false);
+    written := set_config(name, CASE WHEN written IS NULL THEN '' ELSE gmonk.seal(name, written) || written END, false);
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.kept(name text) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -50,35 +52,82 @@ END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.is_recorded() RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN gmonk.current_run() IS NOT NULL OR gmonk.reversing() IS NOT NULL;
+    IF gmonk.current_run() IS NOT NULL THEN
+        RETURN true;
+    END IF;
+    RETURN pg_current_xact_id_if_assigned() IS NOT NULL AND gmonk.reversing() IS NOT NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.start_ddl(tag text, stack text) RETURNS void LANGUAGE plpgsql
+-- Find the statement, and do what has to come before it. `caller` is the role, followed by its search path.
+CREATE OR REPLACE FUNCTION gmonk.prepare_ddl(d gmonk.ddl, stack text, caller name[]) RETURNS gmonk.ddl LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
 SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
-    caller name[] := nullif(current_setting('gmonk.caller', true), '');
+    running record;
+BEGIN
+    running := gmonk.running_statement(d.tag, stack);
+    d.statement := running.statement;
+    d.words := running.words;
+    IF d.words ~ '^create (global |local )?temp(orary)? table '
+       OR NOT d.recorded AND (d.tag NOT IN ('ALTER TABLE', 'DROP INDEX', 'CREATE TRIGGER') OR gmonk.leaves_capture_alone(d.words)) THEN
+        RETURN d;
+    END IF;
+    d.targets := gmonk.targets(d.words, caller[2:]);
+    IF gmonk.is_temporary(d) OR NOT gmonk.may_change(caller[1], d) THEN
+        RETURN d;
+    END IF;
+    d := gmonk.make_way(d);
+    IF d.recorded THEN
+        d := gmonk.begin_change(d);
+    END IF;
+    RETURN d;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN RAISE;  -- the statement needs the same locks
+          WHEN OTHERS THEN
+    d.unsaved := format('saving failed: %s', SQLERRM);
+    RETURN d;
+END $$;
+
+-- Whether the statement concerns temporary relations only. With CASCADE it can still take a column of their row type,
+-- and of a GRANT the server does not confirm it afterwards.
+CREATE OR REPLACE FUNCTION gmonk.is_temporary(d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target gmonk.address;
+BEGIN
+    IF pg_my_temp_schema() = 0 OR d.targets = '{}' OR d.words LIKE '% cascade' OR d.tag IN ('GRANT', 'REVOKE') THEN
+        RETURN false;
+    END IF;
+    FOREACH target IN ARRAY d.targets LOOP
+        PERFORM FROM pg_class WHERE oid = target.objid AND tableoid = target.classid AND relpersistence = 't';
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.start_ddl(tag text, stack text) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET array_nulls = on AS $$
+DECLARE
     around jsonb := gmonk.kept('gmonk.ddl');
+    caller name[];
     d gmonk.ddl;
 BEGIN
-    IF around ? 'following' OR gmonk.is_own_ddl(stack, caller[1]) THEN
+    IF around ? 'following' THEN
+        RETURN;
+    END IF;
+    caller := nullif(current_setting('gmonk.caller', true), '');
+    IF strpos(stack, 'gmonk.') > 0 AND gmonk.is_own_ddl(stack, caller[1]) THEN
         PERFORM gmonk.keep('gmonk.ddl', jsonb_build_object('own', true, 'around', around));
         RETURN;
     END IF;
     d.tag := tag;
     d.recorded := gmonk.is_recorded() AND tag <> 'REINDEX' AND (around ->> 'tag' LIKE '% EXTENSION') IS NOT TRUE;
-    BEGIN
-        SELECT * INTO d.statement, d.words FROM gmonk.running_statement(tag, stack);
-        d.targets := gmonk.targets(d.words, caller[2:]);
-        IF gmonk.may_change(caller[1], d) THEN
-            d := gmonk.make_way(d);
-            IF d.recorded THEN
-                d := gmonk.begin_change(d);
-            END IF;
-        END IF;
-    EXCEPTION WHEN lock_not_available OR deadlock_detected THEN RAISE;  -- the statement needs the same locks
-              WHEN OTHERS THEN d.unsaved := format('saving failed: %s', SQLERRM);
-    END;
+    -- For most of the application's statements, what the server reports afterwards is enough.
+    IF d.recorded OR tag ^@ 'ALTER ' OR tag IN ('DROP INDEX', 'CREATE TRIGGER', 'CREATE PUBLICATION', 'DROP PUBLICATION')
+       OR gmonk.may_set_run(stack) THEN
+        d := gmonk.prepare_ddl(d, stack, caller);
+    END IF;
     IF d.recorded THEN
         PERFORM gmonk.protect_journal(d);
     END IF;
@@ -92,18 +141,23 @@ END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.note_drops() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
-SET quote_all_identifiers = off SET jit = off AS $$
+SET quote_all_identifiers = off SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
-    gone regclass[] := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
-                             WHERE object_type = 'table' AND NOT is_temporary);
+    gone regclass[];
 BEGIN
+    -- The server does not mark what is attached to a temporary table as temporary itself.
+    SELECT coalesce(array_agg(objid) FILTER (WHERE object_type = 'table'), '{}') INTO gone FROM pg_event_trigger_dropped_objects()
+    WHERE NOT is_temporary AND address_names[1] IS DISTINCT FROM 'pg_temp' HAVING count(*) > 0;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
     PERFORM gmonk.amend_ddl(jsonb_build_object(
         'dropped', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE original),
         'lost', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE object_type IN ('table', 'table column',
                                                                                             'composite type column')),
         'tables', (gmonk.open_ddl()).tables || array_agg(DISTINCT CASE object_type
             WHEN 'table column' THEN objid
-            WHEN 'trigger' THEN to_regclass(format('%I.%I', address_names[1], address_names[2])) END)))
+            WHEN 'trigger' THEN gmonk.relation_named(address_names) END)))
     FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
     PERFORM gmonk.post('unseen', id, body => '{"what": "drop"}') FROM gmonk.relation
     WHERE relid = ANY (gone) AND capture IS NOT NULL AND gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
@@ -130,10 +184,14 @@ SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET a
 SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
     kept jsonb := gmonk.kept('gmonk.ddl');
-    d gmonk.ddl := jsonb_populate_record(NULL::gmonk.ddl, kept);
+    d gmonk.ddl;
     touched gmonk.address[];
     change bigint;
 BEGIN
+    IF kept ? 'following' THEN
+        RETURN;
+    END IF;
+    d := jsonb_populate_record(NULL::gmonk.ddl, kept);
     IF d.own THEN
         PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
         RETURN;
@@ -148,15 +206,21 @@ BEGIN
     d.tag := tag;
     touched := ARRAY(SELECT gmonk.at(classid, objid, objsubid) FROM pg_event_trigger_ddl_commands()
                      WHERE schema_name IS DISTINCT FROM 'pg_temp');
+    IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL AND kept IS NOT NULL THEN  -- nothing but temporary objects
+        PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
+        RETURN;
+    END IF;
     PERFORM gmonk.keep('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
     PERFORM gmonk.follow_ddl(d, touched);
-    PERFORM gmonk.follow_definitions(tag, tag ^@ 'ALTER' AND (d.words ~ ' (rename|set schema) ') IS NOT FALSE);
+    PERFORM gmonk.follow_definitions(tag, touched, tag ^@ 'ALTER' AND (d.words LIKE ANY ('{% rename %,% set schema %}')) IS NOT FALSE);
     PERFORM gmonk.keep('gmonk.ddl', nullif(kept -> 'around', 'null'));
     IF coalesce(d.recorded, gmonk.is_recorded()) THEN
         change := gmonk.finish_change(d, touched);
     END IF;
-    PERFORM gmonk.post_rewrite(rewritten, change)
-    FROM (SELECT gmonk.rewritten_columns(d) || gmonk.reinterpreted_columns(d, touched)) r (rewritten) WHERE rewritten <> '{}';
+    IF d.altered IS NOT NULL OR d.rewritten IS NOT NULL OR tag = 'ALTER TYPE' THEN
+        PERFORM gmonk.post_rewrite(rewritten, change)
+        FROM (SELECT gmonk.rewritten_columns(d) || gmonk.reinterpreted_columns(d, touched) OFFSET 0) r (rewritten) WHERE rewritten <> '{}';
+    END IF;
 END $$;
 
 -- `install` calls this where it is allowed to.

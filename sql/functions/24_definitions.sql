@@ -18,11 +18,11 @@ RETURN ARRAY(SELECT DISTINCT proname::text FROM pg_proc p WHERE gmonk.is_harmles
 CREATE OR REPLACE VIEW gmonk.definition_parts AS
 SELECT -p.oid::bigint AS ref, NULL::oid AS rel, p.oid AS proc, p.xmin AS written
 FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
-WHERE p.oid >= 16384 AND nspname !~ '^(pg_temp|gmonk$|gmonk_hooks$)' AND NOT gmonk.is_harmless_function(p)
+WHERE p.oid >= 16384 AND NOT nspname ^@ 'pg_temp' AND NOT gmonk.is_own_schema(n.oid) AND NOT gmonk.is_harmless_function(p)
 UNION ALL
 SELECT rel::bigint, rel, NULL, written FROM (
-    SELECT tgrelid, xmin FROM pg_trigger WHERE NOT tgisinternal AND tgparentid = 0 AND (
-        SELECT pronamespace::regnamespace::text FROM pg_proc p WHERE p.oid = tgfoid) !~ '^gmonk(_hooks)?$'
+    SELECT tgrelid, xmin FROM pg_trigger WHERE NOT tgisinternal AND tgparentid = 0 AND NOT (
+        SELECT gmonk.is_own_schema(pronamespace) FROM pg_proc p WHERE p.oid = tgfoid)
     UNION ALL SELECT ev_class, xmin FROM pg_rewrite
     UNION ALL SELECT polrelid, xmin FROM pg_policy
     UNION ALL SELECT conrelid, xmin FROM pg_constraint
@@ -60,7 +60,7 @@ BEGIN
             'has_rules', EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel AND ev_type <> '1' AND ev_enabled <> 'D'),
             'triggers', ARRAY(
                 SELECT jsonb_build_array(tgfoid::bigint, pg_get_triggerdef(t.oid)) FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
-                WHERE tgrelid = rel AND NOT tgisinternal AND tgparentid = 0 AND pronamespace::regnamespace::text !~ '^gmonk(_hooks)?$'
+                WHERE tgrelid = rel AND NOT tgisinternal AND tgparentid = 0 AND NOT gmonk.is_own_schema(pronamespace)
                   AND (tgenabled <> 'D' OR relkind = 'p')  -- a partition's copy may be enabled all the same
                 ORDER BY tgname),
             'policies', ARRAY(
@@ -74,59 +74,96 @@ BEGIN
 END $$;
 
 -- What the journal holds for an object. With no version, it has been dropped or has nothing attached any more.
-CREATE OR REPLACE FUNCTION gmonk.definition(ref bigint, version text) RETURNS jsonb LANGUAGE sql STABLE
-RETURN jsonb_build_object('version', version, 'body', CASE
-    WHEN version IS NULL THEN NULL WHEN ref < 0 THEN gmonk.function_definition((-ref)::oid) ELSE gmonk.relation_definition(ref::oid) END);
-
--- For the DDL hooks: journal these objects as they are now. `lost` are those that have lost a part, or been dropped.
-CREATE OR REPLACE FUNCTION gmonk.post_definitions(procs oid[], rels oid[], lost bigint[]) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+-- Printing a view, a policy or an SQL body locks the tables that it names, which the application's statement may never
+-- have touched. So this waits for no lock, and keeps none. What it cannot print is journaled by name alone, under a version
+-- that no object has, so that gmonk.unrecorded_definitions finds it again.
+CREATE OR REPLACE FUNCTION gmonk.definition(ref bigint, version text) RETURNS jsonb LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET lock_timeout = 1 AS $$
+DECLARE
+    body jsonb;
 BEGIN
-    PERFORM gmonk.post('definition', NULL, ref, gmonk.definition(ref, string_agg(written::text, ' ' ORDER BY written::text)))
-    FROM (SELECT ref, written FROM gmonk.definition_parts WHERE proc = ANY (procs)
-          UNION ALL SELECT ref, written FROM gmonk.definition_parts WHERE rel = ANY (rels)
-          UNION ALL SELECT unnest(lost), NULL) p GROUP BY ref;
+    IF version IS NOT NULL THEN
+        BEGIN
+            body := CASE WHEN ref < 0 THEN gmonk.function_definition((-ref)::oid) ELSE gmonk.relation_definition(ref::oid) END;
+            RAISE SQLSTATE 'GM000';  -- rolling back gives the locks up
+        EXCEPTION WHEN SQLSTATE 'GM000' THEN NULL;
+                  WHEN OTHERS THEN
+            version := 'unread';
+            SELECT jsonb_build_object('schema', nspname, 'name', name) || more INTO body
+            FROM (SELECT pronamespace, proname, '{}'::jsonb FROM pg_proc WHERE ref < 0 AND oid = abs(ref)::oid
+                  UNION ALL SELECT relnamespace, relname, '{"is_unknown": true}' FROM pg_class WHERE ref > 0 AND oid = abs(ref)::oid
+            ) o (home, name, more) JOIN pg_namespace n ON n.oid = home;
+        END;
+    END IF;
+    RETURN jsonb_build_object('version', version, 'body', body);
+END $$;
+
+-- For the DDL hooks: journal an object as it is now. One with no parts needs an entry only if it has just `lost` some.
+CREATE OR REPLACE FUNCTION gmonk.post_definition(object bigint, lost boolean DEFAULT false) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    version text;
+BEGIN
+    IF object < 0 THEN
+        SELECT written INTO version FROM gmonk.definition_parts WHERE proc = (-object)::oid;
+    ELSE
+        SELECT string_agg(written::text, ' ' ORDER BY written::text) INTO version FROM gmonk.definition_parts WHERE rel = object::oid;
+    END IF;
+    IF version IS NOT NULL OR lost THEN
+        PERFORM gmonk.post('definition', NULL, object, gmonk.definition(object, version));
+    END IF;
 END $$;
 
 -- Call at ddl_command_end. `renames` says that the statement may have changed a name which other definitions spell.
-CREATE OR REPLACE FUNCTION gmonk.follow_definitions(tag text, renames boolean) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION gmonk.follow_definitions(tag text, touched gmonk.address[], renames boolean) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    procs oid[];
-    rels oid[];
+    o gmonk.address;
+    ref bigint;
+    done bigint[] := '{}';
 BEGIN
     IF renames AND tag IN ('ALTER SCHEMA', 'ALTER EXTENSION') THEN
         PERFORM gmonk.record_definitions(seen => true, everything => true);
-    ELSIF tag ~ ' (FUNCTION|PROCEDURE|ROUTINE|AGGREGATE|VIEW|TRIGGER|RULE|POLICY|TABLE|SCHEMA)$' AND tag !~ '^DROP' THEN
-        SELECT array_agg(o.id) FILTER (WHERE o.class = 'pg_proc'::regclass), array_agg(CASE o.class
-                   WHEN 'pg_class'::regclass THEN o.id
-                   WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = o.id)
-                   WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class FROM pg_rewrite WHERE oid = o.id)
-                   WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = o.id) END)
-        INTO procs, rels
-        FROM pg_event_trigger_ddl_commands() c, LATERAL (
-            SELECT c.classid, c.objid
-            UNION ALL SELECT d.classid, d.objid FROM pg_depend d WHERE renames AND (refclassid, refobjid) = (c.classid, c.objid)
-        ) o (class, id);
-        PERFORM gmonk.post_definitions(procs, rels, NULL);
+    ELSIF split_part(tag, ' ', -1) IN ('FUNCTION', 'PROCEDURE', 'ROUTINE', 'AGGREGATE', 'VIEW', 'TRIGGER', 'RULE', 'POLICY', 'TABLE', 'SCHEMA') THEN
+        IF renames THEN
+            touched := touched || ARRAY(SELECT ROW(d.classid, d.objid, 0)::gmonk.address
+                                        FROM unnest(touched) t JOIN pg_depend d ON (refclassid, refobjid) = (t.classid, t.objid));
+        END IF;
+        FOREACH o IN ARRAY touched LOOP
+            CASE o.classid
+                WHEN 'pg_proc'::regclass THEN ref := -o.objid::bigint;
+                WHEN 'pg_class'::regclass THEN ref := o.objid;
+                WHEN 'pg_trigger'::regclass THEN SELECT tgrelid INTO ref FROM pg_trigger WHERE oid = o.objid;
+                WHEN 'pg_rewrite'::regclass THEN SELECT ev_class INTO ref FROM pg_rewrite WHERE oid = o.objid;
+                WHEN 'pg_policy'::regclass THEN SELECT polrelid INTO ref FROM pg_policy WHERE oid = o.objid;
+                ELSE ref := NULL;
+            END CASE;
+            IF ref IS NOT NULL AND ref <> ALL (done) THEN
+                done := done || ref;
+                PERFORM gmonk.post_definition(ref);
+            END IF;
+        END LOOP;
     END IF;
+END $$;
+
+-- The relation whose schema and name come first in `names`. to_regclass would need a right to use that schema.
+CREATE OR REPLACE FUNCTION gmonk.relation_named(names text[]) RETURNS oid LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT oid FROM pg_class WHERE relname = names[2]::name AND relnamespace = to_regnamespace(quote_ident(names[1])));
 END $$;
 
 -- Call at sql_drop. A dropped table needs no entry, since nothing can write to it.
 CREATE OR REPLACE FUNCTION gmonk.follow_dropped_definitions() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    lost bigint[] := ARRAY(
-        SELECT DISTINCT ref FROM pg_event_trigger_dropped_objects(), LATERAL (SELECT CASE
+BEGIN
+    PERFORM gmonk.post_definition(ref, lost => true) FROM (
+        SELECT DISTINCT CASE
             WHEN classid = 'pg_proc'::regclass THEN -objid::bigint
             WHEN object_type = 'view' THEN objid::bigint
-            WHEN object_type IN ('trigger', 'rule', 'policy', 'table constraint')
-            THEN to_regclass(format('%I.%I', address_names[1], address_names[2]))::oid::bigint END) r (ref)
-        WHERE NOT is_temporary AND ref IS NOT NULL);
-BEGIN
-    IF lost <> '{}' THEN
-        PERFORM gmonk.post_definitions(NULL, ARRAY(SELECT ref::oid FROM unnest(lost) ref WHERE ref > 0), lost);
-    END IF;
+            WHEN object_type IN ('trigger', 'rule', 'policy', 'table constraint') THEN gmonk.relation_named(address_names)::bigint END
+        FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary) dropped (ref)
+    WHERE ref IS NOT NULL;
 END $$;
 
 -- The objects that have changed with no DDL hook to see it, as where event triggers are not allowed. Each may have

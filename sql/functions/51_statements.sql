@@ -50,7 +50,7 @@ BEGIN
         SELECT string_agg(CASE
             WHEN token ~ '^[eE]?''' THEN ''''
             WHEN token LIKE '"%' THEN '"'
-                || encode(convert_to(replace(substr(token, 2, length(token) - 2), '""', '"'), 'UTF8'), 'hex')
+                || encode(convert_to(replace(substr(token, 2, length(token) - 2), '""', '"'), getdatabaseencoding()), 'hex')
             WHEN token = ',' AND depth > 0 THEN ';'
             ELSE lower(token) END, ' ' ORDER BY n)
         FROM (SELECT m[1] AS token, n,
@@ -64,7 +64,7 @@ END $body$;
 CREATE OR REPLACE FUNCTION gmonk.name_parts(word text) RETURNS name[] LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN ARRAY(SELECT CASE WHEN part LIKE '"%' THEN convert_from(decode(substr(part, 2), 'hex'), 'UTF8') ELSE part END::name
+    RETURN ARRAY(SELECT CASE WHEN part LIKE '"%' THEN convert_from(decode(substr(part, 2), 'hex'), getdatabaseencoding()) ELSE part END::name
                  FROM unnest(string_to_array(word, '.')) WITH ORDINALITY u (part, n) ORDER BY n DESC);  -- the object's own first
 END $$;
 
@@ -94,6 +94,20 @@ EXCEPTION WHEN object_not_in_prerequisite_state THEN
     RETURN NULL;
 END $$;
 
+-- Whether the running string may tag itself further on. gmonk.running_statement must then see all of its DDL, or it would
+-- take an earlier statement for the run's. The setting saves searching a long query for each of its statements.
+CREATE OR REPLACE FUNCTION gmonk.may_set_run(stack text) RETURNS boolean LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF strpos(stack, E'\n') > 0 THEN
+        RETURN strpos(lower(gmonk.statement_source(stack) COLLATE "C"), 'gmonk') > 0;
+    ELSIF current_setting('gmonk.untagged_query', true) = gmonk.query_start() THEN
+        RETURN false;
+    END IF;
+    RETURN strpos(lower(current_query() COLLATE "C"), 'gmonk') > 0
+        OR set_config('gmonk.untagged_query', gmonk.query_start(), false) IS NULL;
+END $$;
+
 -- The next statement with this tag. A string can hold many, so a setting remembers how far its DDL has got.
 CREATE OR REPLACE FUNCTION gmonk.running_statement(tag text, stack text, OUT statement text, OUT words text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
@@ -101,7 +115,7 @@ DECLARE
     source text := gmonk.statement_source(stack);
     nested boolean := strpos(stack, E'\n') > 0;
     bookmark text := CASE WHEN nested THEN 'gmonk.nested_ddl_at' ELSE 'gmonk.ddl_at' END;
-    key text := concat(extract(epoch FROM statement_timestamp()), '/', octet_length(source), '/',
+    key text := concat(gmonk.query_start(), '/', octet_length(source), '/',
                        CASE WHEN nested THEN hashtext(source) END);
     pattern text := CASE
         WHEN tag IN ('GRANT', 'REVOKE', 'COMMENT')

@@ -4,34 +4,49 @@
 CREATE OR REPLACE FUNCTION gmonk.may_change(caller name, d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF d.words IS NOT NULL AND d.tag = 'ALTER TABLE' AND cardinality(d.targets) = 1 THEN  -- the commonest case, cheaply
+        PERFORM FROM pg_class WHERE oid = (d.targets[1]).objid AND pg_has_role(caller, relowner, 'USAGE');
+        IF FOUND THEN
+            RETURN true;
+        END IF;
+    END IF;
     RETURN d.words IS NOT NULL
         AND (d.tag !~ '^(DROP|ALTER) ' OR d.tag ~ 'FUNCTION|PROCEDURE|ROUTINE|AGGREGATE' AND d.words !~ ' cascade$'
         OR NOT EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o LEFT JOIN pg_namespace n ON n.oid = o.home
                        WHERE NOT pg_has_role(caller, o.owner, 'USAGE') AND pg_has_role(caller, nspowner, 'USAGE') IS NOT TRUE));
 END $$;
 
+-- Whether these are the words of an ALTER TABLE that can change neither a layout nor how a table is captured.
+CREATE OR REPLACE FUNCTION gmonk.leaves_capture_alone(words text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN coalesce(words ~ ('^alter table (?:if exists )?(?:only )?[^ ]+ (?:alter (?:column )?[^ ]+ (?:set|drop) default'
+                         '|add (?:constraint [^ ]+ )?(?:check|foreign key)|validate constraint)(?: [^,]*)?$'), false);
+
 -- Before the statement: step aside where gmonk would make it fail, and note what cannot be found out afterwards.
 CREATE OR REPLACE FUNCTION gmonk.make_way(d gmonk.ddl) RETURNS gmonk.ddl LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
     relations oid[] := gmonk.relations_among(d.targets);
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = relations[1]::regclass);
-    marker text := substring(d.words FROM '^create trigger (gmonk_\S+)');
 BEGIN
     IF d.tag = 'DROP INDEX' THEN
         d.tables := gmonk.descendants(ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations)));
-    ELSIF marker IN (SELECT name FROM gmonk.own_triggers(r.relid)) THEN  -- pg_restore, into a table that was just covered
-        EXECUTE format('DROP TRIGGER %I ON %s', marker, r.relid);
+    ELSIF d.words ^@ 'create trigger gmonk_' THEN  -- pg_restore, into a table that was just covered
+        IF split_part(d.words, ' ', 3) IN (SELECT name FROM gmonk.own_triggers(r.relid)) THEN
+            EXECUTE format('DROP TRIGGER %I ON %s', split_part(d.words, ' ', 3), r.relid);
+        END IF;
     ELSIF d.tag = 'ALTER TABLE' AND r.id IS NOT NULL THEN
-        IF r.capture IS NOT NULL AND NOT gmonk.is_captured(r) AND d.words !~ ' concurrently$' THEN  -- about to be repaired
+        IF r.capture IS NOT NULL AND NOT gmonk.is_captured(r) AND d.words NOT LIKE '% concurrently'
+           AND NOT gmonk.leaves_capture_alone(d.words) THEN  -- about to be repaired
             PERFORM gmonk.post('gap', r.id, body => '{"reason": "its capture had been switched off"}');
         END IF;
-        IF d.words ~ ' set unlogged( ,|$)' THEN
+        IF d.words || ' ,' LIKE '% set unlogged ,%' THEN
             PERFORM gmonk.unpublish(r);
-        ELSIF d.words ~ ' replica identity full( ,|$)' THEN
+        ELSIF d.words || ' ,' LIKE '% replica identity full ,%' THEN
             UPDATE gmonk.relation SET own_identity = NULL WHERE id = r.id;
         END IF;
-        IF EXISTS (SELECT FROM gmonk.altered_columns(d.words, r.relid)) THEN
+        IF d.words NOT LIKE ALL ('{% drop %,% type %}') THEN
+            RETURN d;
+        ELSIF EXISTS (SELECT FROM gmonk.altered_columns(d.words, r.relid)) THEN
             -- as the statement will: the columns must not change meanwhile
             PERFORM gmonk.lock_tables(relations, 'ACCESS EXCLUSIVE');
             d.altered := ARRAY(SELECT gmonk.altered_columns(d.words, r.relid));
@@ -44,9 +59,8 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.tables_to_follow(d gmonk.ddl, touched gmonk.address[]) RETURNS oid[] LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    relations oid[] := gmonk.relations_among(
-        CASE WHEN d.words ~ '^alter table \S+( \S+){0,3} (attach|detach) partition ' AND d.targets <> '{}'
-            THEN d.targets ELSE touched END);
+    relations oid[];
+    has_children boolean;
     triggered oid[];
 BEGIN
     IF d.tag LIKE '% PUBLICATION' THEN
@@ -66,15 +80,21 @@ BEGIN
     ELSIF d.tag IN ('CREATE TRIGGER', 'ALTER TRIGGER') THEN
         triggered := ARRAY(SELECT tgrelid FROM pg_trigger WHERE oid IN (SELECT objid FROM unnest(touched)));
         RETURN gmonk.descendants(triggered) || gmonk.ancestors(triggered[1]);
-    ELSIF d.tag ~ '^(CREATE|ALTER) (TABLE|INDEX|SCHEMA)|^SELECT INTO' THEN
-        RETURN gmonk.descendants(relations
-                                 || ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations) AND indisunique));
+    ELSIF d.tag IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO', 'ALTER TABLE', 'CREATE INDEX', 'ALTER INDEX', 'CREATE SCHEMA')
+          AND NOT gmonk.leaves_capture_alone(d.words) THEN
+        IF d.words LIKE '%tach partition %' AND d.words ~ '^alter table \S+( \S+){0,3} (attach|detach) partition ' AND d.targets <> '{}' THEN
+            touched := d.targets;
+        END IF;
+        SELECT array_agg(DISTINCT coalesce(indrelid, c.oid)), bool_or(relhassubclass) INTO relations, has_children
+        FROM unnest(touched) t JOIN pg_class c ON c.oid = t.objid LEFT JOIN pg_index ON indexrelid = c.oid
+        WHERE t.classid = 'pg_class'::regclass AND (relkind IN ('r', 'p', 'f') OR indisunique);
+        RETURN CASE WHEN has_children THEN gmonk.descendants(relations) ELSE relations END;
     END IF;
     RETURN NULL;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.follow_ddl(d gmonk.ddl, touched gmonk.address[]) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
     rel oid;
     tables oid[];
@@ -87,14 +107,22 @@ BEGIN
           AND own_identity = format('USING INDEX %I', (gmonk.name_parts(substring(d.words FROM '(\S+) rename to ')))[1]);
     END IF;
     tables := d.tables || gmonk.tables_to_follow(d, touched);
-    IF d.tag IN ('ALTER TABLE', 'ALTER TYPE') AND (d.words ~ ' add ') IS NOT FALSE THEN
+    IF coalesce(tables, '{}') = '{}' THEN
+        RETURN;
+    ELSIF d.tag IN ('ALTER TABLE', 'ALTER TYPE') AND (replace(d.words, ' add constraint ', ' ') LIKE '% add %') IS NOT FALSE THEN
         PERFORM gmonk.note_added_columns(tables, d.words);
     END IF;
-    -- Parents first, so that a partition's layout can name them.
-    FOR rel IN SELECT t FROM unnest(tables) t WHERE gmonk.is_user_table(t)
-               GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t LOOP
-        PERFORM gmonk.try_to_cover(rel);
-    END LOOP;
+    IF cardinality(tables) = 1 THEN
+        PERFORM gmonk.try_to_cover(tables[1]) WHERE gmonk.is_user_table(tables[1]);
+    ELSIF d.tag = 'ALTER TABLE' AND d.words NOT LIKE ALL ('{% trigger %,%tach partition %}') THEN
+        PERFORM gmonk.cover_by_shape(tables);
+    ELSE
+        -- Parents first, so that a partition's layout can name them.
+        FOR rel IN SELECT t FROM unnest(tables) t WHERE gmonk.is_user_table(t)
+                   GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t LOOP
+            PERFORM gmonk.try_to_cover(rel);
+        END LOOP;
+    END IF;
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'gmonk could not follow this % (%): run gmonk install', d.tag, SQLERRM;
     PERFORM gmonk.post('gap', NULL,

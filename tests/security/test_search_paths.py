@@ -11,10 +11,11 @@ from tests.tools import tool
 # They run with the caller's own rights and path, and qualify every name.
 FOLDERS = ("migrations", "functions", "views", "privileges")
 UNPINNED = {"may_be_tagged", "needs_signed_marker", "note_caller", "fire_deferred"}
-# No other role may call it, and gmonk.mark has pinned the path.
+GENERATED = {"may_be_tagged", "needs_signed_marker"}  # by gmonk.define_conditions
+# No other role may call it, and gmonk_hooks.mark has pinned the path.
 INHERITING = {"emit_marker"}
 LOOSE = """
-select proname, prosecdef, pg_get_functiondef(oid) from pg_proc where pronamespace = 'gmonk'::regnamespace
+select proname, prosecdef, pg_get_functiondef(oid) from pg_proc where gmonk.is_own_schema(pronamespace)
    and (prosecdef or prosqlbody is null) and ('search_path=pg_catalog, pg_temp' = any (proconfig)) is not true"""
 
 
@@ -34,10 +35,11 @@ def test_pgspot_finds_only_the_functions_that_qualify_their_own_names(database):
     # a field of a row type. The catalog answers for those: their path is pinned, or else their bodies are read below.
     script = ";\n".join(each for each in statements if not getattr(pglast.parse_sql(each)[0].stmt, "sql_body", None))
     findings = {("PS005", name) for name in UNPINNED}
-    assert pgspot(script, "--no-plpgsql") == findings | {("PS005", name) for name in INHERITING}
+    assert pgspot(script, "--no-plpgsql") == {("PS005", name) for name in UNPINNED - GENERATED | INHERITING}
 
     with connect(database) as conn, conn.transaction():
         migrate(conn)
         loose = conn.execute(LOOSE).fetchall()
     assert {(name, definer) for name, definer, _ in loose} == {(name, False) for name in UNPINNED | INHERITING}
-    assert pgspot(";\n".join(text for name, _, text in loose if name in UNPINNED), "--plpgsql") == findings
+    unpinned = [text for name, _, text in loose if name in UNPINNED]
+    assert pgspot(";\n".join(["CREATE SCHEMA gmonk_hooks", *unpinned]), "--plpgsql") == findings
