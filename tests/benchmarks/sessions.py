@@ -12,7 +12,7 @@ from tests.benchmarks.harness import Figure
 
 PARTITION = "create table events_{0} partition of events for values in ({0})"
 MIGRATION = (
-    "create table m{0}(id bigserial primary key, owner_id bigint references owners, name text not null, at timestamptz)",
+    "create table m{0}(id bigserial primary key, owner_id bigint references owners, name text, at timestamptz)",
     "create index on m{0}(owner_id)",
     "alter table m{0} add status text default 'new'",
     "alter table m{0} add constraint m{0}_name unique (name)",
