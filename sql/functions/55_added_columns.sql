@@ -78,7 +78,7 @@ END;
 -- Call this before the tables' new layouts are declared. The time zone stays the session's, since a default may depend on it.
 CREATE OR REPLACE FUNCTION gmonk.note_added_columns(tables oid[], words text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET extra_float_digits = 3
-SET bytea_output = hex SET lc_monetary = 'C' SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+SET bytea_output = hex SET lc_monetary = 'C' SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     c record;
 BEGIN
