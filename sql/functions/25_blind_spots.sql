@@ -117,7 +117,9 @@ DECLARE
     began timestamptz;
     ended timestamptz;
 BEGIN
-    SELECT array_agg(DISTINCT a.role), min(committed_at), max(committed_at) INTO own, began, ended
+    -- An effect may be recorded under another role than the agent's, as by `mcp`.
+    SELECT coalesce(array_agg(DISTINCT a.role) FILTER (WHERE kind = 'write'), array_agg(DISTINCT a.role)),
+           min(committed_at), max(committed_at) INTO own, began, ended
     FROM gmonk.run r JOIN gmonk.action a ON a.run = r.id
     WHERE r.run_id = blind_spots.run_id AND kind <> 'reversal' AND (a.id BETWEEN first_action AND last_action) IS NOT FALSE;
     IF own IS NULL THEN

@@ -60,11 +60,13 @@ EXCEPTION WHEN OTHERS OR assert_failure THEN
                     IF SQLSTATE OPERATOR(pg_catalog.~) %L THEN
                         RAISE;
                     END IF;
-                    INSERT INTO %s VALUES (%s, %s, %L, false, pg_catalog.concat(%L, ': ', SQLERRM), true);
+                    INSERT INTO %s VALUES (%s, %s, %L, false, pg_catalog.concat(%L, ': ', %s), true);
                 END;
             END LOOP;
         END $e$, rows, replace(statement, '@rows@', format('(SELECT %s)', array_to_string(fields, ', '))), unrelated,
-        gmonk.violation_table(), r.id, fields[1], attnums, why)), true, scratch || gmonk.violation_table());
+        gmonk.violation_table(), r.id, fields[1], attnums, why,
+        -- The message may quote the value of an excluded column.
+        CASE WHEN gmonk.has_hidden(r.id) THEN '''error '', SQLSTATE' ELSE 'SQLERRM' END)), true, scratch || gmonk.violation_table());
     RETURN false;
 END $$;
 

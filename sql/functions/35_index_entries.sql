@@ -20,7 +20,8 @@ BEGIN
            string_agg(format('ALTER k%s SET COMPRESSION %s', n, CASE own.attcompression WHEN 'l' THEN 'lz4' ELSE 'pglz' END), ', ')
                FILTER (WHERE own.attcompression IN ('l', 'p')) AS compression,
            string_agg(format('k%s %s.%I%s', n, o.opcnamespace::regnamespace, coalesce(o.opcname, ''),
-                             ' (' || array_to_string(a.attoptions, ', ') || ')'), ', ' ORDER BY n)
+                             (SELECT ' (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')'
+                              FROM pg_options_to_table(a.attoptions))), ', ' ORDER BY n)
                FILTER (WHERE n <= i.indnkeyatts) AS keys,
            string_agg('k' || n, ', ' ORDER BY n) FILTER (WHERE n > i.indnkeyatts) AS included
     INTO s FROM generate_series(1, i.indnatts) n
@@ -32,8 +33,12 @@ BEGIN
     IF coalesce(s.storage, s.compression) IS NOT NULL THEN
         EXECUTE format('ALTER TABLE %s %s', copy, concat_ws(', ', s.storage, s.compression));
     END IF;
-    EXECUTE (SELECT format('CREATE INDEX ON %s USING %I (%s) %s', copy, amname, s.keys, 'INCLUDE (' || s.included || ')')
-             FROM pg_class JOIN pg_am m ON m.oid = relam WHERE pg_class.oid = i.indexrelid);
+    BEGIN
+        EXECUTE (SELECT format('CREATE INDEX ON %s USING %I (%s) %s', copy, amname, s.keys, 'INCLUDE (' || s.included || ')')
+                 FROM pg_class JOIN pg_am m ON m.oid = relam WHERE pg_class.oid = i.indexrelid);
+    EXCEPTION WHEN OTHERS THEN  -- an extension's access method may want more than a copy has; the expressions are still tried
+        RAISE DEBUG 'gmonk could not copy the index %: %', i.indexrelid::regclass, SQLERRM;
+    END;
     RETURN copy;
 END $$;
 

@@ -2,6 +2,9 @@
 
 import pytest
 
+from gmonk.settings import Exclude, Settings
+from tests.security.roles import new_role
+
 NOISE = "(select string_agg(md5(g::text), '') from generate_series(1, 300) g)"
 TABLE = "create table t(id int primary key, v text, note text); insert into t values (1, {}, ''), (2, '2', '');"
 PICKY = """create function picky(v text) returns int language plpgsql immutable as $$
@@ -91,3 +94,21 @@ def test_what_an_index_can_hold_comes_back(story):
     told.agent("delete from t where id < 3")
     assert told.undo() == "ready"
     told.is_as_if(1)
+
+
+def test_an_ordinary_owner_and_an_excluded_value(world):
+    owner = new_role(world, "owner")
+    ((database,),) = world.query("select current_database()")
+    world.start(
+        f"""create table t(id int primary key, n int, secret text, v text); alter table t owner to {owner};
+            insert into t values (1, 1, 'hunter2', ''), (2, 0, '', {NOISE});
+            revoke temporary on database {database} from public""",
+        Settings(exclude=Exclude(columns=["public.t.secret"])),
+    )
+    world.write("update t set n = 0 where id = 1", "r1")
+    world.write("update t set v = '' where id = 2", "r1")
+    world.write("create index on t ((secret::int)) where n > 0; create index on t (v)")
+    for command in "reverse-plan", "reverse-run":
+        answer = world.gmonk(command, "r1")
+        assert answer.statuses == ["blocked", "blocked"]
+        assert "22P02" in answer.reasons and "54000" in answer.reasons and "hunter2" not in answer.stdout
