@@ -65,6 +65,9 @@ DECLARE
     planned CONSTANT bigint := 3::bigint << 61;  -- and those that it has yet to make follow them, newest first
     fields CONSTANT text := 'relation, layout, kind, key, before, after, root';
     relations integer[] := gmonk.parent_relations(parent);
+    typed text := (SELECT string_agg(format('key[%s]::%s%s', n, format_type(b.type, -1), ' COLLATE ' || nullif(attcollation, 0)::regcollation), ', ')
+                   FROM unnest(attnums) WITH ORDINALITY u (attnum, n) JOIN pg_attribute a ON (attrelid, a.attnum) = (parent, u.attnum),
+                        gmonk.base_type(atttypid, atttypmod) b);
     first bigint;
     how_many bigint;
     changes text;
@@ -93,7 +96,9 @@ BEGIN
                 %s UNION ALL SELECT %s + n, %s FROM gmonk.pending WHERE reversal = gmonk.reversing() AND relation = ANY ($4)
             ) c JOIN place USING (layout) WHERE kind <> 'n' AND (root IS NOT NULL OR gmonk.changes_cells(kind, after, places))) $e$,
         referrers, changes, pending, fields);
-    EXECUTE changes || $e$SELECT EXISTS (SELECT FROM change WHERE kind <> 'd')$e$ INTO any_taken USING parent, attnums, first, relations;
+    EXECUTE changes || format($e$
+        SELECT EXISTS (SELECT %1$s FROM (SELECT gmonk.values_at(places, after, before) FROM change WHERE kind <> 'd' OFFSET 0) taken (key)
+                       INTERSECT SELECT %1$s FROM referrer) $e$, typed) INTO any_taken USING parent, attnums, first, relations;
     IF any_taken THEN
         -- A change and its undos make one chain, which counts where its last member stands. So a delete that was
         -- undone counts for nothing, or where it overwrote the key's new holder, as the release by that one.
@@ -115,10 +120,7 @@ BEGIN
                 WHERE t.ref IS NULL AND t.pos >= since GROUP BY id, since, chain)
             -- More arrivals than releases mean that the first holder went unseen, as by a TRUNCATE.
             SELECT ref FROM numbered WHERE ref IS NOT NULL AND (id, pos) IN (
-                SELECT id, since FROM holder GROUP BY id, since HAVING min(level) < 0 OR sum(step) > 0) $e$,
-            (SELECT string_agg(format('key[%s]::%s%s', n, format_type(b.type, -1), ' COLLATE ' || nullif(attcollation, 0)::regcollation), ', ')
-             FROM unnest(attnums) WITH ORDINALITY u (attnum, n) JOIN pg_attribute a ON (attrelid, a.attnum) = (parent, u.attnum),
-                  gmonk.base_type(atttypid, atttypmod) b), planned)
+                SELECT id, since FROM holder GROUP BY id, since HAVING min(level) < 0 OR sum(step) > 0) $e$, typed, planned)
         USING parent, attnums, first, relations, undone, forced;
     END IF;
 END $$;
