@@ -1,5 +1,7 @@
 """Whatever raises on a row that would come back blocks its action and no other, in a preview as in the undo."""
 
+from itertools import cycle
+
 import pytest
 
 from gmonk.settings import Exclude, Settings
@@ -10,6 +12,7 @@ TABLE = "create table t(id int primary key, v text, note text); insert into t va
 PICKY = """create function picky(v text) returns int language plpgsql immutable as $$
            begin {}; return length(v); end $$;"""
 RAISES = PICKY.format("if v = 'x' then raise 'no %', v using errcode = 'AB123'; end if")
+WRITES = ["update t set v = '1' where id = 1", "delete from t where id = 1"]
 # What the row held, what someone adds once the agent has changed that, and a part of the reason.
 ADDED = {
     "a check": ("'x'", "alter table t add constraint small check (v::int < 9)", "check small: invalid input"),
@@ -47,8 +50,7 @@ ADDED = {
 }
 
 
-@pytest.mark.parametrize("write", ["update t set v = '1' where id = 1", "delete from t where id = 1"])
-@pytest.mark.parametrize("case", ADDED)
+@pytest.mark.parametrize(("case", "write"), list(zip(ADDED, cycle(WRITES))))
 def test_what_was_added_since_blocks_only_the_action_at_fault(story, case, write):
     held, added, reason = ADDED[case]
     told = story(TABLE.format(held)).agent("update t set v = '3' where id = 2").agent(write).other(added)

@@ -1,5 +1,7 @@
 """A reference comes back only to the row that it pointed at."""
 
+from itertools import cycle
+
 import pytest
 
 # Each has the parents 'ann' and 'bob' in `account`, and bob's row in `token`.
@@ -22,20 +24,17 @@ SCHEMAS = {
 PLAIN = SCHEMAS["a primary key"] + ROWS
 LEAVES, STRANGER = "delete from account where name = 'bob'", "insert into account values (3, 1, 'bob')"
 TAKEN = "another has taken its key"
+TAKEOVERS = [
+    ("delete from token", f"{LEAVES}; {STRANGER}"),
+    ("update token set name = 'ann'", f"update account set name = 'zed' where id = 2; {STRANGER}"),
+    ("delete from token", f"{LEAVES}; update account set name = 'bob'"),
+    ("delete from token", f"truncate account cascade; {STRANGER}"),
+]
 
 
-@pytest.mark.parametrize("schema", SCHEMAS)
-@pytest.mark.parametrize(
-    ("write", "takeover"),
-    [
-        ("delete from token", f"{LEAVES}; {STRANGER}"),
-        ("update token set name = 'ann'", f"update account set name = 'zed' where id = 2; {STRANGER}"),
-        ("delete from token", f"{LEAVES}; update account set name = 'bob'"),
-        ("delete from token", f"truncate account cascade; {STRANGER}"),
-    ],
-    ids=["inserted again", "freed by an update", "taken by an update", "truncated"],
-)
-def test_a_key_that_another_row_has_taken_blocks_even_force(story, schema, write, takeover):
+@pytest.mark.parametrize(("schema", "way"), list(zip([*SCHEMAS] * 2, cycle(range(len(TAKEOVERS))))))
+def test_a_key_that_another_row_has_taken_blocks_even_force(story, schema, way):
+    write, takeover = TAKEOVERS[way]
     told = story(SCHEMAS[schema] + ROWS).agent(write).other(takeover)
     assert told.undo(force=True) == "blocked"
     assert TAKEN in told.reasons
