@@ -64,6 +64,8 @@ DECLARE
     undone int8multirange;
     forced int8multirange;
 BEGIN
+    EXECUTE format('INSERT INTO %s SELECT $1, $2, pos FROM gmonk.state', gmonk.scratch('consulted', 'parent oid, attnums smallint[], last bigint'))
+    USING k.confrelid, k.confkey;
     EXECUTE format($e$
         SELECT coalesce(range_agg(int8range(pos, pos, '[]')), '{}'), coalesce(range_agg(int8range(pos, pos, '[]')) FILTER (WHERE forced), '{}')
         FROM (SELECT pos, forced FROM %s WHERE relation = ANY ($1) %s) s $e$, steps,
@@ -81,6 +83,22 @@ BEGIN
         gmonk.final(r), gmonk.stage(r.relid), r.id, steps,
         ARRAY(SELECT n - 1 FROM gmonk.columns(r.id) WHERE n IS NOT NULL AND attnum = ANY (attnums)), gmonk.touches(r.id, attnums)),
         undone, forced;
+END $$;
+
+-- Whether a row has taken a key in one of those parent tables since the last check read their history. Null if it read none.
+CREATE OR REPLACE FUNCTION gmonk.parent_keys_taken() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    consulted regclass := gmonk.scratch('consulted');
+    taken boolean;
+BEGIN
+    IF consulted IS NOT NULL THEN
+        EXECUTE format($e$
+            WITH place AS MATERIALIZED (SELECT p.* FROM (SELECT DISTINCT parent, attnums FROM %1$s) k, gmonk.column_places(parent, attnums) p),
+            recent AS MATERIALIZED (SELECT layout, kind, after FROM gmonk.change WHERE pos > (SELECT min(last) FROM %1$s) AND kind <> 'd')
+            SELECT EXISTS (SELECT FROM recent JOIN place USING (layout) WHERE gmonk.changes_cells(kind, after, places)) $e$, consulted) INTO taken;
+    END IF;
+    RETURN taken;
 END $$;
 
 -- The subscripts, from 0, of the columns that are at either end of a foreign key, for each table that has any.
@@ -187,7 +205,7 @@ DECLARE
 BEGIN
     PERFORM gmonk.admit(relid, lock) FROM gmonk.relation WHERE id = ANY (relations);
     FOR stale IN SELECT gmonk.scratch(name) FROM unnest(relations) id, unnest(ARRAY['final_' || id, 'gone_' || id]) name
-                 UNION ALL VALUES (gmonk.scratch('violation')), (gmonk.scratch('step')) LOOP
+                 UNION ALL VALUES (gmonk.scratch('violation')), (gmonk.scratch('step')), (gmonk.scratch('consulted')) LOOP
         CONTINUE WHEN stale IS NULL;
         EXECUTE format('DROP TABLE %s', stale);
     END LOOP;

@@ -1,13 +1,14 @@
 """What the foreign-key checks need to know of the planner's rows, to tell a parent from another with the same key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from psycopg.types.json import Jsonb
 
-from gmonk.database import Connection
+from gmonk.database import Connection, scalar
 from gmonk.reversal.table import TableWork
 
 SUBSCRIPTS = "SELECT * FROM gmonk.foreign_key_subscripts(%s::integer[])"
+TAKEN = "SELECT gmonk.parent_keys_taken()"
 
 
 def planned_steps(conn: Connection, tables: Mapping[int, TableWork]) -> Jsonb:
@@ -15,6 +16,14 @@ def planned_steps(conn: Connection, tables: Mapping[int, TableWork]) -> Jsonb:
     planned = [relation for relation, table in tables.items() if table.unwound]
     linked = conn.execute(SUBSCRIPTS, [planned]).fetchall() if planned else []
     return Jsonb([step for relation, subscripts in linked for step in _steps(relation, tables[relation], subscripts)])
+
+
+def parents_may_have_changed(conn: Connection, catch_up: Callable[[], int]) -> bool:
+    """Whether the checks must be repeated. They lock the parents, and only then can the parents' history be whole."""
+    if scalar(conn, TAKEN) is None:
+        return False
+    catch_up()
+    return bool(scalar(conn, TAKEN))
 
 
 def _steps(relation: int, table: TableWork, subscripts: list[int]) -> Iterator[dict[str, object]]:
