@@ -6,7 +6,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
                    WHERE c.oid = rel AND relkind IN ('r', 'p') AND relpersistence <> 't'
-                     AND NOT nspname ^@ 'pg_' AND nspname NOT IN ('information_schema', 'gmonk'));
+                     AND NOT nspname ^@ 'pg_' AND nspname NOT IN ('information_schema', 'gmonk', 'gmonk_hooks'));
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.why_uncovered(r gmonk.relation) RETURNS text LANGUAGE plpgsql STABLE
