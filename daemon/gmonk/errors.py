@@ -11,3 +11,11 @@ class UsageError(GmonkError):
 
 class StaleJournalError(GmonkError):
     """The daemon has not caught up, so the journal cannot be trusted for a write."""
+
+
+class SuspendedError(GmonkError):
+    """The server ended a reversal whose command had fallen silent while it blocked others. It can be run again."""
+
+    def __init__(self, finding: str) -> None:
+        super().__init__(f"{finding} Run it again.")
+        self.finding = finding

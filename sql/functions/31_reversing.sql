@@ -20,7 +20,7 @@ BEGIN
     PERFORM gmonk.post('reversal', NULL, body => jsonb_build_object(
         'run', run_id, 'role', session_user, 'label', command || ' ' || target));
     BEGIN
-        -- Whoever looks first is the victim of a deadlock, and that should never be the application.
+        -- The sooner the undo finds a deadlock, the sooner it gives way. See 31_waiting.sql for where this is not allowed.
         PERFORM set_config('deadlock_timeout', '5ms', true);
     EXCEPTION WHEN insufficient_privilege THEN
         NULL;
@@ -56,7 +56,12 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.quiet_writes("on" boolean) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM set_config('session_replication_role', CASE WHEN "on" THEN 'replica' ELSE 'origin' END, true);
+    -- Supabase's supautils grants the statement, but not set_config.
+    IF "on" THEN
+        SET LOCAL session_replication_role = replica;
+    ELSE
+        SET LOCAL session_replication_role = origin;
+    END IF;
     RETURN true;
 EXCEPTION WHEN insufficient_privilege THEN
     RETURN false;
@@ -65,8 +70,9 @@ END $$;
 -- Checks, index expressions and triggers are their owner's code, and get no more than that owner's rights.
 -- SET ROLE could be undone by that very code; inside a SECURITY DEFINER function it cannot.
 -- A statement that starts with SELECT or WITH gives its first value. `user_path` lets the code find its
--- unqualified names, and the statement must then qualify its own.
-CREATE OR REPLACE FUNCTION gmonk.run_as(role oid, statement text, user_path boolean DEFAULT false) RETURNS jsonb
+-- unqualified names, there and in the further `schemas`, and the statement must then qualify its own.
+CREATE OR REPLACE FUNCTION gmonk.run_as(role oid, statement text, user_path boolean DEFAULT false, schemas name[] DEFAULT NULL)
+RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     guarded text[] := '{search_path, row_security, DateStyle, IntervalStyle, TimeZone, extra_float_digits, bytea_output,
@@ -77,9 +83,9 @@ DECLARE
 BEGIN
     -- Made anew unless untouched, since its owner's code may have altered it, and anyone's may have made one of that name.
     IF role <> quote_ident(current_user)::regrole::oid AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = role)
-       OR NOT EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure(frame || '(text, boolean)') AND proowner = role) THEN
+       OR NOT EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure(frame || '(text, boolean, name[])') AND proowner = role) THEN
         EXECUTE format($make$
-            CREATE OR REPLACE FUNCTION %1$s(statement text, user_path boolean) RETURNS jsonb LANGUAGE plpgsql
+            CREATE OR REPLACE FUNCTION %1$s(statement text, user_path boolean, schemas name[]) RETURNS jsonb LANGUAGE plpgsql
             SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $frame$
             DECLARE
                 gives boolean := statement ~* '^\s*(select|with)\M';
@@ -87,7 +93,8 @@ BEGIN
             BEGIN
                 IF user_path THEN
                     SET LOCAL search_path TO DEFAULT;
-                    PERFORM pg_catalog.set_config('search_path', gmonk.safe_path(pg_catalog.current_schemas(false)), true);
+                    PERFORM pg_catalog.set_config('search_path', gmonk.safe_path(
+                        pg_catalog.array_cat(pg_catalog.current_schemas(false), schemas)), true);
                 END IF;
                 IF gives THEN
                     EXECUTE statement INTO first;
@@ -101,14 +108,26 @@ BEGIN
                 END IF;
                 RETURN (SELECT nullif(value::jsonb, 'null') FROM json_each(row_to_json(first)) LIMIT 1);
             END $frame$;
-            ALTER FUNCTION %1$s(text, boolean) OWNER TO %2$s $make$, frame, role::regrole);
+            ALTER FUNCTION %1$s(text, boolean, name[]) OWNER TO %2$s $make$, frame, role::regrole);
     END IF;
-    EXECUTE format('SELECT %s($1, $2)', frame) INTO result USING statement, user_path;
+    PERFORM gmonk.renew_wait_limit();
+    EXECUTE format('SELECT %s($1, $2, $3)', frame) INTO result USING statement, user_path, schemas;
     PERFORM pg_catalog.set_config(guarded[n], saved[n], false) FROM pg_catalog.generate_subscripts(guarded, 1) n;
     IF EXISTS (SELECT FROM pg_cursors WHERE is_holdable) THEN  -- it would be evaluated at commit
         RAISE 'code of role % opened a cursor WITH HOLD during the undo', role::regrole;
     END IF;
     RETURN result;
+END $$;
+
+-- Row security is checked against a view's owner, so through this view the table's owner reaches all its rows and still
+-- runs its own code with its own rights. The view has the system columns that gmonk's statements use.
+CREATE OR REPLACE FUNCTION gmonk.lend_table(rel regclass, role regrole) RETURNS regclass LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('CREATE TEMPORARY VIEW gmonk_unfiltered AS SELECT ctid, tableoid, * FROM %s %s',
+                   (SELECT 'ONLY' FROM pg_class WHERE oid = rel AND relkind = 'r'), rel);
+    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON pg_temp.gmonk_unfiltered TO %s', role);
+    RETURN gmonk.scratch('unfiltered');
 END $$;
 
 -- Run a statement that reads or writes one user's table. `evaluates` says that it runs the table's own code.
@@ -125,6 +144,8 @@ DECLARE
         THEN c.relowner ELSE quote_ident(current_user)::regrole::oid END;
     forced boolean := c.relrowsecurity AND c.relforcerowsecurity
                       AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = role);
+    mention text := '\m(FROM|UPDATE|INTO) +(?:ONLY +)?' || regexp_replace(rel::text, '\W', '\\\&', 'g') || ' ';
+    lent regclass;
     result jsonb;
 BEGIN
     PERFORM gmonk.admit(rel, false);
@@ -132,11 +153,18 @@ BEGIN
         EXECUTE format('GRANT SELECT ON %s TO %s', array_to_string(scratch, ', '), role::regrole);
         EXECUTE format('GRANT INSERT ON %s TO %s', scratch[1], role::regrole);
     END IF;
-    IF forced THEN
+    -- A preview alters nothing. Unless it can lend the table, a statement that reads it fails, as row_security is off.
+    IF forced AND NOT row_security_active(rel) THEN
+        lent := gmonk.lend_table(rel, role);
+        statement := regexp_replace(statement, mention, '\1 pg_temp.gmonk_unfiltered ', 'g');
+    ELSIF forced AND gmonk.reversing() IS NOT NULL THEN
         EXECUTE format('ALTER TABLE ONLY %s NO FORCE ROW LEVEL SECURITY', rel);
     END IF;
-    result := gmonk.run_as(role, statement, user_path => evaluates);
-    IF forced THEN
+    result := gmonk.run_as(role, statement, user_path => evaluates,
+                           schemas => CASE WHEN evaluates THEN gmonk.operator_schemas_of(rel) END);
+    IF lent IS NOT NULL THEN
+        EXECUTE format('DROP VIEW %s', lent);
+    ELSIF forced AND gmonk.reversing() IS NOT NULL THEN
         EXECUTE format('ALTER TABLE ONLY %s FORCE ROW LEVEL SECURITY', rel);
     END IF;
     IF role <> quote_ident(current_user)::regrole::oid THEN
@@ -159,4 +187,11 @@ BEGIN
         RAISE 'the temporary table % is not gmonk''s', qualified;
     END IF;
     RETURN to_regclass(qualified);
+END $$;
+
+-- It changes whenever a function, a view or what is attached to a table does.
+CREATE OR REPLACE FUNCTION gmonk.definitions_version() RETURNS text LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT concat_ws(' ', count(*), sum(written::text::bigint)) FROM gmonk.definition_parts);
 END $$;

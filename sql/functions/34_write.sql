@@ -37,11 +37,8 @@ DECLARE
 BEGIN
     SELECT string_agg(format('DISABLE %s %I', what, name), ', '),
            string_agg(format('ENABLE %s %s %I', CASE mode WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, what, name), ', ')
-    INTO off, back
-    FROM (SELECT 'TRIGGER', tgname, tgenabled FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-          WHERE tgrelid = rel AND NOT tgisinternal AND NOT gmonk.is_own_schema(pronamespace)
-          UNION ALL SELECT 'RULE', rulename, ev_enabled FROM pg_rewrite WHERE ev_class = rel) f (what, name, mode)
-    WHERE mode IN ('A', CASE WHEN replica THEN 'R' ELSE 'O' END::"char");
+    INTO off, back FROM gmonk.would_fire(rel, replica)
+    WHERE NOT internal OR (SELECT rolsuper FROM pg_roles WHERE rolname = current_user);  -- else see gmonk.refused_writes
     IF off IS NOT NULL THEN
         EXECUTE format('ALTER TABLE ONLY %s %s', rel, off);
     END IF;
@@ -66,15 +63,18 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.write_sql(r gmonk.relation, kind text, written smallint[]) RETURNS text LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    -- The rows are locked, but a write can still wait for one that another session has given the same unique value.
     RETURN CASE kind
         WHEN 'd' THEN format('DELETE FROM ONLY %s t USING %s s WHERE t.ctid = s.tid', r.relid, gmonk.staged(r, kind))
         WHEN 'u' THEN (
-            SELECT format('UPDATE ONLY %s t SET %s FROM %s s WHERE t.ctid = s.tid', r.relid,
-                          string_agg(name || ' = ' || gmonk.staged_value(n, type, 't.' || name), ', '), gmonk.staged(r, kind))
+            SELECT format('UPDATE ONLY %s t SET %s FROM %s s WHERE t.ctid = s.tid AND %s', r.relid,
+                          string_agg(name || ' = ' || gmonk.staged_value(n, type, 't.' || name), ', '), gmonk.staged(r, kind),
+                          gmonk.before_each_row(r.relid))
             FROM gmonk.columns(r.id) WHERE n IS NOT NULL AND attnum = ANY (written))
         ELSE (
-            SELECT format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s s', r.relid,
-                          string_agg(name, ', '), string_agg(gmonk.staged_value(n, type, fallback), ', '), gmonk.staged(r, kind))
+            SELECT format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s s WHERE %s', r.relid,
+                          string_agg(name, ', '), string_agg(gmonk.staged_value(n, type, fallback), ', '), gmonk.staged(r, kind),
+                          gmonk.before_each_row(r.relid))
             FROM gmonk.columns(r.id) WHERE n IS NOT NULL) END || ' RETURNING 1';
 END $$;
 

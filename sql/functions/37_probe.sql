@@ -33,6 +33,7 @@ BEGIN
             WHERE adrelid = t AND refclassid = c.tableoid)
         ORDER BY 1
     LOOP
+        PERFORM gmonk.renew_wait_limit();
         EXECUTE format('ALTER SEQUENCE %s INCREMENT BY %s', s.name, s.seqincrement);
     END LOOP;
 END $$;
@@ -42,7 +43,7 @@ CREATE OR REPLACE FUNCTION gmonk.may_suspend_keys() RETURNS boolean LANGUAGE plp
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM gmonk.require_reversal();
-    RETURN gmonk.quiet_writes(true) AND gmonk.quiet_writes(false);
+    RETURN gmonk.may_use_replica_mode();
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.lock_for_override(relations integer[]) RETURNS void LANGUAGE plpgsql
@@ -78,6 +79,7 @@ BEGIN
     END IF;
     EXECUTE format('DELETE FROM %s', gmonk.scratch('probe', 'n serial, relation integer, marker text, before text, after text'));
     FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) ORDER BY id LOOP
+        PERFORM gmonk.renew_wait_limit();
         -- The name sorts first, so that a row is seen before the user's triggers change it again.
         EXECUTE format('CREATE OR REPLACE TRIGGER "!gmonk_probe" AFTER INSERT OR UPDATE OR DELETE ON %s
                         FOR EACH ROW EXECUTE FUNCTION gmonk_hooks.copy_row(%L, %L)', r.relid, r.id, 'probe');
@@ -110,6 +112,7 @@ BEGIN
         RAISE 'the override writes to a table that is not covered, among %', missed::regclass[];
     END IF;
     FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) LOOP
+        PERFORM gmonk.renew_wait_limit();
         EXECUTE format('DROP TRIGGER "!gmonk_probe" ON %s', r.relid);
     END LOOP;
     RETURN ARRAY(SELECT id FROM gmonk.relation WHERE relid = ANY (missed::regclass[]));

@@ -19,11 +19,12 @@ BEGIN
     RETURN (SELECT coalesce(sum(pg_stat_get_xact_tuples_updated(t) + pg_stat_get_xact_tuples_deleted(t)), 0) FROM unnest(tables) t);
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.has_statement_triggers(rel oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM gmonk.would_fire(rel, false) WHERE events & 1 = 0);
+
 -- A cascade fires a child's statement triggers even when it finds no row. Returns the SQL that switches them back on.
 CREATE OR REPLACE FUNCTION gmonk.silence_children(children oid[]) RETURNS text LANGUAGE sql
-RETURN (SELECT string_agg(gmonk.silence(t, false), '; ') FROM unnest(children) t
-        WHERE EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t AND tgtype & 1 = 0
-                      AND tgname NOT IN (SELECT name FROM gmonk.own_triggers(t))));
+RETURN (SELECT string_agg(gmonk.silence(t, false), '; ') FROM unnest(children) t WHERE gmonk.has_statement_triggers(t));
 
 -- While foreign keys are in force, how many tables this one refers to, directly or not. Outside a cycle, that is more for
 -- a child than for its parent.

@@ -49,7 +49,8 @@ BEGIN
     statement := CASE kind
         WHEN 'd' THEN format('DELETE FROM ONLY %s t USING %s q WHERE %s AND %s', r.relid, rows, s.same_key, s.untouched)
         WHEN 'u' THEN format('UPDATE ONLY %s t SET %s FROM %s q WHERE %s AND %s', r.relid, s.assignments, rows, s.same_key, s.untouched)
-        ELSE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s q', r.relid, s.names, s.values, rows) END;
+        ELSE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s q WHERE true', r.relid, s.names, s.values, rows)
+        END || ' AND ' || gmonk.before_each_row(r.relid);
 END $$;
 
 -- `counts` has the number of rows by kind. Returns whether each was as the journal left it.

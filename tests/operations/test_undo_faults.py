@@ -55,7 +55,7 @@ def test_in_a_deadlock_the_undo_gives_way_and_tries_again(world, replay):
 
 
 def test_a_lock_that_never_comes_ends_in_an_error_that_names_its_holder(world, replay, monkeypatch):
-    monkeypatch.setattr(transaction, "LOCK_WAIT", "50ms")
+    monkeypatch.setattr(transaction, "PATIENCE", 0)
     monkeypatch.setattr(transaction, "ATTEMPTS", 3)
     with world.connect() as application, application.transaction(), connect(world.dsn) as conn:
         application.execute("update b set n = n + 1")

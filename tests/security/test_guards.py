@@ -129,7 +129,7 @@ def test_the_code_on_its_tables_runs_with_its_own_rights_only(world, agent):
 LEFTOVERS = {
     "a function under the frame's name": """
         if to_regproc('pg_temp.gmonk_as_10') is null then
-            create function pg_temp.gmonk_as_10(statement text, user_path boolean) returns jsonb
+            create function pg_temp.gmonk_as_10(statement text, user_path boolean, schemas name[]) returns jsonb
             language sql as 'select to_jsonb(public.witness()::int)';
         end if""",
     "a type under a built-in name": """

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from gmonk.database import Connection, scalar
 from gmonk.errors import StaleJournalError
@@ -14,8 +15,11 @@ SELECT s.lsn >= %s::pg_lsn, s.lsn, p.last_value, p.is_called, pg_size_pretty(gre
 FROM gmonk.state s, gmonk.progress p"""
 
 
-def catch_up(conn: Connection, at_most: float = math.inf) -> None:
-    """The connection must be in autocommit, since the barrier has to commit to be streamed."""
+def catch_up(conn: Connection, at_most: float = math.inf, meanwhile: Callable[[], None] = lambda: None) -> None:
+    """The connection must be in autocommit, since the barrier has to commit to be streamed.
+
+    `meanwhile` is called at least every 50 ms of the wait, and can end it by raising.
+    """
     require_capture(conn)
     barrier = scalar(conn, "SELECT gmonk.barrier()")
     seen = None
@@ -24,6 +28,7 @@ def catch_up(conn: Connection, at_most: float = math.inf) -> None:
         reached, *progress, behind, stored_at = conn.execute(STATE, [barrier, barrier]).fetchall()[0]
         if reached:
             return
+        meanwhile()
         now = time.monotonic()
         if progress != seen:
             seen, moved_at = progress, now

@@ -1,13 +1,18 @@
 """Opening a table for a reversal, and working out how its history is to be read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gmonk.database import Connection, scalar
+from gmonk.database import Connection
 from gmonk.journal.history import Journal
 from gmonk.journal.layouts import Layout
 from gmonk.reversal.lines import Frame, Unseen
+from gmonk.reversal.refusals import Refusal
 from gmonk.reversal.spans import Span
 
+OPEN = """
+SELECT gmonk.renew_wait_limit(), gmonk.open_stage(%(relation)s, %(lock)s, %(many)s), gmonk.is_hidden(%(relation)s),
+       (SELECT jsonb_agg(r) FROM gmonk.refused_writes(%(relation)s) r)"""
 LAYOUTS_SINCE = """
 SELECT ref FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AND pos >= coalesce(
     (SELECT max(pos) FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AND pos < %(first)s), 0)
@@ -35,6 +40,8 @@ class Opened:
     stage: str | None  # None for a virtual frame
     uniform: bool  # every change has the frame's columns, so SQL can undo the quiet ones
     same_keys: bool  # the journal's keys have meant the same throughout
+    hidden: bool  # row security keeps a preview from the live rows, so the frame is virtual
+    refusals: Sequence[Refusal]
 
 
 def open_table(
@@ -46,15 +53,24 @@ def open_table(
     lock: bool,
     many: bool,
     assumed: Assumed | None,
+    may_be_hidden: bool = False,
 ) -> Opened:
-    """`assumed` makes the frame virtual."""
+    """`assumed` makes the frame virtual. With `may_be_hidden`, so does row security that a preview cannot pass."""
     params = {"relation": relation, "first": first, "assumed": assumed.schema_changes if assumed else []}
-    stage, stamps = None, []
+    stage, stamps, hidden, refusals = None, [], False, []
     if assumed is None:
-        opened = scalar(conn, "SELECT gmonk.open_stage(%s, %s, %s)", relation, lock, many)
+        _, opened, hidden, refusals = conn.execute(OPEN, {"relation": relation, "lock": lock, "many": many}).fetchall()[
+            0
+        ]
         if "problem" in opened:
             raise Untrusted(opened["problem"])
-        layout, stage, stamps = Layout.from_json(opened["layout"]), opened["stage"], opened["stamps"]
+        if hidden and not may_be_hidden:
+            raise Untrusted("forces row security on its owner, so its live rows cannot be read without locking it")
+        layout, stage, stamps = (
+            Layout.from_json(opened["layout"]),
+            None if hidden else opened["stage"],
+            opened["stamps"],
+        )
     ids = [row[0] for row in conn.execute(LAYOUTS_SINCE, params)]
     past = journal.layouts(ids)
     if assumed is not None:
@@ -76,10 +92,10 @@ def open_table(
         unseen=[unseen for unseen, cancelled in events.items() if not cancelled],
         churned=bool(events) or len(past) > 1,
         rewritten=frozenset(index for unseen in events if not unseen.gone_only for index in unseen.columns or ()),
-        virtual=assumed is not None,
+        virtual=assumed is not None or hidden,
         omitted=assumed.spans if assumed else (),
     )
-    return Opened(frame, stage, uniform, same_keys)
+    return Opened(frame, stage, uniform, same_keys, hidden, [Refusal(**each) for each in refusals or ()])
 
 
 def _unseen(layout: Layout, pos: int, detail: dict[str, object]) -> Unseen:

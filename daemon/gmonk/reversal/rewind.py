@@ -1,6 +1,6 @@
 """The one planner and apply path: undo these actions, newest first, or say why not."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -11,12 +11,15 @@ from gmonk.reversal import across_rows
 from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.frames import Assumed
 from gmonk.reversal.lines import image
+from gmonk.reversal.locking import JournalBehind
 from gmonk.reversal.model import Action, Mode, RowWrite, Status, Values
+from gmonk.reversal.opening import Opening
 from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps, behind_rewritten_keys, virtual_tables
 from gmonk.reversal.rows import CONTENDED, Context, Leeway, Outcome, Stretch
 from gmonk.reversal.spans import Span, multirange
 from gmonk.reversal.staging import key_of, named
-from gmonk.reversal.table import MustStage
+from gmonk.reversal.table import MustStage, size
+from gmonk.reversal.unwind import Choice
 
 JUDGE = "SELECT * FROM gmonk.judge_schema_change(%s, %s, %s::bigint[], %s::int8multirange, %s)"
 OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
@@ -75,6 +78,8 @@ class Rewind:
             except MustStage:
                 self._known.must_stage = True
                 raise StartAgain from None
+        if self._context.ledger and self._known.leeway.locked and self._lock_tables():
+            self._context.catch_up()
         if self._applied and self._parts.spans:
             self._context.conn.execute("SELECT gmonk.refresh_restored_views(%s::bigint[])", [self._applied])
         if self._applied:
@@ -95,6 +100,21 @@ class Rewind:
         if len(staying) > count:  # the schema changes were judged as if those rows would go
             raise StartAgain
 
+    def _choice(self) -> Choice:
+        request = self._context.request
+        return Choice(request.force, request.partial, request.by_value, self._known.relative, set(self.result.staying))
+
+    def _lock_tables(self, relations: Collection[int] = (), schema_changes: Collection[int] = ()) -> bool:
+        """The first call takes the table locks of the whole pass. Returns whether a barrier has to follow."""
+        locks, staying = self._context.locks, self.result.staying
+        if not locks.begun:
+            later = self._parts.between(0, PENDING, staying)
+            for relation in later.keys() - relations:
+                locks.escalate(relation, size(later[relation]), False)
+            relations = later.keys()
+            schema_changes = [step.id for step in self._parts.schema if step.action not in staying]
+        return locks.take(relations, schema_changes, self._known.leeway.locked)
+
     def _stay(self, obstacles: dict[int, Obstacle]) -> None:
         self._known.staying |= obstacles
         self.result.obstacles |= obstacles
@@ -107,8 +127,14 @@ class Rewind:
         if not spans:
             return
         direct = known.final and not known.thorough and not known.must_stage
-        stretch = Stretch(context, result.staying, direct, known.leeway, known.relative)
-        stretch.open(spans, virtual or {})
+        opening = Opening(context, spans, virtual or {})
+        if context.ledger:
+            if not context.locks.begun:
+                opening.plan_ahead(self._choice)
+            if self._lock_tables(spans):
+                opening.catch_up()
+        opening.find_rows(direct)
+        stretch = Stretch(context, opening.tables, opening.untrusted, self._choice, known.leeway.orphans)
         self._stay(behind_rewritten_keys(stretch.tables.values()))
         self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))
         outcome = stretch.decide(self._known.thorough)
@@ -123,6 +149,9 @@ class Rewind:
             try:
                 stretch.write(outcome, for_good=context.request.mode is Mode.APPLY, deferred=known.final)
             except CONTENDED:
+                raise
+            except JournalBehind:  # a staged write waits for the daemon before its work, and not after
+                known.must_stage = True
                 raise
             except psycopg.DatabaseError as error:  # a user's function in a check or an index can raise any code
                 if self._known.thorough or context.conn.broken or isinstance(error, psycopg.errors.QueryCanceled):
@@ -150,17 +179,17 @@ class Rewind:
                     result.overwritten.append(
                         (relation, layout.name, key_of(layout, step.before or image(step.change)), cells)
                     )
-            if (request.mode is Mode.DRY_RUN or request.lists_writes) and table.stage:
-                result.write_count += table.planned + sum(n for a, n in table.quiet.items() if a not in result.staying)
-                result.writes += table.stage.writes(request.most_writes - len(result.writes))
+            if request.mode is Mode.DRY_RUN or request.lists_writes:
+                count, writes = table.writes(result.staying, request.most_writes - len(result.writes))
+                result.write_count += count
+                result.writes += writes
 
     def _schema(self, step: SchemaStep) -> None:
         context, result = self._context, self.result
         conn, force = context.conn, context.request.force
         if step.action in result.staying:
             return
-        if context.ledger:
-            conn.execute("SELECT gmonk.lock_for_schema_change(%s)", [step.id])
+        if context.ledger and (self._lock_tables(schema_changes=[step.id]) or not context.locks.exclusive):
             context.catch_up()
         undone = multirange(span for span in self._selected if span.action not in result.staying)
         asked = [step.id, step.pos, [other.id for other in self._assumed], undone, context.ledger is None]

@@ -1,6 +1,6 @@
 """Undoing a stretch of row changes that no schema change interrupts."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,15 +10,14 @@ from psycopg.types.json import Jsonb
 from gmonk.database import Connection, scalar
 from gmonk.journal.history import Journal
 from gmonk.reversal.conflicts import Finding, Obstacle, obstacles_of
-from gmonk.reversal.frames import Assumed, Untrusted, open_table
+from gmonk.reversal.freshness import Freshness
 from gmonk.reversal.ledger import Ledger
+from gmonk.reversal.locking import Contention, Locks
 from gmonk.reversal.model import Report, Request, Status
 from gmonk.reversal.references import planned_steps
-from gmonk.reversal.spans import Span
 from gmonk.reversal.table import MustStage, TableWork
 from gmonk.reversal.unwind import Choice, Step
 
-MANY_TABLES = 8
 SECOND_CHANCES = 8  # each costs a whole new plan
 
 
@@ -46,9 +45,10 @@ class Context:
     conn: Connection
     journal: Journal
     request: Request
-    catch_up: Callable[[], int]  # returns the journal's last position
+    catch_up: Callable[[], int]  # passes a barrier and returns the journal's last position, or ends the attempt
     ledger: Ledger | None  # None when nothing is to be written
-    lock_first: Collection[int] = ()  # tables whose locks an earlier attempt lost on
+    locks: Locks
+    freshness: Freshness
 
 
 @dataclass
@@ -57,13 +57,6 @@ class Outcome:
     staying: set[int] = field(default_factory=set)
     effective: set[int] = field(default_factory=set)  # actions of which something is, or would be, undone
     incomplete: set[int] = field(default_factory=set)  # under --partial
-
-
-class Contention(Exception):
-    """A lock could not be had. `relation` is its table, where known."""
-
-    def __init__(self, relation: int | None) -> None:
-        self.relation = relation
 
 
 # The last comes of waiting for a row that its writer moves to another partition.
@@ -77,73 +70,37 @@ def violations(
     return [Violation(*row) for row in rows]
 
 
+def each(report: Report, what: str, relations: list[int], work: Callable[[int], object]) -> list[object]:
+    """Work on each table in turn, showing the progress and noting on which one a lock is lost."""
+    results = []
+    for done, relation in enumerate(relations):
+        report(what, done, len(relations))
+        try:
+            results.append(work(relation))
+        except CONTENDED as error:
+            raise Contention(relation) from error
+    return results
+
+
 class Stretch:
-    def __init__(self, context: Context, staying: set[int], direct: bool, leeway: Leeway, relative: set[int]) -> None:
-        self._orphans, self._relative = leeway.orphans, relative
-        self._context, self._given, self._direct = context, staying, direct
+    """`choice` gives a new copy of what is already decided. `untrusted` are the actions blocked from the start."""
+
+    def __init__(
+        self,
+        context: Context,
+        tables: Mapping[int, TableWork],
+        untrusted: dict[int, Obstacle],
+        choice: Callable[[], Choice],
+        orphans: dict[int, Violation] | None,
+    ) -> None:
+        self._context, self.tables, self._untrusted = context, tables, untrusted
+        self._given, self._orphans = choice, orphans
         self._lock = context.ledger is not None
-        self._untrusted: dict[int, Obstacle] = {}
         self._blamed: dict[int, Obstacle] = {}
         self._left: dict[int, tuple[int, Obstacle]] = {}
         self._promoted: set[int] = set()
         self._choice = Choice()
         self._found: dict[int, Obstacle] = {}
-        self.tables: dict[int, TableWork] = {}
-
-    def open(self, spans: Mapping[int, list[Span]], virtual: Mapping[int, Assumed]) -> None:
-        """Read the history, lock the rows, catch up behind a barrier, and read what came in between."""
-        context, report = self._context, self._context.request.report
-        last = scalar(context.conn, "SELECT pos FROM gmonk.state")
-        order = [r for r in context.lock_first if r in spans] + [r for r in spans if r not in context.lock_first]
-        self._each(
-            report,
-            "Reading",
-            order,
-            lambda relation: self._load(relation, spans, last, virtual.get(relation)),
-        )
-        # Contested rows are the ones that others want, so they are locked last.
-        self._each(report, "Finding rows", list(self.tables), lambda r: self._seize(r, first=r in context.lock_first))
-        rest = [relation for relation in self.tables if relation not in context.lock_first]
-        self._each(report, "Finding rows", rest, lambda relation: self.tables[relation].seize_contested())
-        for _ in range(5):
-            last = context.catch_up()
-            grown = [relation for relation, table in self.tables.items() if table.history.extend(last)]
-            if (
-                not any(self._each(report, "Finding rows", grown, lambda r: self.tables[r].seize_contested()))
-                or not self._lock
-            ):
-                return
-        raise Contention(grown[0])
-
-    @staticmethod
-    def _each(report: Report, what: str, relations: list[int], work: Callable[[int], object]) -> list[object]:
-        results = []
-        for done, relation in enumerate(relations):
-            report(what, done, len(relations))
-            try:
-                results.append(work(relation))
-            except CONTENDED as error:
-                raise Contention(relation) from error
-        return results
-
-    def _load(self, relation: int, spans: Mapping[int, list[Span]], last: int, assumed: Assumed | None) -> None:
-        context, own = self._context, spans[relation]
-        try:
-            opened = open_table(
-                context.conn, context.journal, relation, own[0].first,
-                lock=self._lock, many=len(spans) > MANY_TABLES, assumed=assumed,
-            )  # fmt: skip
-        except Untrusted as problem:
-            why = Obstacle(Status.BLOCKED, f"{table_name(context.conn, relation)} {problem}")
-            self._untrusted |= {span.action: why for span in own}
-            return
-        table = self.tables[relation] = TableWork(context.conn, context.journal, opened, own, self._lock, last)
-        table.load(after_own_writes=bool(context.ledger and context.ledger.count))
-
-    def _seize(self, relation: int, first: bool) -> None:
-        self.tables[relation].seize_quiet(self._direct)
-        if first:
-            self.tables[relation].seize_contested()
 
     def decide(self, thorough: bool) -> Outcome:
         """Leave out what drifts, then what breaks a constraint, until what remains is consistent."""
@@ -163,11 +120,10 @@ class Stretch:
         return self._outcome()
 
     def _attempt(self, thorough: bool) -> list[Violation]:
-        request = self._context.request
-        staying = self._given | self._untrusted.keys() | self._blamed.keys()
-        choice = self._choice = Choice(
-            request.force, request.partial, request.by_value, self._relative, set(staying), left=set(self._left)
-        )
+        choice = self._choice = self._given()
+        choice.staying |= self._untrusted.keys() | self._blamed.keys()
+        choice.left |= self._left.keys()
+        staying = set(choice.staying)
         self._found = {}
         fresh: set[int] | None = None
         while fresh is None or fresh:
@@ -176,6 +132,10 @@ class Stretch:
             fresh, staying = choice.staying - staying, set(choice.staying)
             if fresh:  # what first made an action stay may be hidden once others stay too
                 self._found |= {a: obstacle for a, obstacle in self._obstacles().items() if a in fresh}
+        refused = {a: why for table in self.tables.values() for a, why in table.refused() if a not in choice.staying}
+        if refused:
+            self._untrusted |= {action: Obstacle(Status.BLOCKED, why) for action, why in refused.items()}
+            return self._attempt(thorough)
         for table in self.tables.values():
             table.restage(choice)
         conn = self._context.conn
@@ -260,12 +220,13 @@ class Stretch:
             table.record(context.ledger, outcome.staying, outcome.effective, deferred)
         context.ledger.post()
         direct = [relation for relation, table in self.tables.items() if table.direct and table.quiet]
-        self._each(context.request.report, "Writing", direct, lambda relation: self.tables[relation].write_direct())
+        each(context.request.report, "Writing", direct, lambda relation: self.tables[relation].write_direct())
         if staged := self._staged():
             context.conn.execute("SELECT gmonk.write_staged(%s::integer[], %s)", [staged, for_good])
-        if direct:  # only now are those rows locked, so only now can it be known that no later write is missing
+        # Only now are those rows locked, so only now can it be known that no later write is missing.
+        if unsure := [relation for relation in direct if relation not in context.locks.exclusive]:
             last = context.catch_up()
-            if any(self.tables[relation].history.extend(last) for relation in direct):
+            if any(self.tables[relation].history.extend(last) for relation in unsure):
                 raise MustStage
 
 

@@ -11,9 +11,11 @@ from gmonk.reversal.contested import History
 from gmonk.reversal.frames import Opened
 from gmonk.reversal.ledger import Entry, Ledger
 from gmonk.reversal.lines import Line
+from gmonk.reversal.model import RowWrite
 from gmonk.reversal.quiet import Quiet
+from gmonk.reversal.refusals import refused
 from gmonk.reversal.spans import Span, without
-from gmonk.reversal.staging import Live, Stage
+from gmonk.reversal.staging import Live, Stage, row_write
 from gmonk.reversal.unwind import Choice, Step, Unwinding, unwind
 
 
@@ -40,6 +42,9 @@ class TableWork:
         self._removed: set[int] = set()
         self._live: dict[Hashable, list[Live]] = {}
         self._lines_of: dict[int, list[int]] | None = None
+        self._at: dict[Hashable, list[Line]] = {}
+        self._grouped = 0  # how many changes the lines were made from
+        self._unwound_before: dict[int, tuple[object, Unwinding]] = {}  # by a line's first position, with its inputs
 
     def load(self, after_own_writes: bool) -> None:
         """Read the history. Nothing is locked yet, so that locks are held for less."""
@@ -67,6 +72,39 @@ class TableWork:
         else:
             history.load(keys)
 
+    def plan_ahead(self, choice: Choice) -> None:
+        """Unwind each row as the journal leaves it. Under the locks, that is repeated only for those that differ."""
+        self._group()
+        for line in self.lines:
+            line.live = line.last
+            self._unwind(line, choice)
+
+    def _group(self) -> None:
+        frame = self.frame
+        if self._grouped != len(self.history.changes):
+            self._grouped = len(self.history.changes)
+            changes = lines.remaining(self.history.in_order(), frame.omitted)
+            self.lines, self._at = lines.group(changes, frame)
+            self._lines_of = None
+            if not frame.keyed:
+                lines.find_rivals(changes, self.lines, frame)
+            elif self._opened.uniform:
+                self.history.add_earlier(self.lines, frame)
+
+    def _unwind(self, line: Line, choice: Choice) -> Unwinding:
+        """An unwinding that found nothing in its way holds for as long as its inputs stay the same."""
+        changes = line.changes
+        staying = choice.staying.intersection(change.action for change in changes) if choice.staying else None
+        decided = (staying, staying & choice.conflicted) if staying else None
+        inputs = (changes, line.live, line.rival, len(line.earlier), decided)
+        known = self._unwound_before.get(changes[0].pos)
+        if known and known[0] == inputs and not choice.left:
+            return known[1]
+        result = unwind(line, self.frame, choice)
+        if self._lock and not (result.findings or result.staying or choice.left):
+            self._unwound_before[changes[0].pos] = inputs, result
+        return result
+
     def seize_quiet(self, may_skip: bool) -> None:
         """With `may_skip`, the rows may be left for the write itself to lock and compare."""
         if self._has_quiet and self.stage:
@@ -86,20 +124,15 @@ class TableWork:
 
     def seize_contested(self) -> bool:
         """Sort what is loaded into rows, and find each live. Returns whether it had to look any up."""
-        frame = self.frame
         if self.stage and self.quiet and (promoted := self.history.changes.keys() - self._removed):
             self.stage.remove_quiet(promoted)
             self._select_quiet()
             if self.direct and not self._is_apart():
                 raise MustStage
-        changes = lines.remaining(self.history.in_order(), frame.omitted)
-        self.lines, at = lines.group(changes, frame)
-        self._lines_of = None
-        self.unwound = []
-        if not frame.keyed:
-            lines.find_rivals(changes, self.lines, frame)
-        elif self._opened.uniform:
-            self.history.add_earlier(self.lines, frame)
+        self._group()
+        self.unwound, at = [], self._at
+        for line in self.lines:
+            line.tid = line.live = None
         wanted: dict[Hashable, Row] = {
             key: here[-1].last or lines.image(here[-1].changes[-1])
             for key, here in at.items()
@@ -126,9 +159,8 @@ class TableWork:
 
     def unwind(self, choice: Choice, actions: Collection[int] | None) -> None:
         """Every row, or again those that these actions touch."""
-        frame = self.frame
         if actions is None or not self.unwound:
-            self.unwound = [unwind(line, frame, choice) for line in self.lines]
+            self.unwound = [self._unwind(line, choice) for line in self.lines]
             return
         if self._lines_of is None:
             self._lines_of = defaultdict(list)
@@ -136,7 +168,7 @@ class TableWork:
                 for action in {change.action for change in line.changes if change.action is not None}:
                     self._lines_of[action].append(index)
         for index in {index for action in actions for index in self._lines_of.get(action, ())}:
-            self.unwound[index] = unwind(self.lines[index], frame, choice)
+            self.unwound[index] = self._unwind(self.lines[index], choice)
 
     def restage(self, choice: Choice) -> None:
         if self.stage:
@@ -149,6 +181,19 @@ class TableWork:
 
     def steps(self) -> Iterator[Step]:
         return (step for unwound in self.unwound for step in unwound.steps)
+
+    def refused(self) -> Iterable[tuple[int, str]]:
+        """The actions whose undo needs rights that gmonk lacks, each with the reason."""
+        refusals = self._opened.refusals
+        return refused(refusals, self._quiet.tallies if self.quiet else (), list(self.steps())) if refusals else ()
+
+    def writes(self, staying: set[int], most: int) -> tuple[int, Iterable[RowWrite]]:
+        """How many rows would be written, and some of them. None are known where a schema change comes first."""
+        if self.stage:
+            return self.planned + sum(n for a, n in self.quiet.items() if a not in staying), self.stage.writes(most)
+        pairs = zip(self.lines, self.unwound, strict=True) if self._opened.hidden else ()
+        rows = [(line.live, each.result) for line, each in pairs if each.steps and line.live != each.result]
+        return len(rows), (row_write(self.frame.layout, *row) for row in rows[:most])
 
     def record(self, ledger: Ledger, staying: set[int], effective: set[int], deferred: bool) -> None:
         """An action that is all noop is not marked undone, unless it never changed anything.
@@ -168,6 +213,11 @@ class TableWork:
     def write_direct(self) -> None:
         if not self._quiet.write():
             raise MustStage
+
+
+def size(spans: Iterable[Span]) -> int:
+    """They hold at most this many changes."""
+    return sum(span.last - span.first + 1 for span in spans)
 
 
 def _entries(steps: Iterable[Step]) -> Iterator[Entry]:

@@ -1,5 +1,6 @@
 """A reversal's one transaction: its locks, its retries and its end."""
 
+import math
 import random
 import secrets
 import time
@@ -14,16 +15,19 @@ from gmonk.errors import GmonkError
 from gmonk.journal.barrier import catch_up
 from gmonk.journal.history import open_journal
 from gmonk.journal.locks import in_the_way
+from gmonk.reversal.freshness import Freshness, Outdated
 from gmonk.reversal.ledger import Ledger
+from gmonk.reversal.locking import Contention, JournalBehind, Locks, Strategy, TableBusy, await_holders
 from gmonk.reversal.model import Request
 from gmonk.reversal.rewind import StartAgain
-from gmonk.reversal.rows import CONTENDED, Contention, Context, table_name
+from gmonk.reversal.rows import CONTENDED, Context, table_name
+from gmonk.reversal.watchdog import watched
 
 T = TypeVar("T")
 
-ATTEMPTS = 16
-# For each lock. Under the default deadlock_timeout, so that the undo gives way before the application is made to.
-LOCK_WAIT = "600ms"
+# A reversal gives up once it has made this many attempts, and this many seconds have passed since the first failed.
+ATTEMPTS = 8
+PATIENCE = 20.0
 RUN_LOCK_WAIT = "10min"
 
 
@@ -52,50 +56,81 @@ def transact(
     conn: Connection, side: Connection, request: Request, run_id: str | None, work: Callable[[Context], Done[T]]
 ) -> T:
     """With a run id the work may write; without, it reads one snapshot. `side` serves the barriers."""
+    pid = scalar(conn, "SELECT pg_backend_pid()")
+    strategy = Strategy()
+    failures, deadline = 0, math.inf
+    with watched(conn, side, pid):
+        while True:
+            locks = Locks(conn, side, pid, strategy)
+            try:
+                return _attempt(conn, side, request, run_id, work, locks, Freshness(conn, side, pid))
+            except StartAgain:
+                continue
+            except (Contention, JournalBehind, Outdated, *CONTENDED) as error:
+                failures += 1
+                deadline = min(deadline, time.monotonic() + PATIENCE)
+                if failures >= ATTEMPTS and time.monotonic() > deadline:
+                    raise _gave_up(side, failures, error) from error
+                _learn(side, error, locks, deadline - time.monotonic())
+            time.sleep(random.uniform(0, 0.02 * 2 ** min(failures, 6)))
+            if run_id or not request.stale:
+                started = time.monotonic()
+                catch_up(side)  # with no lock held, this may take as long as the daemon needs
+                deadline += time.monotonic() - started
 
+
+def _attempt(
+    conn: Connection,
+    side: Connection,
+    request: Request,
+    run_id: str | None,
+    work: Callable[[Context], Done[T]],
+    locks: Locks,
+    freshness: Freshness,
+) -> T:
     def caught_up() -> int:
         if run_id or not request.stale:
-            catch_up(side)
-        last: int = scalar(side, "SELECT pos FROM gmonk.state")
-        return last
+            catch_up(side, meanwhile=locks.while_waiting())
+        return freshness.check_journal()
 
-    lock_first: list[int] = []
-    failures = 0
-    while True:
-        try:
-            with conn.transaction():
-                if run_id is None:
-                    conn.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-                conn.execute("SELECT set_config('lock_timeout', %s, true)", [LOCK_WAIT])
-                journal = open_journal(conn if run_id else side)
-                ledger = None
-                if run_id:
-                    reversal = scalar(
-                        conn, "SELECT gmonk.open_reversal(%s, %s, %s)", run_id, request.command, request.run
-                    )
-                    ledger = Ledger(conn, journal.codec, reversal)
-                done = work(Context(conn, journal, request, caught_up, ledger, lock_first))
-                if not done.commit:
-                    raise psycopg.Rollback
-            return done.result
-        except StartAgain:
-            continue
-        except (Contention, *CONTENDED) as error:
-            relation = error.relation if isinstance(error, Contention) else None
-            failures += 1
-            if failures == ATTEMPTS:
-                raise _gave_up(side, relation, error) from error
-            if relation is not None:  # the application evidently takes this table's locks earlier
-                lock_first = [relation, *(other for other in lock_first if other != relation)]
-            time.sleep(random.uniform(0, 0.02 * 2 ** min(failures, 6)))
+    with conn.transaction():
+        if run_id is None:
+            conn.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        conn.execute("SELECT gmonk.start_limiting_waits()")
+        journal = open_journal(conn if run_id else side)
+        ledger = None
+        if run_id:
+            reversal = scalar(conn, "SELECT gmonk.open_reversal(%s, %s, %s)", run_id, request.command, request.run)
+            ledger = Ledger(conn, journal.codec, reversal)
+        done = work(Context(conn, journal, request, caught_up, ledger, locks, freshness))
+        if not done.commit:
+            raise psycopg.Rollback
+    return done.result
 
 
-def _gave_up(conn: Connection, relation: int | None, error: Exception) -> GmonkError:
-    cause = error.__cause__ or error
-    what = "a deadlock" if isinstance(cause, psycopg.errors.DeadlockDetected) else "a lock timeout"
-    oid = scalar(conn, "SELECT relid::oid FROM gmonk.relation WHERE id = %s", relation) if relation else None
-    where = f" on {table_name(conn, relation)}" if relation else ""
-    return GmonkError(
-        f"Gave up after {ATTEMPTS} attempts, the last ended by {what}{where}; nothing was changed. "
-        f"In the way: {in_the_way(conn, oid)}. Try again when that transaction has ended."
-    )
+def _learn(side: Connection, error: Exception, locks: Locks, patience: float) -> None:
+    """Change the strategy for the next attempt, or wait until it has a chance."""
+    if isinstance(error, TableBusy):
+        if locks.escalated:  # row locks may do, if the transaction in the way has no need of the same rows
+            locks.strategy.unobtainable |= locks.escalated
+        else:
+            await_holders(side, error.lock, patience)
+    elif not isinstance(error, (JournalBehind, Outdated)):
+        locks.strategy.lost_rows(error.relation if isinstance(error, Contention) else None)
+
+
+def _gave_up(conn: Connection, attempts: int, error: Exception) -> GmonkError:
+    if isinstance(error, JournalBehind):
+        why = "by the daemon being behind while other sessions waited for the undo's rows"
+        advice = "See how far behind it is with: gmonk status"
+    elif isinstance(error, Outdated):
+        why, advice = "by a schema change or a TRUNCATE in another session", "Try again when those have ended."
+    else:
+        relation = error.relation if isinstance(error, Contention) else None
+        oid = scalar(conn, "SELECT relid::oid FROM gmonk.relation WHERE id = %s", relation) if relation else None
+        deadlock = isinstance(error.__cause__ or error, psycopg.errors.DeadlockDetected)
+        why = "by a deadlock" if deadlock else "by a lock timeout"
+        why += f" on {table_name(conn, relation)}" if relation else ""
+        oid = error.lock.oid if isinstance(error, TableBusy) else oid
+        advice = f"In the way: {in_the_way(conn, oid)}. Try again when that transaction has ended."
+    return GmonkError(f"Gave up after {attempts} attempts, the last ended {why}; nothing was changed. {advice}")

@@ -92,3 +92,12 @@
     - other: drop function f; create function f(int) returns int immutable return 1
     - {gmonk: reverse-run r1, compare: false}
     - {query: table v, rows: [[1]]}
+
+- name: deleted rows are checked by the operators of their table's checks and indexes
+  setup: |
+    create schema ext; create extension ltree schema ext; set search_path = public, ext;
+    create table t(id int primary key, a ltree, b ltree, g bool generated always as (a is distinct from b) stored, check (nullif(a, 'x') is not null));
+    create unique index on t (id) where a is distinct from b; insert into t values (1, 'a', 'b'); reset search_path
+  steps:
+    - r1: delete from t
+    - {gmonk: reverse-run r1}
