@@ -4,6 +4,9 @@ from itertools import cycle
 
 import pytest
 
+from gmonk.reversal.model import Status
+from tests.retention.stories import reverse
+
 # Each has the parents 'ann' and 'bob' in `account`, and bob's row in `token`.
 TOKEN = "create table token(id int primary key, realm int, name {} {} on delete cascade on update cascade);"
 ROWS = "insert into account values (1, 1, 'ann'), (2, 1, 'bob'); insert into token values (1, 1, 'bob')"
@@ -131,3 +134,15 @@ def test_a_parent_with_no_history_must_be_unwritten(story):
     told.agent("delete from token where id = 1").agent("delete from token")
     told.other(f"{LEAVES}; insert into account values (3, 'bob')")
     assert told.undo() == "ready blocked"
+
+
+def test_a_key_that_is_taken_just_before_the_undo_locks_the_parent(story):
+    told = story(PLAIN).agent("delete from token")
+    takeover = [f"{LEAVES}; {STRANGER}"]
+
+    def at_each_stage(stage, *_):
+        if stage == "Checking" and takeover:
+            told.other(takeover.pop())
+
+    plan = reverse(told.world, told.run_id("r1"), report=at_each_stage)
+    assert (plan.verdicts[0].status, takeover, told.rows("table token")) == (Status.BLOCKED, [], [])

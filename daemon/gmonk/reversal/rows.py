@@ -14,7 +14,7 @@ from gmonk.reversal.freshness import Freshness
 from gmonk.reversal.ledger import Ledger
 from gmonk.reversal.locking import Contention, Locks
 from gmonk.reversal.model import Report, Request, Status
-from gmonk.reversal.references import planned_steps
+from gmonk.reversal.references import parents_may_have_changed, planned_steps
 from gmonk.reversal.table import MustStage, TableWork
 from gmonk.reversal.unwind import Choice, Step
 
@@ -104,7 +104,14 @@ class Stretch:
 
     def decide(self, thorough: bool) -> Outcome:
         """Leave out what drifts, then what breaks a constraint, until what remains is consistent."""
-        self._context.request.report("Checking", 0, 0)
+        context = self._context
+        context.request.report("Checking", 0, 0)
+        self._settle(thorough)
+        if self._lock and parents_may_have_changed(context.conn, context.catch_up):
+            self._settle(thorough)
+        return self._outcome()
+
+    def _settle(self, thorough: bool) -> None:
         blame = 1
         while found := self._attempt(thorough):
             if not self._promote(found):
@@ -117,7 +124,6 @@ class Stretch:
                 if self._attempt(thorough):
                     self._blamed[action] = obstacle
             self._attempt(thorough)
-        return self._outcome()
 
     def _attempt(self, thorough: bool) -> list[Violation]:
         choice = self._choice = self._given()
