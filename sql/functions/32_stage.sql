@@ -62,7 +62,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT format('(SELECT t.ctid AS tid, %s FROM ONLY %s t WHERE %s %s)', list, r.relid,
                           string_agg(format('t.%s %s gmonk.value(q.k[%s])::%s%s', name, equals, c.n, base, collated), ' AND '),
-                          CASE WHEN lock THEN 'FOR UPDATE' ELSE 'OFFSET 0' END)
+                          CASE WHEN lock THEN format('AND %s FOR UPDATE', gmonk.before_each_row(r.relid)) ELSE 'OFFSET 0' END)
             FROM gmonk.columns(r.id) c JOIN gmonk.index_columns(gmonk.key_index(r.relid)) USING (attnum));
 END $$;
 
@@ -129,7 +129,7 @@ BEGIN
     EXECUTE format('INSERT INTO %s SELECT unnest($1)', wanted) USING images;
     PERFORM gmonk.on_table(r.relid, CASE WHEN scan
         THEN format('INSERT INTO %s SELECT t.ctid, %s FROM ONLY %s t WHERE (%s IN (SELECT image FROM %s)) IS TRUE %s',
-                    live, whole, r.relid, part, wanted, CASE WHEN lock THEN 'FOR UPDATE OF t' END)
+                    live, whole, r.relid, part, wanted, CASE WHEN lock THEN format('AND %s FOR UPDATE OF t', gmonk.before_each_row(r.relid)) END)
         ELSE format('INSERT INTO %s SELECT t.* FROM (SELECT gmonk.cells(image) AS k FROM %s OFFSET 0) q, LATERAL %s t',
                     live, wanted, gmonk.row_at_key(r, whole, lock)) END, false, ARRAY[live, wanted]);
     RETURN QUERY EXECUTE format('SELECT tid::text, image FROM %s', live);

@@ -11,10 +11,6 @@ BEGIN
             WHERE attrelid = rel AND attnum = number);
 END $$;
 
--- Whether the server made this trigger, for a key. Version 14 calls a partition's copy of a user's trigger internal too.
-CREATE OR REPLACE FUNCTION gmonk.enforces_constraint(t pg_trigger) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN (t).tgisinternal AND ((t).tgparentid = 0 OR (t).tgname ~ '^RI_ConstraintTrigger');
-
 CREATE OR REPLACE FUNCTION gmonk.storage_options(c pg_class) RETURNS text[] LANGUAGE sql STABLE
 RETURN (c).reloptions || ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = (c).reltoastrelid);
 

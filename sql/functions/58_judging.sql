@@ -37,21 +37,6 @@ BEGIN ATOMIC
         SELECT relation FROM gmonk.saved_copy WHERE change = (c).id OR change = (c).undoes AND kind = 'rows');
 END;
 
-CREATE OR REPLACE FUNCTION gmonk.lock_for_schema_change(id bigint) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    c gmonk.schema_change := gmonk.standing_schema_change(id);
-BEGIN
-    IF c.blocked IS NULL THEN
-        PERFORM gmonk.lock_tables(gmonk.relations_among(gmonk.objects_of(c.id))
-                                  || ARRAY(SELECT relid::oid FROM gmonk.copied_tables(c)),
-                                  'ACCESS EXCLUSIVE');
-        -- No key may change hands between the judgement and the return of what refers to it.
-        PERFORM gmonk.lock_tables(gmonk.descendants(ARRAY(
-            SELECT relid FROM gmonk.foreign_keys_of(c) JOIN gmonk.relation r ON r.id = (rule ->> 'parent')::integer)), 'SHARE');
-    END IF;
-END $$;
-
 -- Whatever else has taken the name of an object that the change removed, leaving out the `ignored` ids.
 -- `twin` is whether someone simply made the same thing again.
 CREATE OR REPLACE FUNCTION gmonk.usurpers(change bigint, ignored text[]) RETURNS TABLE (id text, label text, twin boolean)

@@ -116,7 +116,7 @@ BEGIN
                AND relkind IN ('r', 'v') AND relname ~ '^gmonk_(final_|gone_|quiet$)');
 END $$;
 
--- The undo is a schema change of its own, so that undoing it redoes the work.
+-- The undo is a schema change of its own, so that undoing it redoes the work. The caller holds gmonk.needed_locks.
 CREATE OR REPLACE FUNCTION gmonk.undo_schema_change(id bigint, action bigint, force boolean, OUT owner bigint,
                                                     OUT negated boolean)
 LANGUAGE plpgsql SECURITY DEFINER
@@ -141,7 +141,7 @@ BEGIN
         RAISE 'schema change % cannot be undone: %', id, CASE WHEN gmonk.reversing() IS NULL THEN 'no reversal is open'
                                                               ELSE coalesce(c.blocked, 'it is undone already') END;
     END IF;
-    PERFORM gmonk.lock_for_schema_change(id), gmonk.quiet_writes(true), gmonk.drop_typed_scratch();
+    PERFORM gmonk.quiet_writes(true), gmonk.drop_typed_scratch();
     SELECT nextval('gmonk.schema_change_id_seq'), c.id, coalesce(c.owner, action), NOT c.negated,
            CASE WHEN c.negated THEN substr(c.op, 6) ELSE 'undo-' || c.op END
     INTO undo.id, undo.undoes, undo.owner, undo.negated, undo.op;
