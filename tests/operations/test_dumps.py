@@ -19,6 +19,12 @@ def dumps(world, role):
     return program("pg_dump", dsn_of(world, role)).returncode == 0
 
 
+def load(world, dump):
+    psql = [server_programs() / "psql", "-qX", "-v", "ON_ERROR_STOP=1", world.dsn]
+    restored = subprocess.run(psql, input=dump, capture_output=True, text=True, timeout=60)
+    assert (restored.returncode, restored.stderr) == (0, "")
+
+
 def reads_journal(world, role):
     return world.query("select has_table_privilege(%s, 'gmonk.change', 'SELECT')", role)[0][0]
 
@@ -75,9 +81,7 @@ def test_a_copy_is_a_plain_database_that_takes_an_install_or_an_uninstall(world,
     dump = program("pg_dump", *option.split(), world.dsn).stdout
 
     def restore():
-        psql = [server_programs() / "psql", "-qX", "-v", "ON_ERROR_STOP=1", elsewhere.dsn]
-        restored = subprocess.run(psql, input=dump, capture_output=True, text=True, timeout=60)
-        assert (restored.returncode, restored.stderr) == (0, "")
+        load(elsewhere, dump)
         for run in None, "tagged":
             elsewhere.write(
                 """set statement_timeout = '20s';
@@ -105,3 +109,30 @@ def test_a_copy_is_a_plain_database_that_takes_an_install_or_an_uninstall(world,
     assert elsewhere.gmonk("uninstall").json == {"removed": True}
     assert schema_of(elsewhere) == plain
     assert world.gmonk("reverse-run", "original").applied == ["original:1"]
+
+
+def test_an_owner_restores_its_own_dump_without_the_event_triggers(world, elsewhere, tmp_path):
+    owner = new_role(world, "owner")
+    for database in world, elsewhere:
+        ((name,),) = database.query("select current_database()")
+        database.write(f"alter database {name} owner to {owner}")
+    world.start(f"set role {owner}; {SIMPLE}")
+    dump, listing = tmp_path / "dump", tmp_path / "list"
+    assert program("pg_dump", "-Fc", "-f", dump, dsn_of(world, owner)).returncode == 0
+    entries = program("pg_restore", "-l", dump).stdout.splitlines(keepends=True)
+    listing.write_text("".join(entry for entry in entries if "EVENT TRIGGER" not in entry))
+    restored = program("pg_restore", "--no-owner", "-L", listing, "-d", dsn_of(elsewhere, owner), dump)
+    assert (restored.returncode, restored.stderr) == (0, "")
+    elsewhere.write("update t set n = n + 0", run="r1", user=owner)
+    assert elsewhere.snapshot() == world.snapshot()
+    assert elsewhere.query(KEY) != world.query(KEY)
+
+
+def test_a_dump_of_chosen_schemas_restores_with_the_hooks(world, elsewhere):
+    world.write(f"create schema shop; set search_path = shop; {IDENTITIES}; drop publication theirs")
+    plain = schema_of(world)
+    assert world.cli("install").code == 0
+    load(elsewhere, program("pg_dump", "-n", "shop", "-n", "gmonk_hooks", world.dsn).stdout)
+    elsewhere.write("insert into shop.by_key values (1); update shop.by_key set id = 2", run="r1")
+    assert elsewhere.gmonk("uninstall").json == {"removed": True}
+    assert schema_of(elsewhere) == plain
