@@ -27,7 +27,7 @@ BEGIN
         WHEN state.origin <> gmonk.origin() OR EXISTS (
             SELECT FROM pg_publication
             WHERE pubname = ANY (gmonk.publications()) AND NOT (pubinsert AND pubupdate AND pubdelete)
-               OR pubname = 'gmonk_inbox' AND (pubdelete OR NOT pubinsert))
+               OR pubname = 'gmonk_inbox' AND (pubdelete OR NOT pubinsert OR pubviaroot))
         THEN 'one of gmonk''s publications was dropped or altered'
         WHEN slot.slot_name IS NULL THEN format('the replication slot %s is gone', state.slot)
         WHEN slot.wal_status = 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL
@@ -35,7 +35,7 @@ BEGIN
         WHEN slot.confirmed_flush_lsn > state.lsn THEN format('the replication slot %s has moved past the journal', state.slot)
         WHEN NOT EXISTS (
             SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
-            WHERE pubname = 'gmonk_inbox' AND prrelid = 'gmonk.inbox'::regclass)
+            WHERE pubname = 'gmonk_inbox' AND prrelid = 'gmonk_hooks.inbox_parent'::regclass)
         THEN 'gmonk.inbox was taken out of its publication'
     END;
 END $$;
@@ -57,9 +57,10 @@ BEGIN
         EXECUTE format('ALTER PUBLICATION %I SET (publish_generated_columns = stored)', publication);
     END LOOP;
     IF NOT EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
-                   WHERE pubname = 'gmonk_inbox' AND prrelid = 'gmonk.inbox'::regclass AND pubinsert AND NOT pubdelete) THEN
+                   WHERE pubname = 'gmonk_inbox' AND prrelid = 'gmonk_hooks.inbox_parent'::regclass
+                     AND pubinsert AND NOT pubdelete AND NOT pubviaroot) THEN
         DROP PUBLICATION IF EXISTS gmonk_inbox;
-        CREATE PUBLICATION gmonk_inbox FOR TABLE gmonk.inbox WITH (publish = 'insert');
+        CREATE PUBLICATION gmonk_inbox FOR TABLE gmonk_hooks.inbox_parent WITH (publish = 'insert');
     END IF;
 END $$;
 

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION gmonk.dumped_relations() RETURNS SETOF pg_class LANGU
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY SELECT c.* FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p', 'S') AND nspname !~ '^(pg_|information_schema$|gmonk$)' AND NOT EXISTS (
+    WHERE relkind IN ('r', 'p', 'S') AND nspname !~ '^(pg_|information_schema$|gmonk(_hooks)?$)' AND NOT EXISTS (
         SELECT FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
         WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e') AND (c.oid = ANY (extconfig)) IS NOT TRUE);
 END $$;

@@ -10,7 +10,7 @@ BEGIN
         FROM pg_default_acl, aclexplode(defaclacl) a WHERE a.grantee <> quote_ident(current_user)::regrole
         UNION SELECT unnest('{PUBLIC,gmonk_reader,gmonk_operator}'::text[])
     LOOP
-        EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA gmonk FROM %1$s;
+        EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA gmonk, gmonk_hooks FROM %1$s;
                         REVOKE ALL ON ALL SEQUENCES IN SCHEMA gmonk FROM %1$s;
                         REVOKE ALL ON ALL FUNCTIONS IN SCHEMA gmonk FROM %1$s;
                         REVOKE ALL ON SCHEMA gmonk FROM %1$s', grantee);

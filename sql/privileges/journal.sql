@@ -25,3 +25,6 @@ GRANT EXECUTE ON FUNCTION
     gmonk.set_agent, gmonk.start_agent_run, gmonk.improvise_layout, gmonk.settle, gmonk.tables_to_repair, gmonk.repair_table,
     gmonk.grant_backup_access
 TO gmonk_operator;
+
+-- pg_dump has to lock it, even with -N gmonk. It never shows a row.
+GRANT SELECT ON gmonk_hooks.inbox_parent TO PUBLIC;

@@ -49,6 +49,7 @@ def test_the_roles_that_could_dump_still_can_and_no_dump_holds_the_key(world):
         with pytest.raises(InsufficientPrivilege):
             world.write(KEY, user=role)
     assert not reads_journal(world, partial)
+    assert program("pg_dump", "-N", "gmonk", "-T", "s*", dsn_of(world, partial)).returncode == 0
     wait_until(lambda: not reads_journal(world, agent))
 
     world.write("refresh materialized view gmonk.secret")  # as a job that refreshes all of them would

@@ -101,6 +101,8 @@ def test_nothing_is_open_to_other_roles_whatever_the_default_privileges_say(worl
                 ("finish_effect",),
                 ("record_effect",),
             ]
+            writes = "select has_table_privilege(%s, 'gmonk_hooks.inbox_parent', 'INSERT, UPDATE, DELETE, TRIGGER')"
+            assert conn.execute(writes, [role]).fetchall() == [(False,)]
             assert conn.execute("select has_schema_privilege(%s, 'gmonk', 'CREATE')", [role]).fetchall() == [(False,)]
         readable = conn.execute(GRANTED, {"role": "gmonk_reader"}).fetchall()
     assert {privilege for _, privilege in readable} == {"SELECT"}

@@ -11,7 +11,8 @@ JOURNAL_PUBLICATIONS = """
 WITH tables AS (
     SELECT c.oid::regclass::text AS name, quote_ident(nspname) AS schema
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND nspname !~ '^(pg_|information_schema$|gmonk$)')
+    WHERE relkind IN ('r', 'p') AND relpersistence = 'p'
+      AND nspname !~ '^(pg_|information_schema$|gmonk(_hooks)?$)')
 SELECT pubname, CASE WHEN NOT puballtables
 THEN format('ALTER PUBLICATION %I DROP TABLES IN SCHEMA gmonk;', pubname) ELSE format(
     'BEGIN; DROP PUBLICATION %1$I; CREATE PUBLICATION %1$I%s WITH (publish = %L, publish_via_partition_root = %s%s); '

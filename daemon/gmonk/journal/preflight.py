@@ -25,11 +25,11 @@ SELECT current_setting('wal_level') AS wal_level, pg_is_in_recovery() AS standby
        current_setting('synchronous_standby_names') AS synchronous, getdatabaseencoding() AS encoding,
        current_user AS role
 FROM pg_roles r WHERE rolname = current_user"""
-# The journal has the table `migration`, even in a copy of the schema alone. gmonk_hooks has only functions.
+# The journal has the table `migration`, even in a copy of the schema alone. gmonk_hooks has one table.
 SCHEMAS = """
 SELECT nspname, nspowner::regrole::text, pg_has_role(nspowner, 'USAGE'), CASE nspname
     WHEN 'gmonk' THEN EXISTS (SELECT FROM pg_class WHERE (relnamespace, relname) = (n.oid, 'migration'))
-    ELSE NOT EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid) END
+    ELSE NOT EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname <> 'inbox_parent') END
 FROM pg_namespace n WHERE nspname IN ('gmonk', 'gmonk_hooks') ORDER BY 1"""
 # An undo runs a table's code in a temporary function, which it hands to the table's owner. A superuser always may.
 TABLE_OWNERS = """
