@@ -3,9 +3,10 @@
 -- that ends in the row's present values. Whatever is not certainly simple goes to the planner.
 -- A composed change holds only its key and the cells that its undo writes; `latest` is the change that has the rest.
 
--- Each statement is described as gmonk.ops reads it, with a letter and an operand for each column:
+-- Each statement is described as gmonk.analysis reads it, with a letter and an operand for each column:
 --   .  written only where the value changed      a  adds to it, by the operand if there is one
---   s  written, whatever the value               g  likewise, but its WHERE clause tests the column
+--   s  written or read, whatever the value       g  likewise, but it also reads the column
+-- An after image that does not match the statement's pattern has a change that the statement cannot have made.
 
 -- SQL for column `n`: what to take from any change, the aggregates over a key's later changes, and what follows for
 -- the selected change: whether its undo is certain, its composed before and after cells, and its op code.
@@ -72,7 +73,7 @@ END $$;
 
 -- Returns the keys that are left for the planner. `written` are the subscripts that the spans' updates write.
 CREATE OR REPLACE FUNCTION gmonk.compose(relation integer, spans jsonb, first bigint, last bigint, scan boolean,
-                                         written integer[], statements bigint[], letters text[], operands text[])
+                                         written integer[], statements bigint[], letters text[], operands text[], patterns text[])
 RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET enable_mergejoin = off SET enable_nestloop = off SET enable_sort = off SET work_mem = '128MB' AS $$
 DECLARE
@@ -94,12 +95,12 @@ BEGIN
     INTO c FROM generate_subscripts(l.names, 1) n, gmonk.composed_cell(l, n), LATERAL (SELECT n = ANY (written)) w (is_written);
     EXECUTE format('DELETE FROM %s WHERE relation = %s', composed, relation);
     EXECUTE format($e$
-        WITH outline AS MATERIALIZED (SELECT statement %1$s FROM unnest($1, $2, $3) s (statement, letters, operands)),
+        WITH outline AS MATERIALIZED (SELECT statement, pattern %1$s FROM unnest($1, $2, $3, $5) s (statement, letters, operands, pattern)),
         later AS (
-            SELECT key, min(pos) AS next, max(pos) AS latest, bool_and(kind = 'u' AND root IS NULL) AS all_updates,
+            SELECT key, min(pos) AS next, max(pos) AS latest, bool_and(kind = 'u' AND root IS NULL AND after LIKE pattern) AS all_updates,
                    CASE WHEN count(*) %% 2 = 0 AND bool_and(undoes IS NOT NULL AND kind <> 'n' AND (strpos(ops, '!') > 0) IS NOT TRUE)
                              AND min(root) = max(root) THEN min(root) END AS redone %2$s
-            FROM (SELECT key, pos, kind, undoes, root, ops, statement %3$s FROM %4$s c OFFSET 0) c LEFT JOIN outline USING (statement) GROUP BY key)
+            FROM (SELECT key, pos, kind, undoes, root, ops, statement, after %3$s FROM %4$s c OFFSET 0) c LEFT JOIN outline USING (statement) GROUP BY key)
         INSERT INTO %5$s
         SELECT action, pos, statement, root, owner, CASE WHEN composes THEN latest END, $4, negated,
                CASE WHEN composes OR moved IS NULL AND (next IS NULL OR next > pos AND redone = coalesce(root, pos) AND undoes IS NULL)
@@ -112,7 +113,7 @@ BEGIN
               LEFT JOIN outline USING (statement) LEFT JOIN later USING (key) ORDER BY pos OFFSET 0) j $e$,
         c.outline, c.per_key, c.per_change, gmonk.later_changes(relation, spans, first, last, scan), composed,
         c.before, c.after, c.ops, c.certain, own)
-    USING statements, letters, operands, relation;
+    USING statements, letters, operands, relation, patterns;
     RETURN QUERY EXECUTE format('SELECT key FROM %s WHERE relation = $1 GROUP BY key HAVING count(*) > 1 OR count(kind) = 0', composed)
     USING relation;
 END $$;

@@ -3,9 +3,11 @@
 import struct
 from contextlib import suppress
 
+from gmonk.analysis import Definitions
 from gmonk.capture import pgoutput
 from gmonk.capture.assembler import Assembler, Start
 from gmonk.capture.markers import signature
+from gmonk.journal.definitions import name_of
 from gmonk.journal.layouts import Layout
 from tests.fuzz import noise, wire
 
@@ -63,8 +65,14 @@ def transaction(xid, *messages):
     return [wire.begin(xid), described, *messages, wire.row(TABLE.relid, OLD, NEW), wire.commit(xid)]
 
 
+def definitions():
+    known = Definitions([])
+    known.name_table(name_of(TABLE, 0))
+    return known
+
+
 def journaled(messages):
-    assembler = Assembler(Start(0, 0, SECRET, "utf-8", [TABLE], set(), {}), lambda *_: None)
+    assembler = Assembler(Start(0, 0, SECRET, "utf-8", [TABLE], set(), {}, definitions()), lambda *_: None)
     assembler.feed(messages)
     assembler.seal()
     batches = assembler.sealed

@@ -1,8 +1,15 @@
 """A one-cell table, t(id, c), and short ways to tell its history."""
 
-from gmonk.ops import Cell, Column, Inference, shape_of
+from gmonk.analysis import Code, Definitions, Inference, Origin, TableName, shape_of
+from gmonk.ops import Cell, Column
 
 KEY = Column("id", "int4", -1, is_key=True)
+TABLE = TableName(1, 1, 1, 20_000, "public", "t", (), ())
+BUILT_IN = """abs array_append array_cat array_prepend count greatest jsonb_build_object jsonb_set jsonb_insert length
+    lower max now round sum to_jsonb upper unnest cardinality array_remove jsonb_strip_nulls"""
+DEFINITIONS = Definitions(BUILT_IN.split())
+DEFINITIONS.name_table(TABLE)
+CODE = Code(DEFINITIONS, 2)
 
 
 def numeric(precision, scale):
@@ -14,7 +21,7 @@ def column(kind):
 
 
 def shape(text, kind="u", ordinal=0):
-    return shape_of(text, "public", "t", kind, ordinal)
+    return shape_of(CODE, TABLE, kind, Origin(text, ordinal))
 
 
 def inference(expression, kind):

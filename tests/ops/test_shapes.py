@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from gmonk.ops import UNKNOWN, Column, Inference, Op, Read, op_of, redact
+from gmonk.analysis import UNKNOWN, Inference, Read
+from gmonk.ops import Column, Op, op_of, redact
 from tests.ops.stories import KEY, shape, write
 
 N, NOTE = Column("n", "int4", -1), Column("note", "text", -1)

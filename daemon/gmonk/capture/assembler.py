@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from gmonk.analysis import OPAQUE, Definitions, Origin
 from gmonk.capture import markers, pgoutput
 from gmonk.capture.actions import AgentRun, Runs
 from gmonk.capture.batch import MAX_STATEMENTS, POSTGRES_EPOCH, Action, Batch, Effect, Event, Settlement, timestamp
@@ -16,8 +17,9 @@ from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE,
 from gmonk.capture.rows import MOVED_OUT, Rows
 from gmonk.capture.tables import Table, Tables
 from gmonk.capture.texts import Texts
+from gmonk.journal.definitions import Timeline, name_of
 from gmonk.journal.layouts import Layout
-from gmonk.journal.statements import OPAQUE, Statement, no_statement
+from gmonk.journal.statements import Statement, no_statement
 
 BATCH_PIECES = 40_000  # about 5,000 changes
 _KINDS = {INSERT: "i", UPDATE: "u", DELETE: "d"}
@@ -36,7 +38,9 @@ class Start:
     layouts: list[Layout]
     private: set[int]  # excluded tables
     agent_runs: dict[str, AgentRun]
+    definitions: Definitions
     last_commit_at: datetime = POSTGRES_EPOCH
+    redefined_at: int = 0  # where the last transaction that replaced a function committed
 
 
 class Assembler:
@@ -48,7 +52,11 @@ class Assembler:
         self.in_transaction = False
         self.hurry = False  # seal at the next commit
         self._tables = Tables(start.layouts, start.encoding, improvise)
-        self._texts = Texts(self._tables, start.encoding, lambda row: self.batch.statements.append(row), self._next_pos)
+        self._definitions, self._redefined_at = start.definitions, start.redefined_at.to_bytes(8)
+        timeline = Timeline(lambda: start.definitions)
+        self._texts = Texts(
+            self._tables, timeline, start.encoding, lambda row: self.batch.statements.append(row), self._next_pos
+        )
         self._rows = Rows(start.encoding)
         self._runs = Runs(start.agent_runs)
         self._unknown = no_statement()
@@ -61,7 +69,7 @@ class Assembler:
         self._note_private()
 
     def _start_transaction(self) -> None:
-        self._markers = Markers(self._texts.intern)
+        self._markers = Markers(self._texts.intern, self._tables.layouts)
         self._updates = self._markers.current["u"]
         self._signature: bytes | None = None
         self._writer: Writer | None = None  # None while untagged
@@ -139,7 +147,7 @@ class Assembler:
         table, improvised = self._tables.resolve(oid)
         if table and improvised:
             self._event("gap", table.layout.relation, None, '{"reason": "its columns changed unannounced"}')
-            self._event("layout", table.layout.relation, table.layout.id, "{}")
+            self._layout_event(table.layout)
         return table
 
     def _row(self, table: Table, kind: str, cells: list[bytes]) -> None:
@@ -182,21 +190,28 @@ class Assembler:
                 if prefix == b"gmonk.announce":
                     self._announcement(lsn, content)
             elif prefix == b"gmonk.marker":
-                self._signed_marker(content)
+                self._signed_marker(message, content)
             elif prefix == b"gmonk.barrier":
                 self.hurry = True
             elif prefix.startswith(b"gmonk:") and prefix[6:].isdigit() and len(prefix) < 16 and not self._writer:
                 relation = int(prefix[6:])
-                statement = self._texts.intern(relation, "u", 0, content.decode(self._encoding, "replace"))
+                statement = self._texts.intern(relation, "u", Origin(content.decode(self._encoding, "replace")))
                 known = self._unsigned[message[BODY + 10 :]] = (relation, statement)
         if known and self.in_transaction and not self._writer:
             relation, statement = known
-            # The same text again may come from a function that the statement calls.
-            if (previous := self._updates.pop(relation, None)) and previous.source == statement.source:
-                statement = self._texts.intern(relation, "u", 1, statement.text)
-            self._updates[relation] = statement
+            self._updates.pop(relation, None)
+            self._updates[relation] = self._unless_overtaken(message, statement)
 
-    def _signed_marker(self, marker: bytes) -> None:
+    def _unless_overtaken(self, marker: bytes, statement: Statement) -> Statement:
+        """If a function was replaced between a statement and its commit, the journal does not show which one ran."""
+        if marker[BODY + 2 : BODY + 10] >= self._redefined_at or self._redefined_at == self._begin[BODY + 1 : BODY + 9]:
+            return statement
+        target = statement.target
+        if target is None or not statement.runs_functions():
+            return statement
+        return self._texts.intern(target.relation, statement.kind, Origin(statement.text, OPAQUE))
+
+    def _signed_marker(self, message: bytes, marker: bytes) -> None:
         if self._signature is None:
             self._signature = signature(self._secret, b"%d" % self._committed()[1])
         if marker[:SIGNATURE] != self._signature or self._reversing:
@@ -222,6 +237,8 @@ class Assembler:
                 self._signed[marker[SIGNATURE:]] = writer, repeatable
         else:
             return
+        if statement and statement.target and (opaque := self._unless_overtaken(message, statement)) is not statement:
+            self._markers.open(statement.target.relation, statement.kind, opaque)
         if statement and tagged:
             self._list(statement)
 
@@ -263,6 +280,8 @@ class Assembler:
                     self._lose_row(layout, "its columns changed unannounced")
         elif kind == "layout":
             self._declare(Layout.from_json(body), excluded=body["excluded"])
+        elif kind == "definition":
+            self._define(ref or 0, body)
         elif kind == "agent":
             self._runs.start(self.batch, body["role"], body["run"])
         elif kind == "reversal":
@@ -273,20 +292,32 @@ class Assembler:
         else:
             if kind in ("schema", "uncaptured") and self._writer:
                 (self._action or self._open_action(self._writer)).events += 1
-                self._list(self._texts.intern(0, "s", OPAQUE, body.pop("statement", None) or ""))
+                self._list(self._texts.intern(0, "s", Origin(body.pop("statement", None) or "", OPAQUE)))
             self._event(kind, relation, ref, json.dumps(body, ensure_ascii=False))
             if kind == "gap":
                 self.share_anew()  # an erased row's large values are about to go
 
     def _declare(self, layout: Layout, excluded: bool) -> None:
         self._tables.declare(layout)
-        self._event("layout", layout.relation, layout.id, "{}")
+        self._layout_event(layout)
         self._private.discard(layout.relation)
         if excluded:
             self._private.add(layout.relation)
         if excluded or "hidden" in layout.declared or self._texts.keeps_private(layout.relation):
             self._note_private()
         self.share_anew()  # a statement names columns as they were called then
+
+    def _layout_event(self, layout: Layout) -> None:
+        self._event("layout", layout.relation, layout.id, "{}")
+        self._definitions.name_table(name_of(layout, self.pos))
+
+    def _define(self, ref: int, detail: dict[str, Any]) -> None:
+        # No lock keeps a function from being replaced under a running transaction, as one does a view or a trigger.
+        if self._definitions.define(self.pos + 1, ref, detail) and ref < 0:
+            self._redefined_at = self._begin[BODY + 1 : BODY + 9]
+            detail["replaced_at"] = int.from_bytes(self._redefined_at)
+        self._event("definition", None, ref, json.dumps(detail, ensure_ascii=False))
+        self.share_anew()
 
     def _note_private(self) -> None:
         layouts = self._tables.layouts.values()

@@ -1,21 +1,16 @@
 """Reading markers: who wrote the rows that follow, and with which statement."""
 
 import hashlib
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gmonk.capture import pgoutput
+from gmonk.analysis import IN_FUNCTION, OPAQUE, Origin
+from gmonk.capture import pgoutput, stack
 from gmonk.journal.layouts import Layout
-from gmonk.journal.statements import OPAQUE, Statement
+from gmonk.journal.statements import Statement
 
 SIGNATURE = 32
-
-# The frame after the marker's own, in any lc_messages: SQL statement "...", SQL-Anweisung »...«, and so on.
-_adjacent_frame = re.compile(
-    r'[^\n]*\n[^\n"«»]*SQL[^\n"«»]*["«»](.*?)["«»](?:\Z|\n(?=SQL[ -]|[^\n"]*PL/|[^\n"]* SQL |COPY ))', re.DOTALL
-).match
 
 
 def signature(key: bytes, subject: bytes) -> bytes:
@@ -55,18 +50,18 @@ def writer(fields: bytes, encoding: str) -> Writer:
 class Frame(NamedTuple):
     statement: Statement
     depth: int
-    query_size: int | None  # for a top-level statement
+    query: str | None  # for a top-level statement
 
 
 Opening = tuple[tuple[int, str], Frame]
-Intern = Callable[[int, str, int, str], Statement]
+Intern = Callable[[int, str, Origin], Statement]
 
 
 class Markers:
     """Within one transaction, the statement that is writing each table."""
 
-    def __init__(self, intern: Intern) -> None:
-        self._intern = intern
+    def __init__(self, intern: Intern, layouts: Mapping[int, Layout]) -> None:
+        self._intern, self._layouts = intern, layouts
         # By kind, then relation. A dict keeps its order, so the last entry is the newest.
         self.current: dict[str, dict[int, Statement]] = {kind: {} for kind in "iudt"}  # t truncates a foreign table
         self._frames: dict[tuple[int, str], list[Frame]] = {}
@@ -80,8 +75,8 @@ class Markers:
         frames = self._frames.setdefault((relation, kind), [])
         running = self.current[kind].get(relation)
         if running and not (frames and frames[-1].statement is running):  # an unsigned marker opened it
-            frames[:] = [Frame(running, 1, -1)]
-        previous = frames[-1] if frames else None
+            frames[:] = [Frame(running, 1, running.text)]
+        opened = list(frames)
         while frames and frames[-1].depth >= depth:
             frames.pop()
         if form == b"end":
@@ -90,25 +85,50 @@ class Markers:
             else:  # the rows that follow belong to a statement on a parent or a partition
                 self.current[kind].pop(relation, None)
             return None
-        if form == b"nested":
-            frame = _adjacent_frame(text)
-            # A function that the statement calls has no closing marker, so their rows cannot be told apart.
-            enclosed = previous and previous.depth == depth and frame and _encloses(previous, text[frame.end() :], size)
-            own = frame[1].strip() if frame else ""  # not by the pattern, where a long run of spaces would take hours
-            statement = self._intern(relation, kind, 0 if frame and not enclosed else OPAQUE, own)
-            frames.append(
-                previous._replace(statement=statement) if previous and enclosed else Frame(statement, depth, None)
-            )
+        trace, _, query = text.partition("\x01") if form.startswith(b"nested") else ("", "", text)
+        if form.endswith(b"again"):
+            query = self._long_query
+        elif int(size) > 1000 and query:
+            self._long_query = query
+        if not trace:
+            frame = Frame(self._intern(relation, kind, self._origin(relation, kind, query)), depth, query)
         else:
-            if form == b"again":
-                text = self._long_query
-            elif int(size) > 1000:
-                self._long_query = text
-            ordinal = self._firings[relation, kind, text] = self._firings.get((relation, kind, text), -1) + 1
-            statement = self._intern(relation, kind, ordinal if ";" in text[:-1] else 0, text)
-            frames.append(Frame(statement, depth, int(size)))
-        self.open(relation, kind, statement)
-        return statement
+            origin = self._nested(relation, kind, trace, query)
+            # Such a statement has no closing marker, so its rows cannot be told from the outer one's that follow.
+            around = (f for f in self._around(relation, kind, opened) if _is_running(f, depth, trace, query))
+            outer = next((f for f in around if _may_resume(f.statement)), None)
+            statement = self._intern(relation, kind, origin._replace(ordinal=OPAQUE) if outer else origin)
+            frame = Frame(statement, depth, None)
+            if outer and outer.depth == depth:
+                frames.append(outer)
+        frames.append(frame)
+        self.open(relation, kind, frame.statement)
+        return frame.statement
+
+    def _origin(self, relation: int, kind: str, text: str) -> Origin:
+        if ";" not in text[:-1]:
+            return Origin(text)
+        ordinal = self._firings[relation, kind, text] = self._firings.get((relation, kind, text), -1) + 1
+        return Origin(text, ordinal)
+
+    def _nested(self, relation: int, kind: str, trace: str, query: str) -> Origin:
+        own, callers, executed, is_in_function = stack.read(trace)
+        if is_in_function:
+            place = f"statement {callers[0].statement}" if callers[0].statement else "a statement"
+            origin = Origin(f"-- {place} of the function {callers[0].name}", IN_FUNCTION)
+        else:
+            origin = self._origin(relation, kind, own) if own else Origin("", OPAQUE)
+        return origin._replace(callers=tuple(callers), calls=";\n".join([*executed, query]) if executed else query)
+
+    def _around(self, relation: int, kind: str, opened: list[Frame]) -> Iterator[Frame]:
+        """The statements that have begun to update the table, a parent of it or a partition."""
+        if kind != "u":  # only an update's rows are judged by their statement
+            return
+        yield from opened
+        own = self._layouts.get(relation)
+        for other, statement in self.current[kind].items():
+            if own and statement.target and (other in own.ancestors or relation in statement.target.ancestors):
+                yield from self._frames.get((other, kind)) or [Frame(statement, 1, statement.text)]
 
     def repeatable(self, subject: bytes) -> Opening | None:
         """What the marker just taken in amounts to, if it would amount to the same in any transaction."""
@@ -138,7 +158,20 @@ class Markers:
         return next((current[r] for r in reversed(current) if r == layout.relation or r in layout.ancestors), None)
 
 
-def _encloses(outer: Frame, outer_frames: str, query_size: bytes) -> bool:
-    if outer.query_size is not None:
-        return outer.query_size == int(query_size)
-    return bool(outer.statement.text) and outer.statement.text in outer_frames
+def _is_running(outer: Frame, depth: int, trace: str, query: str) -> bool:
+    """Whether a nested statement, with this call stack and query, may come from within the outer one."""
+    if outer.depth > depth:
+        return False
+    if outer.query is not None:
+        return outer.depth < depth or outer.query == query
+    callers = tuple(outer.statement.origin.callers)
+    inner = tuple(stack.read(trace).callers)
+    return len(inner) > len(callers) and [c.name for c in inner[len(inner) - len(callers) :]] == [
+        c.name for c in callers
+    ]
+
+
+def _may_resume(outer: Statement) -> bool:
+    """Whether code can run between its rows, other than a BEFORE ROW trigger, whose statements do close."""
+    attached = outer.target and outer.attached(outer.target)
+    return outer.shape.interleaves or bool(attached and attached.has_before_statement_trigger)

@@ -19,7 +19,8 @@ _NULL = _length(-1)
 _KIND = {"i": b"i", "d": b"d"}
 
 
-def _field(value: bytes | None) -> bytes:
+def field(value: bytes | None) -> bytes:
+    """For binary COPY."""
     return _NULL if value is None else _length(len(value)) + value
 
 
@@ -42,9 +43,9 @@ class Rows:
         rest = self.transaction, table.copy_fields, 1, _KIND[kind], len(key)
         head = _head(12, 8, pos, 8, statement, *rest) if statement else _head_without_statement(12, 8, pos, -1, *rest)
         if kind == "i":
-            batch.changes += (head, key, _NULL, _length(len(image)), image, _field(ops), _NULL)
+            batch.changes += (head, key, _NULL, _length(len(image)), image, field(ops), _NULL)
         else:
-            batch.changes += (head, key, _length(len(image)), image, _NULL, _field(ops), _NULL)
+            batch.changes += (head, key, _length(len(image)), image, _NULL, field(ops), _NULL)
             if ops:
                 self.no_move(batch)
                 self.leaving = table.layout, batch, len(batch.changes) - 2
@@ -90,7 +91,7 @@ class Rows:
         batch.changes += (
             _head(12, 8, pos, 8, statement.id, self.transaction, table.copy_fields, 1, b"u", len(key)),
             key, _length(len(before)), before, _length(len(after)), after,
-            _field(codes.encode()) if tagged else _NULL, _NULL if moved is None or moved == key else _field(moved),
+            field(codes.encode()) if tagged else _NULL, _NULL if moved is None or moved == key else field(moved),
         )  # fmt: skip
         return codes
 

@@ -14,6 +14,7 @@ from gmonk.capture.batch import Batch, timestamp
 from gmonk.capture.store import Store
 from gmonk.capture.stream import Stream
 from gmonk.database import Connection, connect, scalar
+from gmonk.journal import definitions
 from gmonk.journal.barrier import require_capture
 from gmonk.journal.layouts import Layout
 from gmonk.journal.migrations import require_installed
@@ -43,6 +44,9 @@ WHERE locktype = 'advisory' AND objid = hashtext('gmonk daemon')::oid
 SELECT pg_try_advisory_lock_shared(hashtext('gmonk daemon'))"""
 POSITION = "SELECT slot, (lsn - '0/0')::bigint, pos FROM gmonk.state"
 LAST_COMMIT = "SELECT coalesce(last_commit_at, (SELECT min(at) FROM gmonk.migration)) FROM gmonk.state"
+REDEFINED_AT = """
+SELECT coalesce(max((detail ->> 'replaced_at')::bigint), 0) FROM gmonk.event
+WHERE kind = 'definition' AND (detail ->> 'replaced_at')::bigint <= (SELECT lsn - '0/0' FROM gmonk.state)"""
 LAYOUTS = """
 SELECT to_jsonb(l)::text FROM (SELECT DISTINCT ON (relation) pos, ref FROM gmonk.event WHERE kind = 'layout'
                          ORDER BY relation, pos DESC) e
@@ -166,7 +170,9 @@ def _start(conn: Connection, lsn: int, pos: int) -> Start:
         layouts=[Layout.from_json(json.loads(row[0])) for row in conn.execute(LAYOUTS)],
         private={row[0] for row in conn.execute("SELECT id FROM gmonk.relation WHERE excluded")},
         agent_runs={role: (run, last_at) for role, run, last_at in conn.execute("SELECT * FROM gmonk.agent_run")},
+        definitions=definitions.journaled(conn),
         last_commit_at=scalar(conn, LAST_COMMIT),
+        redefined_at=scalar(conn, REDEFINED_AT),
     )
 
 

@@ -4,13 +4,18 @@ import re
 import struct
 from collections.abc import Callable
 
+from gmonk.analysis import OPAQUE, Origin
+from gmonk.capture.rows import field
+from gmonk.capture.stack import without_values
 from gmonk.capture.tables import Tables
+from gmonk.journal.definitions import Timeline
 from gmonk.journal.layouts import Layout
-from gmonk.journal.statements import OPAQUE, Statement
+from gmonk.journal.statements import Statement, stack_text
 from gmonk.ops import redact
 
-COPY_COLUMNS = "id, source, relation, layout, ordinal, kind, text"
+COPY_COLUMNS = "id, source, relation, layout, ordinal, kind, text, stack, query_source"
 LONGEST = 8_000_000  # characters; a longer text is cut, and its writes count as `set`
+CALLS = "c"  # the kind of a row that holds the statements which called a function, without their values
 CACHE_ENTRIES, CACHE_CHARACTERS = 20_000, 16_000_000
 
 # The arguments of gmonk.record_effect are masked, and must not survive in the text of a write that came with it.
@@ -18,18 +23,24 @@ _records_effect = re.compile(r"(?:record|begin|finish)_effect", re.IGNORECASE).s
 _may_hold_secret = re.compile(  # all that gmonk.mask_secrets takes for one, and more
     r"pass|secret|token|authorization|cookie|credential|key|card|cv[vc]|://|bearer", re.IGNORECASE
 ).search
-_row = struct.Struct("!hiqiqiiiiiiici").pack
+_row = struct.Struct("!hiqiqiiiiiiic").pack
 
 
 class Texts:
     def __init__(
-        self, tables: Tables, encoding: str, add: Callable[[bytes], None], next_pos: Callable[[], int]
+        self,
+        tables: Tables,
+        timeline: Timeline,
+        encoding: str,
+        add: Callable[[bytes], None],
+        next_pos: Callable[[], int],
     ) -> None:
-        self._tables = tables
+        self._tables, self._timeline = tables, timeline
         self._encoding = encoding
         self._add = add
         self._next_pos = next_pos
-        self._statements: dict[tuple[int, str, int, str], Statement] = {}
+        self._statements: dict[tuple[int, str, Origin], Statement] = {}
+        self._calls: dict[str, str] = {}
         self._sources: dict[tuple[str, bool], Statement] = {}
         self._characters = 0
         self._private: set[int] = set()
@@ -37,11 +48,12 @@ class Texts:
 
     @property
     def full(self) -> bool:
-        return len(self._statements) > CACHE_ENTRIES or self._characters > CACHE_CHARACTERS
+        return len(self._statements) + len(self._calls) > CACHE_ENTRIES or self._characters > CACHE_CHARACTERS
 
     def forget(self) -> None:
         self._statements.clear()
         self._sources.clear()
+        self._calls.clear()
         self._characters = 0
 
     def keeps_private(self, relation: int) -> bool:
@@ -55,28 +67,38 @@ class Texts:
             words.add(r";\s*\S")  # the other statements of a string may reach them through a view or a function
         self._sensitive = re.compile("|".join(words), re.IGNORECASE).search
 
-    def intern(self, relation: int, kind: str, ordinal: int, text: str) -> Statement:
-        statement = self._statements.get((relation, kind, ordinal, text))
+    def intern(self, relation: int, kind: str, origin: Origin) -> Statement:
+        if origin.calls:
+            if origin.calls not in self._calls:
+                self._calls[origin.calls] = without_values(origin.calls) if len(origin.calls) <= LONGEST else "EXECUTE"
+                self._characters += len(origin.calls)
+            origin = origin._replace(calls=self._calls[origin.calls])
+        statement = self._statements.get((relation, kind, origin))
         if statement is None:
-            statement = self._statements[relation, kind, ordinal, text] = self._new(relation, kind, ordinal, text)
+            statement = self._statements[relation, kind, origin] = self._new(relation, kind, origin)
         return statement
 
-    def _new(self, relation: int, kind: str, ordinal: int, text: str) -> Statement:
-        pos, target = self._next_pos(), self._tables.layouts.get(relation)
+    def _new(self, relation: int, kind: str, origin: Origin) -> Statement:
+        calls = self.intern(0, CALLS, Origin(origin.calls, OPAQUE)).source if origin.calls else None
+        pos, target, text = self._next_pos(), self._tables.layouts.get(relation), origin.text
         private = relation in self._private
-        if len(text) > LONGEST:
-            ordinal = OPAQUE
-        if source := self._sources.get((text, private)):
-            statement, stored = Statement(pos, source.id, target, kind, ordinal, source.text), None
-        else:
-            kept = text[:LONGEST].replace("\0", "")
-            if private or self._sensitive(kept) or (_records_effect(kept) and _may_hold_secret(kept)):
-                kept = redact(kept)
-            statement = self._sources[text, private] = Statement(pos, pos, target, kind, ordinal, kept)
-            stored = kept.encode(self._encoding, "replace")
+        source = self._sources.get((text, private))
+        kept = source.text if source else text if kind == CALLS else self._keepable(text, private)
+        origin = origin._replace(text=kept, ordinal=OPAQUE if len(text) > LONGEST else origin.ordinal)
+        statement = Statement(pos, source.id if source else pos, target, kind, origin, self._timeline)
+        if source is None:
+            self._sources[text, private] = statement
             self._characters += len(text)
+        stack = stack_text(origin.callers)
         self._add(
-            _row(7, 8, pos, 8, statement.source, 4, relation, 4, target.id if target else 0, 4, ordinal,
-                 1, kind.encode(), -1 if stored is None else len(stored)) + (stored or b"")
+            _row(9, 8, pos, 8, statement.source, 4, relation, 4, target.id if target else 0, 4, origin.ordinal, 1,
+                 kind.encode())
+            + field(None if source else kept.encode(self._encoding, "replace"))
+            + field(stack.encode() if stack else None) + field(calls.to_bytes(8, signed=True) if calls else None)
         )  # fmt: skip
         return statement
+
+    def _keepable(self, text: str, private: bool) -> str:
+        kept = text[:LONGEST].replace("\0", "")
+        is_secret = private or self._sensitive(kept) or (_records_effect(kept) and _may_hold_secret(kept))
+        return redact(kept) if is_secret else kept

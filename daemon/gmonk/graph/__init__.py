@@ -5,6 +5,6 @@ objects that it wrote, and each later change looks up only the marks that it cou
 """
 
 from gmonk.graph.model import Edge, Graph, Kind, UntaggedWrite
-from gmonk.graph.sweep import dependents
+from gmonk.graph.sweep import copies_of, dependents
 
-__all__ = ["Edge", "Graph", "Kind", "UntaggedWrite", "dependents"]
+__all__ = ["Edge", "Graph", "Kind", "UntaggedWrite", "copies_of", "dependents"]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from gmonk.analysis import UNWRITTEN
 from gmonk.graph.catalog import Catalog
 from gmonk.graph.constraints import Evaluated, watches_on
 from gmonk.graph.table import TableMarks
@@ -15,7 +16,6 @@ from gmonk.graph.uses import Uses
 from gmonk.journal.history import Change, Journal
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
-from gmonk.ops import UNWRITTEN
 from gmonk.reversal import lines
 from gmonk.reversal.contested import History
 from gmonk.reversal.lines import FORCED, Frame, Line

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from gmonk.analysis import EVERYTHING, Read, reads_of_create
 from gmonk.database import Connection
 from gmonk.graph import schema
 from gmonk.graph.catalog import Catalog
+from gmonk.graph.cells import RowMarks
 from gmonk.graph.loading import Entry, Loader
 from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks
 from gmonk.graph.model import Clue, Edge, Graph, Kind
@@ -14,8 +16,7 @@ from gmonk.graph.schema import ObjectMarks, SchemaChange
 from gmonk.graph.table import Wide
 from gmonk.graph.turns import Timeline, Turn
 from gmonk.graph.uses import Uses
-from gmonk.journal.history import Change, open_journal
-from gmonk.ops import Read
+from gmonk.journal.history import Change, Journal, open_journal
 from gmonk.reversal.model import Action
 
 
@@ -28,8 +29,9 @@ def dependents(
     """
     seeds = sorted(seeds, key=lambda action: action.id)
     given = {action.id: action for action in seeds}
+    journal = open_journal(conn)
     while given:
-        sweep = Sweep(conn, given, in_the_way, until)
+        sweep = Sweep(journal, given, in_the_way, until)
         sweep.run()
         # A repair moves an action's changes to a later place, behind those of an action that may have declared it.
         if not (missed := sweep.missed_declarations()):
@@ -39,12 +41,21 @@ def dependents(
     return Graph([], [], [], [])
 
 
+def copies_of(journal: Journal, seeds: Sequence[Action]) -> list[Edge]:
+    """The reads by which later actions, of any run, computed other rows from what these wrote."""
+    sweep = Sweep(journal, {action.id: action for action in seeds}, in_the_way=False, until=None)
+    if not sweep.has_readers():
+        return []
+    sweep.run()
+    return sweep.copies
+
+
 class Sweep:
-    def __init__(self, conn: Connection, seeds: dict[int, Action], in_the_way: bool, until: int | None) -> None:
-        self._conn = conn
-        journal = open_journal(conn)
-        self._catalog = Catalog(conn)
-        self._timeline = Timeline(conn, self._catalog, min(seeds), until)
+    def __init__(self, journal: Journal, seeds: dict[int, Action], in_the_way: bool, until: int | None) -> None:
+        conn = journal.conn
+        self._conn, self._journal = conn, journal
+        self._catalog = Catalog(journal)
+        self._timeline = Timeline(journal, min(seeds), until)
         self._uses = Uses(self._catalog, journal)
         self._loader = Loader(journal, self._catalog, self._uses, self._timeline.actions, self._timeline.last)
         self._reach = Reach(self._catalog, self._timeline, self._loader, in_the_way)
@@ -54,7 +65,17 @@ class Sweep:
         self._linked: set[tuple[int, int, Kind]] = set()
         self.affected = dict(seeds)
         self.edges: list[Edge] = []
+        self.copies: list[Edge] = []  # the reads of other rows than the one written
+        self._copied: set[tuple[int, int]] = set()
         self.obstacles = Obstacles(conn, self._loader)
+
+    def has_readers(self) -> bool:
+        """Whether any action reads a table that an earlier seed wrote."""
+        first: dict[str, int] = {}
+        for seed in sorted(self.affected.values(), key=lambda action: action.id):
+            for name in {EVERYTHING.table}.union(*map(self._catalog.names_of, seed.relations)):
+                first.setdefault(name, seed.id)
+        return any(not 0 < reader <= first[name] for name in first for reader in self._timeline.reads.get(name, ()))
 
     def run(self) -> None:
         for turn in self._timeline.turns():
@@ -97,7 +118,9 @@ class Sweep:
                 for read in self._uses.reads(change):
                     if read.joined or id(read) not in asked:
                         asked.add(id(read))
-                        hits += self._read_hits(read, change.pos, change)
+                        found = list(self._read_hits(read, change.pos, change))
+                        self._note_copies(actor, found, change, table.rows.get(line))
+                        hits += found
             if hits:
                 self._link(actor, hits, change)
         if turn.owner is None:
@@ -106,6 +129,14 @@ class Sweep:
             for label in self._timeline.declared.get(actor.id, ()):
                 if marks := self._labels.get((actor.run, label)):
                     self._link(actor, [Hit(Kind.DECLARED, marks.take(), Clue("named its step ", label))], None)
+
+    def _note_copies(self, actor: Action, hits: list[Hit], change: Change, own: RowMarks | None) -> None:
+        for kind, marks, clue in hits:
+            for mark in marks:
+                pair = mark.action.id, actor.id
+                if (own is None or mark.row is not own) and pair not in self._copied and pair[0] != pair[1]:
+                    self._copied.add(pair)
+                    self.copies.append(Edge(mark.action, actor, kind, clue, change))
 
     def _read_hits(self, read: Read, pos: int, change: Change | None) -> Iterator[Hit]:
         if mark := self._objects.defined.get(read.table):
@@ -117,7 +148,7 @@ class Sweep:
         if change.op not in schema.FILLING:
             return
         for (text,) in self._conn.execute(schema.STATEMENT, [host.id]).fetchall():
-            for read in self._uses.indirect.of_create(text):
+            for read in reads_of_create(self._journal.timeline.code(change.pos), text):
                 yield from self._read_hits(read, change.pos, None)
 
     def _link(self, target: Action, hits: Iterable[Hit], change: Change | None) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from gmonk.analysis import UNWRITTEN
 from gmonk.graph.cells import SET, CellMarks, RowMarks
 from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks
 from gmonk.graph.model import Clue, Kind
@@ -11,7 +12,6 @@ from gmonk.graph.watches import Watch
 from gmonk.journal.history import Change
 from gmonk.journal.images import ABSENT, Row
 from gmonk.journal.layouts import BOOKKEEPING
-from gmonk.ops import UNWRITTEN
 from gmonk.reversal.lines import FORCED, Frame, Line, image
 from gmonk.reversal.model import Action
 
@@ -21,6 +21,7 @@ class OwnUse(NamedTuple):
 
     chooses_by: frozenset[int]
     inputs: dict[int, frozenset[int]]  # by the column assigned
+    by_triggers: frozenset[int]
 
 
 class Wide(NamedTuple):
@@ -104,6 +105,7 @@ class TableMarks:
         for index, code in self.written(change).items():
             # An op's own column is its operand, not something that it read.
             reads |= {i: "computed a value from" for i in use.inputs.get(index, ()) if i != index or code == SET}
+        reads |= dict.fromkeys(use.by_triggers, "fired a trigger that read")
         for index, verb in reads.items():
             cell = row.cells.get(index)
             marks = [born] if born and index not in layout.key and index not in self._ignored else []

@@ -5,9 +5,11 @@ from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from gmonk.database import Connection, scalar
+from gmonk.analysis import EVERYTHING
+from gmonk.database import scalar
 from gmonk.graph import schema
-from gmonk.graph.catalog import Catalog, words
+from gmonk.journal.history import Journal
+from gmonk.journal.untagged import UNKNOWN_ROLE
 from gmonk.reversal import actions
 from gmonk.reversal.model import Action
 
@@ -15,19 +17,13 @@ STAND_INS = """
 SELECT DISTINCT a.id, c.owner FROM gmonk.change c, LATERAL (SELECT max(id) AS id FROM gmonk.action WHERE id <= c.pos) a
 WHERE c.owner IS NOT NULL AND c.undoes IS NULL AND c.pos + 0 BETWEEN %s AND %s ORDER BY 1, 2"""
 DECLARED = "SELECT id, depends_on FROM gmonk.action WHERE id BETWEEN %s AND %s AND depends_on <> '{}' AND NOT undone"
-# Statements that might read something, with the tables that their actions wrote. An action lists its first 1,000.
-READING = r"""
-WITH listed AS MATERIALIZED (
-    SELECT unnest(statements) AS id, relations, cardinality(statements) >= 1000 AS more FROM gmonk.action
-    WHERE id BETWEEN %(first)s AND %(last)s AND NOT undone
-    UNION SELECT s.source, ARRAY[c.relation], false FROM gmonk.change c JOIN gmonk.statement s ON s.id = c.statement
-    WHERE c.owner IS NOT NULL AND c.undoes IS NULL AND c.pos + 0 >= %(first)s)
-SELECT NULL, relations FROM listed WHERE more
+# What an action's list of statements lacks: those past the first 1,000, a repair's, and an adopted insert's.
+UNLISTED = """
+SELECT c.statement, array_agg(DISTINCT c.relation) FROM gmonk.change c
+WHERE c.owner IS NOT NULL AND c.undoes IS NULL AND c.pos + 0 >= %(first)s GROUP BY 1
 UNION ALL
-SELECT s.text, relations
-FROM listed, LATERAL (SELECT lower(text) AS low, text FROM gmonk.statement WHERE id = listed.id OFFSET 0) s
-WHERE NOT more AND (low LIKE '%%select%%' OR low LIKE '%%using%%' OR low LIKE '%%table%%' OR low LIKE '%%update%%from%%'
-                    OR low LIKE '%%with%%' OR %(calls)s AND low LIKE '%%(%%')"""
+SELECT NULL, relations FROM gmonk.action
+WHERE id BETWEEN %(first)s AND %(last)s AND NOT undone AND (cardinality(statements) >= 1000 OR role = %(adopted)s)"""
 
 
 class Turn(NamedTuple):
@@ -38,8 +34,9 @@ class Turn(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, conn: Connection, catalog: Catalog, first: int, until: int | None) -> None:
-        self._conn, self._catalog, self._first = conn, catalog, first
+    def __init__(self, journal: Journal, first: int, until: int | None) -> None:
+        conn = journal.conn
+        self._conn, self._journal, self._first = conn, journal, first
         self.last: int = scalar(conn, "SELECT least(pos, %s::bigint) FROM gmonk.state", until)
         self.actions = [action for action in actions.since(conn, first) if action.id <= self.last]
         self.declared: dict[int, list[str]] = dict(conn.execute(DECLARED, [first, self.last]).fetchall())
@@ -59,18 +56,20 @@ class Timeline:
         return [Turn(action, owner) for action in self.actions for owner in (None, *owners.get(action.id, ()))]
 
     @cached_property
-    def _readers(self) -> dict[str | None, set[int]]:
-        """The tables written by actions that name a word, or under None, that could read anything."""
-        found: dict[str | None, set[int]] = defaultdict(set)
-        catalog = self._catalog
-        params = {"first": self._first, "last": self.last, "calls": bool(catalog.functions)}
-        for text, relations in self._conn.execute(READING, params):
-            named = words(text or "")
-            indirect = text is None or not (named.isdisjoint(catalog.views) and named.isdisjoint(catalog.functions))
-            for word in [None] if indirect else named:
-                found[word].update(relations)
+    def reads(self) -> dict[str, dict[int, list[int]]]:
+        """By the name of what was read, the actions that read it, each with the tables that it wrote."""
+        found: dict[str, dict[int, list[int]]] = defaultdict(dict)
+        standing = {action.id: action for action in self.actions if not action.undone and action.kind == "write"}
+        for action, statements in self._journal.statements_of(standing).items():
+            for name in {read.table for statement in statements for read in statement.reads()}:
+                found[name][action] = standing[action].relations
+        params = {"first": self._first, "last": self.last, "adopted": UNKNOWN_ROLE}
+        for number, (id, relations) in enumerate(self._conn.execute(UNLISTED, params).fetchall()):
+            for read in self._journal.statements([id])[id].reads() if id else [EVERYTHING]:
+                found[read.table][-1 - number] = relations
         return found
 
     def readers(self, names: set[str]) -> set[int]:
         """The tables whose changes may have been computed from something with one of these names."""
-        return set().union(*(self._readers.get(name, ()) for name in (None, *names)))
+        by_action = (self.reads.get(name, {}) for name in (EVERYTHING.table, *names))
+        return {relation for each in by_action for relations in each.values() for relation in relations}

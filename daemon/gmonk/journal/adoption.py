@@ -10,11 +10,11 @@ from itertools import islice
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
+from gmonk.analysis import UNWRITTEN
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError, UsageError
 from gmonk.journal.history import FIELDS, open_journal
 from gmonk.journal.untagged import KINDS, UNKNOWN_ROLE, Filters, Transaction, find
-from gmonk.ops import UNWRITTEN
 
 MOST_STATEMENTS = 1000
 BATCH = 20_000

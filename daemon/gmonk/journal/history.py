@@ -2,25 +2,34 @@
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from psycopg import sql
 
+from gmonk.analysis import Inference, Origin, Reading
 from gmonk.database import Connection
+from gmonk.journal.definitions import Timeline, with_unrecorded
 from gmonk.journal.images import ABSENT, HIDDEN, LARGE, Codec, Row, merged
 from gmonk.journal.layouts import Layout
-from gmonk.journal.statements import Statement, no_statement
-from gmonk.ops import Guard, Inference, Write
+from gmonk.journal.statements import Statement, callers_in, no_statement
+from gmonk.ops import Guard, Write
 
 PENDING = 1 << 62  # the open reversal's own changes follow all that the journal holds
 HIDDEN_CHANGED = HIDDEN + HIDDEN  # an excluded value, other than it was
 
 FIELDS = "layout, coalesce(statement, 0), kind, key, moved, before, after, ops, negated, undoes, root, owner"
 STATEMENTS = """
-SELECT s.id, s.source, s.layout, s.kind, s.ordinal,
-       CASE WHEN s.id = min(s.id) OVER (PARTITION BY s.source) THEN t.text END
-FROM gmonk.statement s JOIN gmonk.statement t ON t.id = s.source WHERE s.id = ANY (%b::bigint[]) ORDER BY s.id"""
+SELECT id, source, query_source, layout, kind, ordinal, stack FROM gmonk.statement WHERE id = ANY (%b::bigint[])"""
+TEXTS = "SELECT id, coalesce(text, '') FROM gmonk.statement WHERE id = ANY (%b::bigint[])"
+# An action lists the texts of its statements, which those for other tables and firings share.
+STATEMENTS_OF = """
+WITH listed AS MATERIALIZED (
+    SELECT id, last_pos, unnest(statements) AS source FROM gmonk.action WHERE id = ANY (%b::bigint[]))
+SELECT listed.id, s.id FROM listed JOIN gmonk.statement s USING (source)
+WHERE s.id BETWEEN (SELECT min(source) FROM listed) AND (SELECT max(last_pos) FROM listed)
+  AND s.id <= last_pos AND s.kind IN ('i', 'u', 'd')"""
 
 _large_cells = re.compile(LARGE + "[0-9a-f]{24}").findall
 
@@ -56,9 +65,13 @@ class Change:
 
     def guard(self, index: int) -> Guard | None:
         """How an update read one of its row's cells, if it did. An undo is not made by its statement."""
-        if self.negated or self.before is None or self.after is None:
-            return None
-        return self.inference.guard(index)
+        reading = None if self.negated else self.reading
+        return reading.guard(index) if reading else None
+
+    @property
+    def reading(self) -> Reading | None:
+        """An update's."""
+        return self.inference.reading(self.before, self.after) if self.before and self.after else None
 
 
 class Journal:
@@ -68,10 +81,11 @@ class Journal:
         self.conn = conn
         self.large_values: dict[str, str] = {}
         self.codec = Codec(encoding, self.large_values)
+        self.timeline = Timeline(lambda: with_unrecorded(conn))
         self._layouts: dict[int, Layout] = {}
         self._statements: dict[int, Statement] = {0: no_statement()}
         self._texts: dict[int, str] = {}
-        self._views: dict[tuple[Layout, int, int], tuple[Layout, list[int | None] | None, bool]] = {}
+        self._views: dict[tuple[Layout, int, int], tuple[Layout, list[int | None] | None]] = {}
 
     def layouts(self, ids: Iterable[int]) -> dict[int, Layout]:
         wanted = set(ids) - {0}
@@ -84,6 +98,15 @@ class Journal:
         self._fetch_statements(set(ids))
         return {id: self._statements[id] for id in ids}
 
+    def statements_of(self, actions: Collection[int]) -> dict[int, list[Statement]]:
+        """By action, those that wrote no row too."""
+        pairs = self.conn.execute(STATEMENTS_OF, [list(actions)], binary=True).fetchall()
+        statements = self.statements({id for _, id in pairs})
+        found = defaultdict(list)
+        for action, id in pairs:
+            found[action].append(statements[id])
+        return found
+
     def changes(self, frame: Layout, source: sql.SQL, params: Any) -> list[Change]:
         """The changes that a query gives as `pos` and FIELDS, oldest first, fitted to the columns of `frame`."""
         rows = self.conn.execute(source, params, binary=True).fetchall()
@@ -92,20 +115,20 @@ class Journal:
         self.layouts({row[1] for row in rows})
         self._fetch_large_values({cell for row in rows if row[6] and LARGE in row[6] for cell in _large_cells(row[6])})
         decode, statements, changes = self.codec.decode, self._statements, []
-        seen: dict[tuple[int, int], tuple[Statement, Layout, list[int | None] | None, bool]] = {}
+        seen: dict[tuple[int, int], tuple[Statement, Layout, list[int | None] | None]] = {}
         for pos, layout_id, statement_id, kind, key, moved, old, new, codes, negated, undoes, root, owner in rows:
             known = seen.get((layout_id, statement_id))
             if known is None:
                 statement = statements.get(statement_id, statements[0])
                 known = seen[layout_id, statement_id] = (statement, *self._view(frame, layout_id, statement))
-            statement, layout, picks, reinfer = known
+            statement, layout, picks = known
             before = None if old is None else decode(old)
             after = None if new is None else decode(new)
             if before is not None and after is not None:
                 after = merged(
                     before, [HIDDEN_CHANGED if v == HIDDEN else v for v in after] if HIDDEN in new else after
                 )
-                if reinfer and root is None:
+                if root is None:  # the daemon's reading may have been another release's, or under other settings
                     codes = None
                 elif picks and codes:
                     codes = "".join("." if i is None else codes[i] for i in picks)
@@ -116,10 +139,8 @@ class Journal:
             )
         return changes
 
-    def _view(
-        self, frame: Layout, layout_id: int, statement: Statement
-    ) -> tuple[Layout, list[int | None] | None, bool]:
-        """The frame under the statement's names, its columns' places in the image, and whether stored ops are stale."""
+    def _view(self, frame: Layout, layout_id: int, statement: Statement) -> tuple[Layout, list[int | None] | None]:
+        """The frame under the statement's names, and its columns' places in the image."""
         own, target = self._layouts[layout_id], statement.target
         naming = target if target and target.relation == frame.relation else own
         view = self._views.get((frame, own.id, naming.id))
@@ -129,26 +150,25 @@ class Journal:
             layout = dataclasses.replace(
                 frame,
                 names=tuple(names.get(column, "") for column in frame.column_ids),
-                # A column that came later is no part of an ORM's save, and a write to it no part of this change.
+                # A write to a column that came later is no part of this change.
                 declared=tuple(
                     d if c in at else "bookkeeping" for c, d in zip(frame.column_ids, frame.declared, strict=True)
                 ),
             )
             same = (own.column_ids, own.declared) == (frame.column_ids, frame.declared)
             picks = None if same else [at.get(column) for column in frame.column_ids]
-            stale = any(
-                i is not None and own.declared[i] != d for i, d in zip(picks or [], frame.declared, strict=False)
-            )
-            view = self._views[frame, own.id, naming.id] = (layout, picks, stale)
+            view = self._views[frame, own.id, naming.id] = (layout, picks)
         return view
 
     def _fetch_statements(self, ids: set[int]) -> None:
         if missing := ids - self._statements.keys():
             rows = self.conn.execute(STATEMENTS, [list(missing)]).fetchall()
-            layouts = self.layouts({row[2] for row in rows})
-            for id, source, layout, kind, ordinal, text in rows:
-                text = self._texts.setdefault(source, text or "")
-                self._statements[id] = Statement(id, source, layouts.get(layout), kind, ordinal, text)
+            layouts, texts = self.layouts({row[3] for row in rows}), self._texts
+            if wanted := {source for row in rows for source in row[1:3]} - texts.keys() - {None}:
+                texts |= dict(self.conn.execute(TEXTS, [list(wanted)]).fetchall())
+            for id, source, query_source, layout, kind, ordinal, stack in rows:
+                origin = Origin(texts.get(source, ""), ordinal, callers_in(stack), texts.get(query_source, ""))
+                self._statements[id] = Statement(id, source, layouts.get(layout), kind, origin, self.timeline)
 
     def _fetch_large_values(self, cells: Collection[str]) -> None:
         if missing := [cell[1:] for cell in cells if cell not in self.large_values]:

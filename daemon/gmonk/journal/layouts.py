@@ -59,7 +59,6 @@ class Layout:
                 is_key=index in self.key,
                 declared=ops.get(declared),
                 bookkeeping=declared in BOOKKEEPING,
-                adjusted=declared == "adjusted",
             )
             for index, (name, type_, typmod, declared) in enumerate(
                 zip(self.names, self.types, self.typmods, self.declared, strict=True)

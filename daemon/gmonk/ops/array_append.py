@@ -105,7 +105,7 @@ class ArrayAppend(Form):
                 counts.append(1 if node.name == "array_append" else _count(node.args[1], literals))
             elif (
                 node.name != "coalesce"
-                or _count(node.args[1], literals)
+                or _count(node.args[1], literals) != 0
                 or not node.args[0].uncast().is_column(column.name)
             ):
                 return None

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gmonk.ops.functions import is_harmless
 from gmonk.ops.lexer import Literals, is_number, string_value
 from gmonk.ops.parser import Tree, names, unwrap
 
 WHOLE_ROW = "*"
-# In `uses`, a function that could read anything.
-ANYTHING = "\0"
 
 _NOTHING: frozenset[str] = frozenset()
 
@@ -20,13 +17,14 @@ class Node(NamedTuple):
     """`kind` is one of these, and `uses` holds the columns of the target row that the value may depend on.
 
     literal   `slot` is its position among the statement's literals; `name` is "-" if it is negated
-    value     a parameter, NULL or a boolean
+    value     a parameter, NULL or a boolean, which `name` spells
     column    `name`, in the target row
     op, call  `name` applied to `args`; COALESCE and ARRAY[] count as calls
     cast      `args[0]` to the type `name`, with the other args as type modifiers
     index     `args[0]` subscripted by the other args
     store     `args[0]` with `args[1]` stored under the subscripts in the other args
-    other     anything else
+    case      `args[0]` stands for its conditions, and the others are its branches
+    other     anything else; a variable, or another table's column, has its `name`
     """
 
     kind: str
@@ -35,15 +33,38 @@ class Node(NamedTuple):
     uses: frozenset[str] = _NOTHING
     slot: int = 0
 
+    @staticmethod
+    def of(column: str) -> Node:
+        return Node("column", column, uses=frozenset([column]))
+
+    def branches(self) -> list[Node]:
+        """The expressions that a CASE chooses among. The images show where it chose NULL, so that is left out."""
+        if self.kind == "cast" and self.uncast().kind == "case":
+            return [compose("cast", self.name, branch, *self.args[1:]) for branch in self.args[0].branches()]
+        if self.kind != "case":
+            return [self]
+        found = [branch for arg in self.args[1:] for branch in arg.branches() if branch.uncast().name != "null"]
+        return found or [Node("other", uses=self.uses)]
+
+    def conditions(self) -> list[Node]:
+        """What decides among those."""
+        case = self.uncast()
+        return (
+            [case.args[0], *(each for arg in case.args[1:] for each in arg.conditions())] if case.kind == "case" else []
+        )
+
+    def without_literals(self) -> Node:
+        return (
+            Node("value")
+            if self.kind == "literal"
+            else self._replace(args=tuple(a.without_literals() for a in self.args))
+        )
+
     def is_column(self, name: str) -> bool:
         return self.kind == "column" and self.name == name
 
-    def mentions(self, column: str) -> bool:
-        return column in self.uses or WHOLE_ROW in self.uses
-
     def depends_on(self, column: str) -> bool:
-        uses = self.uses
-        return bool(uses) and (column in uses or WHOLE_ROW in uses or ANYTHING in uses)
+        return column in self.uses or WHOLE_ROW in self.uses
 
     def is_plain(self) -> bool:
         """Whether it is a value as a driver would send one."""
@@ -85,32 +106,37 @@ def descend(tree: Any) -> Iterator[tuple[str, Tree]]:
 
 
 def own_columns(tree: Any) -> frozenset[str]:
-    """The names that may be columns of the target row, once `reads.Survey` has marked them."""
+    """The names that may be columns of the target row, once a survey has marked them."""
     return frozenset(body["own"] for kind, body in descend(tree) if kind == "ColumnRef" and body.get("own"))
 
 
-def calls_unknown(tree: Any) -> bool:
-    return any(kind == "FuncCall" and not is_harmless(names(body["funcname"])) for kind, body in descend(tree))
-
-
-def build(tree: Tree, reread: frozenset[str] = _NOTHING) -> Node:
-    """`reread` is what the statement reads from its own table by another route, which any name may carry."""
+def build(tree: Tree) -> Node:
+    """A node's `reads` mark has the target's columns that it reads by another route; `users` marks their code."""
 
     def each(trees: list[Tree]) -> list[Node]:
-        return [build(item, reread) for item in trees]
+        return [build(item) for item in trees]
 
     kind, body = unwrap(tree)
     if kind == "ParamRef":
-        return Node("value")
+        return Node("value", f"${body.get('number')}")
     if kind == "A_Const":
         if "boolval" in body:
             return Node("value", "true" if body["boolval"].get("boolval") else "false")
+        if body.get("isnull"):
+            return Node("value", "null")
         position = str(body.get("ival", {}).get("ival") or body.get("sval", {}).get("sval"))
         if not position.lstrip("-").isdigit() or body.get("location", 0) < 0:
             return Node("value")
         return Node("literal", "-" if position[0] == "-" else "", slot=abs(int(position)) - 1)
     if kind == "ColumnRef" and body.get("own"):
-        return Node("column", body["own"], uses=reread | {body["own"]})
+        return Node("column", body["own"], uses=body.get("reads", _NOTHING) | {body["own"]})
+    if kind == "ColumnRef":
+        return Node("other", ".".join(names(body["fields"])), uses=body.get("reads", _NOTHING))
+    if kind == "CaseExpr":
+        arms = [arm["CaseWhen"] for arm in body["args"]]
+        tests = Node("other", uses=_uses([body.get("arg"), *(arm["expr"] for arm in arms)]))
+        otherwise = build(body["defresult"]) if "defresult" in body else Node("value", "null")
+        return compose("case", "", tests, *each([arm["result"] for arm in arms]), otherwise)
     if kind == "TypeCast":
         to = body["typeName"]
         name = names(to["names"])[-1] + ("[]" if "arrayBounds" in to else "")
@@ -127,14 +153,15 @@ def build(tree: Tree, reread: frozenset[str] = _NOTHING) -> Node:
         return compose("call", "coalesce", *each(body["args"]))
     if kind == "A_ArrayExpr":
         return compose("call", "array", *each(body.get("elements", [])))
-    if kind == "FuncCall" and is_harmless(names(body["funcname"])) and not body.get("func_variadic"):
+    if kind == "FuncCall" and not body.get("users") and not body.get("func_variadic"):
         return compose("call", names(body["funcname"])[-1], *each(body.get("args", [])))
     if kind == "A_Indirection" and (keys := subscripts(body["indirection"])):
         return compose("index", "", *each([body["arg"], *keys]))
-    uses = own_columns(tree)
-    if reread and any(inner in ("ColumnRef", "SubLink") for inner, _ in descend(tree)):
-        uses |= reread
-    return Node("other", uses=uses | {ANYTHING} if calls_unknown(tree) else uses)
+    return Node("other", uses=_uses(tree))
+
+
+def _uses(tree: Any) -> frozenset[str]:
+    return own_columns(tree).union(*(body.get("reads", ()) for _, body in descend(tree)))
 
 
 def _absence(kind: str, body: Tree) -> list[Tree] | None:

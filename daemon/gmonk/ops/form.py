@@ -43,7 +43,7 @@ class Write:
         self.inverse = inverse
         self.guard = guard
         # Whether it counts as having written only what it changed.
-        self.is_by_value = inverse or form.column.declared not in (None, Op.SET)
+        self.is_by_value = inverse or form.column.is_judged_by_value
         # What the op has read out of the images, so that they are parsed once.
         self.memo: Any = None
 

@@ -1,7 +1,9 @@
 """Whether a statement's WHERE clause would still have passed on another value of the column."""
 
 import operator
+from collections import Counter
 from collections.abc import Iterable, Set
+from copy import copy
 
 from gmonk.ops.arithmetic import constant, terms
 from gmonk.ops.expression import Node
@@ -26,11 +28,28 @@ class Guard:
     def __init__(self, column: Column) -> None:
         self.column = column
         self.comparisons: list[tuple[str, Exact | None]] = []
+        # Those whose bound is this amount less what the statement adds, as in `SET n = n - $1 WHERE n >= $1`.
+        self.relative: list[tuple[str, Exact]] = []
+        # Texts of which the value must be one (True), or none.
+        self.texts: list[tuple[bool, list[str]]] = []
         # Some test is of a kind that only the same value is sure to pass.
         self.opaque = False
         # What such tests read of a jsonb column, and whether they only ask that an array lacks something.
         self.paths: set[Pattern] = set()
         self.only_absence = True
+
+    def given(self, before: str | None, after: str | None) -> "Guard":
+        """With the bounds that one row's images show."""
+        if not self.relative:
+            return self
+        guard, kind = copy(self), number_type(self.column.type, self.column.typmod)
+        try:
+            added = kind.read(after) - kind.read(before)
+        except Uncertain:
+            added = None
+        bounds = [(symbol, None if added is None else amount - added) for symbol, amount in self.relative]
+        guard.comparisons, guard.relative = self.comparisons + bounds, []
+        return guard
 
     def limits(self, seen: Exact) -> tuple[Limit | None, Limit | None]:
         """The lower and the negated upper limit of the values that pass, given that `seen` did."""
@@ -38,7 +57,7 @@ class Guard:
             return (seen, 0), (-seen, 0)
         lower: list[Limit] = []
         upper: list[Limit] = []
-        for symbol, bound in self.comparisons:
+        for symbol, bound in (*self.comparisons, *((symbol, None) for symbol, _ in self.relative)):
             if symbol == "<>" and bound is not None:
                 symbol = ">" if seen > bound else "<"
             strict = int(bound is not None and symbol in ("<", ">"))
@@ -53,10 +72,10 @@ class Guard:
         """Whether it is certain to pass on `value`, given that it passed on `seen`."""
         if value == seen:
             return True
-        if value is None or (self.opaque and self.column.type not in NUMERIC_TYPES):
+        if value is None or seen is None or (self.opaque and self.column.type not in NUMERIC_TYPES):
             return False
-        if not self.comparisons and not self.opaque:
-            return True
+        if not (self.comparisons or self.relative or self.opaque):
+            return all((value in texts) is wanted for wanted, texts in self.texts)
         kind = number_type(self.column.type, self.column.typmod)
         try:
             number, (lower, upper) = kind.read(value), self.limits(kind.read(seen))
@@ -65,24 +84,64 @@ class Guard:
         return (lower is None or (number, 0) >= lower) and (upper is None or (-number, 0) >= upper)
 
 
-def guard_of(column: Column, tests: Iterable[tuple[Node, Literals]], generated: frozenset[str]) -> Guard | None:
-    """The guard that these conjuncts put on a column, if any of them tests it."""
+def guard_of(
+    column: Column, tests: Iterable[tuple[Node, Literals]], generated: frozenset[str], assignment: Node | None = None
+) -> Guard | None:
+    """The guard that these conjuncts put on a column, if any of them tests it. `assignment` is its new value."""
     guard = None
     for test, literals in tests:
         # A generated column may be computed from this one.
         indirect = not generated.isdisjoint(test.uses)
-        if indirect or test.mentions(column.name):
-            guard = guard or Guard(column)
-            if test.kind == "op" and test.name == "is not null" and test.args[0].is_column(column.name):
-                continue
-            comparison = None if indirect else _comparison(test, literals, column)
-            if comparison:
+        if not (indirect or test.depends_on(column.name)):
+            continue
+        guard = guard or Guard(column)
+        if test.kind == "op" and test.name == "is not null" and test.args[0].is_column(column.name):
+            continue
+        if not indirect and (comparison := _comparison(test, literals, column)):
+            amount = _relative_bound(test, assignment, literals, column) if comparison[1] is None else None
+            if amount is None:
                 guard.comparisons.append(comparison)
             else:
-                guard.opaque = True
-                guard.paths.update([()] if indirect else paths_tested(test, column.name, literals))
-                guard.only_absence &= not indirect and _asks_absence(test, column.name)
+                guard.relative.append((comparison[0], amount))
+        elif not indirect and (texts := _texts(test, literals, column)):
+            guard.texts.append(texts)
+        else:
+            guard.opaque = True
+            by_key = column.type == "jsonb" and not indirect
+            guard.paths.update(paths_tested(test, column.name, literals) if by_key else [()])
+            guard.only_absence &= not indirect and _asks_absence(test, column.name)
     return guard
+
+
+def _texts(test: Node, literals: Literals, column: Column) -> tuple[bool, list[str]] | None:
+    """For `c IN ('a', 'b')` and `c <> 'a'`."""
+    if column.type not in ("text", "varchar") or test.kind != "op" or test.name not in ("in", "<>"):
+        return None
+    texts = [text for option in test.args[1:] if (text := option.text(literals)) is not None]
+    return (
+        (test.name == "in", texts) if test.args[0].is_column(column.name) and len(texts) == len(test.args) - 1 else None
+    )
+
+
+def _relative_bound(test: Node, assignment: Node | None, literals: Literals, column: Column) -> Exact | None:
+    """The test's bound plus what the assignment adds, if the terms that are not spelled out cancel in that sum."""
+    added = assignment and terms(assignment, literals, column)
+    left, right = test.args if test.args[0].depends_on(column.name) else test.args[::-1]
+    tested = terms(left, literals, column)
+    if not added or not tested or column.type in FLOATS or "cast" in _kinds(left, column.name):
+        return None
+    total: Exact = 0
+    unknown: Counter[tuple[str, str]] = Counter()
+    for sign, node in [(1, right), *((-sign, node) for sign, node in tested[1]), *added[1]]:
+        if (number := constant(node, literals)) and number.type not in FLOATS:
+            total += sign * number.value
+        elif node.kind in ("value", "column", "other") and node.name:  # the same name has the same value throughout
+            unknown[node.kind, node.name] += sign
+        elif node.kind == "cast" and node.args[0].kind == "value" and node.args[0].name:
+            unknown[f"{node.name}{node.args[1:]}", node.args[0].name] += sign
+        else:
+            return None
+    return None if any(unknown.values()) else total
 
 
 def _asks_absence(test: Node, column: str) -> bool:
@@ -134,9 +193,9 @@ def _comparison(test: Node, literals: Literals, column: Column) -> tuple[str, Ex
     if column.type not in NUMERIC_TYPES and column.type != "money":
         return None
     symbol, (left, right) = test.name, test.args
-    if not left.mentions(column.name):
+    if not left.depends_on(column.name):
         symbol, left, right = _MIRRORED[symbol], right, left
-    found = None if right.mentions(column.name) else terms(left, literals, column)
+    found = None if right.depends_on(column.name) else terms(left, literals, column)
     if found is None:
         return None
     bound: Exact = 0
@@ -155,4 +214,4 @@ def _comparison(test: Node, literals: Literals, column: Column) -> tuple[str, Ex
 
 def _kinds(node: Node, column: str) -> set[str]:
     """The kinds of node on the way down to the column."""
-    return {node.kind}.union(*(_kinds(arg, column) for arg in node.args if arg.mentions(column)))
+    return {node.kind}.union(*(_kinds(arg, column) for arg in node.args if arg.depends_on(column)))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gmonk.ops.array_text import read_strings
-from gmonk.ops.expression import ANYTHING, Node
+from gmonk.ops.expression import Node
 from gmonk.ops.jsonb_text import read_object
 from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Uncertain
@@ -36,7 +36,7 @@ def steps_of(node: Node, column: str, literals: Literals) -> tuple[list[Step], b
     (steps, coalesces), operands = inner, node.args[1:]
     if node.kind == "call" and node.name == "coalesce":
         empty = len(operands) == 1 and not steps and not operands[0].depends_on(column)
-        return ([], True) if empty and _keys(operands[0], literals) in ([], None) else None
+        return ([], True) if empty and _is_empty(operands[0], literals) else None
     if node.kind == "store":
         added = _assign(tuple(key.text(literals) for key in operands[1:]), operands[0], column, literals)
         keys, coalesces = operands[1:], True
@@ -55,6 +55,12 @@ def steps_of(node: Node, column: str, literals: Literals) -> tuple[list[Step], b
     if added is None or any(key.depends_on(column) for key in keys):
         return None
     return steps + added, coalesces
+
+
+def _is_empty(default: Node, literals: Literals) -> bool:
+    """Any other default would add keys of its own where the column is NULL, and a bound one cannot be seen."""
+    inner = default.uncast()
+    return _keys(default, literals) == [] or (inner.name == "jsonb_build_object" and not inner.args)
 
 
 def _operator(symbol: str, operand: Node, column: str, literals: Literals) -> list[Step] | None:
@@ -84,7 +90,7 @@ def _assign(pattern: Pattern, value: Node, column: str, literals: Literals) -> l
     """A value may be computed from the path that it replaces, as a counter is, but from no other."""
     if not value.depends_on(column):
         return [Step(pattern)]
-    if None in pattern or ANYTHING in value.uses or not _reads_within(value, pattern, column, literals):
+    if None in pattern or not _reads_within(value, pattern, column, literals):
         return None
     return [Step(pattern, relative=True)]
 

@@ -1,7 +1,7 @@
 """Separates a statement's literals from the rest, without a parser."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 # Source text of each literal. One that is missing from the end is unknown.
 Literals = Sequence[str]
@@ -60,6 +60,47 @@ def split(text: str) -> tuple[str, list[str]] | None:
             depth += 1 if edge[0] == "/*" else -1
             position = edge.end()
     return None
+
+
+def refill(skeleton: str, literals: Literals) -> str:
+    """The inverse of `split`, but for comments."""
+    *runs, last = skeleton.split(HOLE)
+    return "".join(run + literal for run, literal in zip(runs, literals, strict=True)) + last
+
+
+def statements(text: str) -> list[str] | None:
+    """The statements of a string. None if it cannot be scanned."""
+    scanned = split(text)
+    return scanned and [refill(piece, literals) for piece, literals, _ in pieces(*scanned)]
+
+
+def pieces(skeleton: str, literals: Literals) -> Iterator[tuple[str, Literals, int]]:
+    """Each statement of a skeleton, with its literals and where those start."""
+    start = 0
+    for piece in _pieces(skeleton):
+        end = start + piece.count(HOLE)
+        yield piece, literals[start:end], start
+        start = end
+
+
+def _pieces(skeleton: str) -> list[str]:
+    """The body of a rule or a BEGIN ATOMIC function stays with its CREATE."""
+    found: list[str] = []
+    held: list[str] = []
+    depth, atomic = 0, False
+    for piece in re.findall(r'(?>[^;"]++|"[^"]*+")++', skeleton):
+        if held or piece.lstrip()[:6].lower() == "create":
+            held.append(piece)
+            code = re.sub(r'"[^"]*"', "", piece).lower()
+            depth += code.count("(") - code.count(")")
+            opens = re.search(r"\bbegin\s+atomic\b(?!\s+end\b)", code) is not None
+            atomic = opens or (atomic and code.strip() != "end")
+            if depth <= 0 and not atomic:
+                found.append(";".join(held))
+                held, depth = [], 0
+        elif not piece.isspace():
+            found.append(piece)
+    return [*found, ";".join(held)] if held else found
 
 
 def is_number(literal: str) -> bool:

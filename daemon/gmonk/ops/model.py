@@ -52,7 +52,11 @@ class Column:
     generated: bool = False
     declared: Op | None = None
     bookkeeping: bool = False
-    adjusted: bool = False  # a trigger may alter what a statement assigns
+
+    @property
+    def is_judged_by_value(self) -> bool:
+        """The settings declare an op for it, so a write counts only for what it changed."""
+        return self.declared not in (None, Op.SET)
 
 
 class ConflictKind(StrEnum):

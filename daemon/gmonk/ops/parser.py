@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from gmonk.ops.lexer import HOLE, Literals, is_number, is_type_modifier
+from gmonk.ops.lexer import HOLE, Literals, is_number, is_type_modifier, split
 
 Tree = dict[str, Any]
 
@@ -43,12 +43,31 @@ def parse(skeleton: str, literals: Literals) -> Tree | None:
     return statements[0]["stmt"] if len(statements) == 1 else None
 
 
+def parse_plpgsql(header: str, body: str) -> Tree | None:
+    """A PL/pgSQL function's tree, or None. `header` is its CREATE FUNCTION up to the language."""
+    skeleton = (split(body) or ("",))[0]
+    if not skeleton or max(_height(piece) for piece in skeleton.split(";")) > _MAX_HEIGHT:
+        return None
+    if len(re.findall(r"(?i)\b(?:begin|if|loop|case)\b", skeleton)) > 4 * _MAX_HEIGHT:  # blocks nest too
+        return None
+
+    from pglast.parser import ParseError, parse_plpgsql_json
+
+    quoted = body.replace("'", "''")
+    try:
+        tree: Tree = json.loads(parse_plpgsql_json(f"{header} LANGUAGE plpgsql AS '{quoted}'"))[0]["PLpgSQL_function"]
+    except (ParseError, ValueError, LookupError, RecursionError):
+        return None
+    return tree
+
+
 def statements_in(text: str) -> list[str]:
     """Text that does not parse is returned whole, for the server to say what is wrong with it."""
-    from pglast.parser import ParseError, split
+    from pglast.parser import ParseError
+    from pglast.parser import split as split_sql
 
     try:
-        return [str(statement) for statement in split(text)]
+        return [str(statement) for statement in split_sql(text)]
     except ParseError:
         return [text]
 

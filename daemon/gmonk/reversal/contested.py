@@ -12,7 +12,7 @@ from psycopg import sql
 from gmonk.database import scalar
 from gmonk.journal.history import FIELDS, PENDING, Change, Journal
 from gmonk.journal.layouts import Layout
-from gmonk.reversal.lines import Frame, Line, group
+from gmonk.reversal.lines import MOVED_PARTITION, Frame, Line, group
 from gmonk.reversal.spans import Span, arrays, literal, multirange
 
 SCAN = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
@@ -38,6 +38,14 @@ SELECTED_AMONG = (
     f"SELECT key FROM {KEYS} WHERE EXISTS (SELECT FROM {PROBE} AND pos <@ %(spans)s::int8multirange OFFSET 0)"
 )
 
+HAS_PARENT = "SELECT FROM gmonk.layout WHERE relation = %(relation)s AND ancestors <> '{}' LIMIT 1"
+IN_SIBLINGS = f"""
+SELECT key FROM {KEYS} WHERE EXISTS (
+    SELECT FROM gmonk.change WHERE key = k.key AND kind = 'i' AND undoes IS NULL AND pos + 0 > %(first)s
+       AND relation = ANY (ARRAY(SELECT DISTINCT sibling.relation FROM gmonk.layout own, gmonk.layout sibling
+                                 WHERE own.relation = %(relation)s AND sibling.relation <> own.relation
+                                   AND sibling.ancestors && own.ancestors)) OFFSET 0)"""
+
 LOAD_ALL = f"SELECT pos, {FIELDS} FROM {SCAN}"
 LOAD_BY_SCAN = f"{LOAD_ALL} AND (key IN (SELECT key FROM {KEYS}) OR moved IN (SELECT key FROM {KEYS}))"
 LOAD_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
@@ -51,7 +59,7 @@ class History:
     """The loaded part of one table's changes, from position `first` to `last`."""
 
     def __init__(self, journal: Journal, layout: Layout, spans: Sequence[Span], first: int, last: int) -> None:
-        self._journal, self._layout, self._spans = journal, layout, spans
+        self._journal, self.layout, self._spans = journal, layout, spans
         self._firsts = [span.first for span in spans]
         self.first, self.last = first, last
         self._everything = False
@@ -60,7 +68,7 @@ class History:
         self.changes: dict[int, Change] = {}
 
     def _params(self, first: int | None = None, **more: str) -> dict[str, object]:
-        return {"relation": self._layout.relation, "first": first or self.first, "last": self.last, **more}
+        return {"relation": self.layout.relation, "first": first or self.first, "last": self.last, **more}
 
     def _keys(self, query: str, first: int | None = None, **more: str) -> set[str]:
         gathered = f"SELECT string_agg(key, E'\\x03') FROM ({query}) q (key)"
@@ -120,7 +128,7 @@ class History:
             < self.first
         }
         if starts:
-            earlier = History(self._journal, self._layout, [], min(starts.values()), self.first - 1)
+            earlier = History(self._journal, self.layout, [], min(starts.values()), self.first - 1)
             earlier.load({line.changes[0].key for line in starts})
             by_key = {
                 each.changes[-1].moved or each.changes[-1].key: each for each in group(earlier.in_order(), frame)[0]
@@ -141,16 +149,25 @@ class History:
         return len(self.changes) > count
 
     def _fetch(self, query: str, first: int | None = None, **more: str) -> list[Change]:
-        return self._journal.changes(self._layout, sql.SQL(query), self._params(first, **more))
+        return self._journal.changes(self.layout, sql.SQL(query), self._params(first, **more))
 
     def _add(self, changes: list[Change]) -> set[str]:
         """Returns the keys that they lead to and that are not loaded."""
         known = self.changes
+        self._note_moves([c for c in changes if c.kind == "d" and not c.codes and self.action_at(c.pos) is None])
         for change in changes:
             if change.pos not in known:
                 known[change.pos] = change
                 change.action = self.action_at(change.pos)
         return {key for change in changes if change.moved is not None for key in (change.key, change.moved)} - self.keys
+
+    def _note_moves(self, deletes: list[Change]) -> None:
+        """Partition maintenance moves a row by deleting it and inserting it into another partition."""
+        if deletes and self._journal.conn.execute(HAS_PARENT, self._params()).rowcount:
+            moved = self._keys(IN_SIBLINGS, keys=_join({change.key for change in deletes}))
+            for change in deletes:
+                if change.key in moved and change.undoes is None:
+                    change.codes = MOVED_PARTITION
 
     def action_at(self, pos: int) -> int | None:
         """The selected action that a position belongs to."""

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from math import prod
 
+from gmonk.analysis import Read, Shape, Use
 from gmonk.journal.history import Change
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement
-from gmonk.ops import WHOLE_ROW, Conflict, Op, Read, Shape, differs, replay
+from gmonk.ops import WHOLE_ROW, Conflict, Op, differs, replay
 from gmonk.reversal.divergence import RECORDED, REPAIRED, Fork, TableDivergence
 from gmonk.reversal.lines import image
 from gmonk.reversal.reasons import place
 from gmonk.reversal.replay import RepairTable
-from gmonk.reversal.triggers import Gap, uses_row
 
 # The tables that a statement read, through views and functions too, each with how it was read.
 Resolve = Callable[[Statement], Iterable[tuple[int, Read]]]
@@ -26,23 +26,17 @@ class Doubts:
     def of_action(self, changes: Sequence[Change], statements: Iterable[Statement], in_full: bool) -> Iterator[str]:
         """`statements` may include some that wrote no row. Unless `in_full`, only what the action read counts."""
         written: dict[Statement, list[Change]] = defaultdict(list, {statement: [] for statement in statements})
-        differing: dict[str, Gap] = {}
         for change in changes:
             written[change.statement].append(change)
             table = self._tables[change.layout.relation]
             if fork := table.divergence.differing.get(change.key):
-                if in_full or change.statement.shape.known:
-                    yield from _in_own_row(table, fork, change)
+                yield from _in_own_row(table, fork, change)
                 if in_full:
-                    gaps = _gaps(fork, change)
-                    differing |= {name: max(gap, differing.get(name, gap)) for name, gap in gaps.items()}
-                    yield from _in_triggers(table, change, gaps)
+                    yield from _in_triggers(change, _differences(fork, change))
         for statement, own in written.items():
             yield from self._in_reads(statement, own)
             if in_full:
                 yield from self._in_choice(statement, own)
-            if own and differing and uses_row(statement.text, differing):
-                yield f"a trigger wrote {place(own[0].layout, image(own[0]))} from a row that the repair changes"
 
     def _in_reads(self, statement: Statement, own: Sequence[Change]) -> Iterator[str]:
         for relation, read in self._resolve(statement):
@@ -58,7 +52,8 @@ class Doubts:
     def _in_choice(self, statement: Statement, own: Sequence[Change]) -> Iterator[str]:
         """Rows that the statement did not write, but might have."""
         for table in self._tables.values():
-            if table.divergence.differing and is_target(statement, table.layout) and (shape := statement.shape).known:
+            if table.divergence.differing and is_target(statement, table.layout):
+                shape = statement.shape
                 if statement.kind == "i":
                     yield from _skipped(table, shape, len(own))
                 elif not (statement.kind == "u" and shape.on_conflict):
@@ -156,41 +151,53 @@ def _in_own_row(repairing: RepairTable, fork: Fork, change: Change) -> Iterator[
     if repaired is None:
         yield f"its row {place(table.layout, before)} no longer exists"
         return
-    if not shape.known:
+    reading = change.reading
+    if not (reading.candidates if reading else shape.known):
         yield f"a statement that gmonk cannot read wrote {place(table.layout, before)}, which the repair changes"
         return
     for index in table.changed(fork, shape.chooses_by):
-        guard, course = change.inference.guard(index), repairing.course(change.key, index)
+        guard, course = change.guard(index), repairing.course(change.key, index)
         found = course.before(change) if course else repaired[index]
         if guard is None or isinstance(found, Conflict) or not guard.passes(before[index], found):
             yield f"it chose {place(table.layout, before, (index,))} by a value that the repair changes"
     for write in change.writes():
         name = write.column.name
-        if not write.column.bookkeeping and (name in shape.assigned or not repairing.triggers):
-            # A column that the statement did not assign is the work of a trigger that is no longer there to be read.
-            inputs = shape.inputs(name) if name in shape.assigned else None
-            if columns := table.changed(fork, inputs if inputs is None or write.op is Op.SET else inputs - {name}):
-                yield f"it computed {name} from {place(table.layout, before, columns)}, which the repair changes"
+        inputs = shape.inputs(name) if write.op is Op.SET else shape.inputs(name) - {name}
+        if not write.column.bookkeeping and (columns := table.changed(fork, inputs)):
+            yield f"it computed {name} from {place(table.layout, before, columns)}, which the repair changes"
 
 
-def _gaps(fork: Fork, change: Change) -> dict[str, Gap]:
-    """For each of the row's differing columns, what the repair does to the gap between OLD and NEW."""
+def _differences(fork: Fork, change: Change) -> dict[str, Use]:
+    """For each of the row's differing columns, the least use by which a trigger could tell."""
     layout, repaired = change.layout, fork.rows[REPAIRED]
-    gaps = {layout.names[index]: Gap.SAME if change.kind == "u" else Gap.OTHER for index in fork.dirty}
+    least = {layout.names[index]: Use.VALUE if change.kind == "u" else Use.COMPARISON for index in fork.dirty}
     for write in change.writes():
         if repaired and write.index in fork.dirty and write.op is not Op.ADDITIVE:
             before = repaired[write.index]
             alike = (replay(write, before) == before) == (write.after == write.before)
-            gaps[write.column.name] = Gap.ALIKE if alike else Gap.OTHER
-    return gaps | dict.fromkeys(layout.generated if gaps else (), Gap.OTHER)
+            least[write.column.name] = Use.DIFFERENCE if alike else Use.COMPARISON
+    if least:
+        least |= dict.fromkeys(layout.generated, Use.COMPARISON) | {WHOLE_ROW: min(least.values())}
+    return least
 
 
-def _in_triggers(table: RepairTable, change: Change, gaps: Mapping[str, Gap]) -> Iterator[str]:
-    for trigger in table.triggers if change.before is not None else ():
-        shape = change.statement.shape
-        if trigger.fires(change.kind, shape.assigned if shape.known else None) and trigger.uses(gaps):
-            row = place(table.layout, image(change))
-            yield f"it fired the trigger {trigger.name}, which uses a value of {row} that the repair changes"
+def _in_triggers(change: Change, least: Mapping[str, Use]) -> Iterator[str]:
+    """A replay fires no trigger, so what one did the first time must not depend on the repair."""
+    attached, reading = change.statement.attached(change.layout), change.reading
+    if change.before is None or attached is None or not least:
+        return
+    derived = reading.derived if reading else {}
+    for firing in reading.firings if reading else attached.firings(change.kind):
+        kept = (name for name in firing.assigns if name == WHOLE_ROW or name in derived)
+        inputs = {n for name in kept if not _is_bookkeeping(change.layout, name) for n in firing.assigns[name]}
+        used = (name for name, use in firing.uses.items() if name in least and use >= least[name])
+        if firing.hands_on_row or not inputs.isdisjoint(least) or any(used):
+            row = place(change.layout, image(change))
+            yield f"it fired the trigger {firing.name}, which uses a value of {row} that the repair changes"
+
+
+def _is_bookkeeping(layout: Layout, name: str) -> bool:
+    return any(column.bookkeeping and column.name == name for column in layout.columns)
 
 
 def _passed_over(table: TableDivergence, shape: Shape, own: Sequence[Change]) -> Iterator[str]:

@@ -10,11 +10,12 @@ import psycopg
 
 from gmonk.database import Connection, connect
 from gmonk.journal.barrier import catch_up
+from gmonk.journal.history import open_journal
 from gmonk.ops import ConflictKind
-from gmonk.reversal import actions, audit, blind_spots, reasons
+from gmonk.reversal import actions, audit, blind_spots, couplings, reasons
 from gmonk.reversal.model import Action, Mode, Plan, Request, Status, Verdict
 from gmonk.reversal.parts import Parts, cut
-from gmonk.reversal.rewind import Known, Rewind, Rewound
+from gmonk.reversal.rewind import Known, Rewind, Rewound, StartAgain
 from gmonk.reversal.rows import Context, Leeway
 from gmonk.reversal.spans import Span, without
 from gmonk.reversal.transaction import Done, lock_runs, new_run_id, transact
@@ -108,6 +109,7 @@ def reverse(
     parts = cut(conn, selected)
     effects = _judge_effects(conn, settings, selected)
     unseen = blind_spots.of_run(conn, selected, record=applying)
+    coupled = couplings.of(open_journal(conn), request, selected)
     rehearses = request.mode is Mode.DRY_RUN and bool(parts.schema or then)
     run_id = new_run_id() if applying or rehearses else None
     known = Known(dict(parts.blocked), thorough=run_id is None, final=applying and not (parts.schema or then))
@@ -121,6 +123,11 @@ def reverse(
         if leeway and leeway.locked:
             conn.execute("SELECT gmonk.lock_for_override(%s::integer[])", [list(leeway.locked)])
         rewound = Rewind(context, parts, spans, known).run()
+        if broken := couplings.broken(coupled, {action.id for action in selected} - rewound.staying):
+            if not request.force:
+                known.staying |= broken
+                raise StartAgain
+            rewound.obstacles = broken | rewound.obstacles
         if then:
             then(context, rewound)
         plan = Plan(request, _verdicts(side, request, selected, parts, rewound, effects))

@@ -7,7 +7,6 @@ from contextlib import suppress
 from gmonk.journal.history import Change
 from gmonk.journal.images import Row
 from gmonk.journal.statements import Statement
-from gmonk.ops import statements_in
 from gmonk.reversal import lines
 from gmonk.reversal.conflicts import Finding, Obstacle
 from gmonk.reversal.course import turn
@@ -23,7 +22,7 @@ from gmonk.reversal.replay import RepairTable, Unreplayable
 from gmonk.reversal.rewind import Rewound
 from gmonk.reversal.rows import Context, table_name, violations
 from gmonk.reversal.scope import Again, Repair
-from gmonk.reversal.sources import Sources, statements_of
+from gmonk.reversal.sources import Sources
 from gmonk.reversal.spans import Span
 from gmonk.reversal.staging import row_write
 
@@ -44,7 +43,7 @@ class Forward:
         self._tables: dict[int, RepairTable] = {}
         self._doubts = Doubts(self._tables, sources.reads)
         self._undone = {pos for (pos,) in context.conn.execute(UNDONE, [context.ledger.reversal], binary=True)}
-        self._statements = statements_of(context.journal, [a for a in actions if a.id not in repair.overrides])
+        self._statements = context.journal.statements_of([a.id for a in actions if a.id not in repair.overrides])
         self._changes: dict[int, list[Change]] = defaultdict(list)
         self._changed = set(repair.overrides)
         self.refusals: dict[int, Obstacle] = {}
@@ -214,7 +213,7 @@ class Forward:
                     loaded[relation] = [c for c in self._tables[relation].later.changes if turn(c)[0] > action.last_pos]
             return loaded[relation]
 
-        reads = [pair for piece in statements_in(text) for pair in sources.reads_of_code(piece)]
+        reads = sources.reads_of_code(text)
         chosen: list[Change] = []
         for statement in statements:
             reads += sources.reads(statement)

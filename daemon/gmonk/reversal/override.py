@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import psycopg
 
+from gmonk.analysis import OPAQUE, Origin
 from gmonk.capture import markers, pgoutput
 from gmonk.capture.store import copy_pieces
 from gmonk.capture.tables import SEPARATOR, Table, Tables
@@ -15,7 +16,7 @@ from gmonk.errors import GmonkError
 from gmonk.journal.history import Change
 from gmonk.journal.images import Row, merged
 from gmonk.journal.layouts import Layout
-from gmonk.journal.statements import OPAQUE, Statement, no_statement
+from gmonk.journal.statements import Statement, no_statement
 from gmonk.ops import statements_in
 from gmonk.reversal.ledger import Ledger
 from gmonk.reversal.model import Action
@@ -56,20 +57,20 @@ class Overrides:
         layouts = self._context.journal.layouts(private)
         tables = Tables(layouts.values(), "utf-8", lambda *_: None)
         stored: list[bytes] = []
-        texts = Texts(tables, "utf-8", stored.append, self._ids.__next__)
+        texts = Texts(tables, self._context.journal.timeline, "utf-8", stored.append, self._ids.__next__)
         texts.keep_private([layout for id, layout in layouts.items() if private[id]])
         statements: dict[int, Statement] = {}
 
-        def intern(relation: int, kind: str, ordinal: int, text: str) -> Statement:
-            statement = texts.intern(relation, kind, ordinal, text)
+        def intern(relation: int, kind: str, origin: Origin) -> Statement:
+            statement = texts.intern(relation, kind, origin)
             return statements.setdefault(statement.id, statement)
 
-        seen = markers.Markers(intern)
+        seen = markers.Markers(intern, tables.layouts)
         changes = list(self._changes(action, probed, tables, seen))
         copy_pieces(conn, "statement", COPY_COLUMNS, stored)
         touches_private = any(private[tables.layouts[row[0]].id] for row in probed)
         relation = next((r for r in tables.layouts if touches_private and texts.keeps_private(r)), 0)
-        return Overridden(changes, list(statements.values()), texts.intern(relation, "s", OPAQUE, text).text)
+        return Overridden(changes, list(statements.values()), texts.intern(relation, "s", Origin(text, OPAQUE)).text)
 
     def _execute(self, action: Action, text: str) -> None:
         conn = self._context.conn

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from psycopg.types.json import Jsonb
 
+from gmonk.analysis import UNWRITTEN
 from gmonk.database import Connection, scalar
-from gmonk.journal.images import SEPARATOR
-from gmonk.ops import UNWRITTEN
+from gmonk.journal.images import ABSENT, SEPARATOR
 from gmonk.reversal.contested import History
 from gmonk.reversal.spans import Span, arrays, multirange
 
@@ -90,10 +90,13 @@ class Quiet:
         ):
             return None
         outlines = {c.statement.id: c.inference.outline() for c in history.at(samples) if c.kind == "u"}
-        letters = [letters for letters, _ in outlines.values()]
-        operands = [SEPARATOR.join(operands) for _, operands in outlines.values()]
-        query = f"SELECT * FROM gmonk.compose({SINCE}, %s::integer[], %s::bigint[], %s::text[], %s::text[])"
-        keys = self._conn.execute(query, [*since, self.written, list(outlines), letters, operands], binary=True)
+        letters = [letters for letters, _, _ in outlines.values()]
+        operands = [SEPARATOR.join(operands) for _, operands, _ in outlines.values()]
+        patterns = [_pattern(len(history.layout.names), spared) for _, _, spared in outlines.values()]
+        query = f"SELECT * FROM gmonk.compose({SINCE}, %s::integer[], %s::bigint[], %s::text[], %s::text[], %s::text[])"
+        keys = self._conn.execute(
+            query, [*since, self.written, list(outlines), letters, operands, patterns], binary=True
+        )
         self._composed, self._spans = True, None
         return [key for (key,) in keys]
 
@@ -107,3 +110,8 @@ class Quiet:
         counts = {kind: count for kind, count in self.counts.items() if kind != "n"}
         query = "SELECT gmonk.write_direct(%s, %s, %s::integer[], %s)"
         return not counts or bool(scalar(self._conn, query, self.relation, self.spans, self.written, Jsonb(counts)))
+
+
+def _pattern(width: int, unchanged: Collection[int]) -> str:
+    """For LIKE: an update's after image in which these columns are as they were."""
+    return SEPARATOR.join(ABSENT if index in unchanged else "%" for index in range(width))

@@ -8,6 +8,7 @@ from functools import partial
 from gmonk.database import Connection
 from gmonk.errors import UsageError
 from gmonk.graph import dependents
+from gmonk.journal.history import open_journal
 from gmonk.reversal import actions, engine
 from gmonk.reversal.forward import Forward
 from gmonk.reversal.model import Action, Plan, Request
@@ -55,7 +56,7 @@ def rrr(
             for edge in graph.edges:
                 if edge.kind == "declared":
                     declared[edge.target.id].append(edge.source)
-            sources = Sources(conn)
+            sources = Sources(open_journal(side))
             concerned = {a.id: a for a in (*later, *graph.affected, *sources.onlookers(seeds[0], repair.tables))}
             then = partial(_go_forward, repair, [concerned[id] for id in sorted(concerned)], sources)
             try:

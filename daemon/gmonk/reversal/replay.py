@@ -19,7 +19,6 @@ from gmonk.reversal.reasons import place
 from gmonk.reversal.rows import Context
 from gmonk.reversal.spans import Span
 from gmonk.reversal.staging import Stage
-from gmonk.reversal.triggers import Trigger, triggers_on
 
 UNIQUE = """SELECT DISTINCT attname::text FROM gmonk.relation r JOIN pg_index ON indrelid = r.relid, pg_attribute
             WHERE r.id = %s AND (indisunique OR indisexclusion) AND attrelid = indrelid
@@ -71,10 +70,6 @@ class RepairTable:
             for key in {change.key, change.moved or change.key}:
                 found[key].append(change)
         return found
-
-    @cached_property
-    def triggers(self) -> list[Trigger]:
-        return triggers_on(self._conn, self.layout.relation)
 
     @cached_property
     def unique(self) -> set[str]:

@@ -1,14 +1,38 @@
 """Which relations a statement reads, and which of its names may be columns of its target."""
 
-from dataclasses import dataclass, field
-from itertools import chain, takewhile
-from typing import Any
+from __future__ import annotations
 
-from gmonk.ops.expression import WHOLE_ROW, Node, build, conjuncts
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from gmonk.ops.expression import WHOLE_ROW, Node, build, conjuncts, descend
+from gmonk.ops.lexer import Literals
 from gmonk.ops.parser import Tree, names, unwrap
+
+if TYPE_CHECKING:
+    from gmonk.analysis.code import Code
 
 WRITERS = ("InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
 _SOURCES = ("fromClause", "usingClause", "sourceRelation")
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """A relation that a statement read. The names may include some that are not its columns.
+
+    `columns` is None for all of them. `pinned` has the values that the statement required of a column, and
+    `joined` the column of the written row that it required a column to equal.
+    """
+
+    schema: str | None
+    table: str
+    columns: frozenset[str] | None
+    pinned: Mapping[str, frozenset[str]] = field(default_factory=dict, hash=False)
+    joined: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+
+EVERYTHING = Read(None, "", None)  # every column of every table; no relation has this name
 
 
 @dataclass(eq=False, slots=True)
@@ -22,8 +46,15 @@ class Source:
     pinned: dict[str, tuple[Node, ...]] = field(default_factory=dict)
     joined: dict[str, str] = field(default_factory=dict)
     renamed: bool = False
-    # For each use of a name, the sources of inner queries, which take it first if they have such a column.
-    behind: dict[str, set[tuple["Source", ...]]] = field(default_factory=dict)
+
+    def read(self, literals: Literals, joins: bool = True) -> Read:
+        pinned = {}
+        for column, nodes in self.pinned.items():
+            values = [text for node in nodes if (text := node.text(literals)) is not None]
+            if len(values) == len(nodes):
+                pinned[column] = frozenset(values)
+        columns = None if WHOLE_ROW in self.columns else frozenset(self.columns)
+        return Read(self.schema, self.table or "", columns, pinned, self.joined if joins else {})
 
 
 # The sources of each enclosing query, innermost last.
@@ -33,12 +64,17 @@ Scope = tuple[list[Source], ...]
 class Survey:
     """Walks a statement once. Each column reference that may be the target's gets its name under "own"."""
 
-    def __init__(self, statement: Tree, writer: Tree, kind: str) -> None:
+    def __init__(
+        self, statement: Tree, has_column: Callable[[str | None, str, str], bool], writer: Tree | None, kind: str = ""
+    ) -> None:
         self.sources: list[Source] = []
-        self._writer = writer
-        self._kind = kind
-        self.target = _source(writer["relation"])
+        self._has_column, self._writer, self._kind = has_column, writer, kind
+        self.target = _source(writer["relation"]) if writer else None
+        self.returned: Source | None = None  # the target, as RETURNING reads it
         self._walk(statement, (), frozenset())
+        if writer and "returningClause" in writer and not kind:
+            self.returned = _source(writer["relation"])
+            self._walk(writer["returningClause"], ([self.returned],), frozenset())
 
     def _walk(self, item: Any, scope: Scope, ctes: frozenset[str]) -> None:
         if isinstance(item, list):
@@ -73,7 +109,7 @@ class Survey:
             for item in items if isinstance(items, list) else [items]:
                 self._add(item, scope, ctes)
         skipped = {"withClause", "larg", "rarg", "selectStmt", *_SOURCES}
-        if body is self._writer:
+        if body is self._writer and self.target:
             level.append(self.target)
             skipped.add("returningClause")
         elif kind in WRITERS:
@@ -86,7 +122,7 @@ class Survey:
         # A MERGE inserts the very rows that its ON clause does not match.
         arms = [arm["MergeWhenClause"] for arm in body.get("mergeWhenClauses", [])]
         mine = [arm for arm in arms if arm["commandType"][4].lower() == self._kind]
-        if body is self._writer and all(arm["matchKind"] == "MERGE_WHEN_MATCHED" for arm in mine):
+        if body is self._writer and self._kind and all(arm["matchKind"] == "MERGE_WHEN_MATCHED" for arm in mine):
             self._narrow(body.get("joinCondition"), level, scope)
 
     def _add(self, item: Tree, scope: Scope, ctes: frozenset[str]) -> list[Source]:
@@ -98,7 +134,6 @@ class Survey:
             everything = body.get("isNatural") or "alias" in body
             for source in left + right:
                 source.columns.update([WHOLE_ROW] if everything else names(body.get("usingClause", [])))
-                source.behind |= {name: {()} for name in names(body.get("usingClause", []))}
             self._walk(body.get("quals"), scope, ctes)
             narrowed = {"JOIN_INNER": left + right, "JOIN_LEFT": right, "JOIN_RIGHT": left}
             self._narrow(body.get("quals"), narrowed.get(body["jointype"], []), scope)
@@ -113,13 +148,27 @@ class Survey:
         return [source]
 
     def _refer(self, reference: Tree, scope: Scope) -> None:
-        for source, column in _resolve(reference, scope):
+        for source, column in self._resolve(reference, scope):
             source.columns.add(column)
-            nearer = takewhile(lambda level: source not in level, reversed(scope))  # noqa: B023
-            inner = tuple(chain(*nearer)) if len(reference["fields"]) == 1 else ()
-            source.behind.setdefault(column, set()).add(inner)
             if source is self.target and reference.get("own") != WHOLE_ROW:
                 reference["own"] = column
+
+    def _resolve(self, reference: Tree, scope: Scope) -> list[tuple[Source, str]]:
+        """Every source and column that a name may stand for."""
+        *qualifiers, column = names(reference["fields"])
+        found: list[tuple[Source, str]] = []
+        for level in reversed(scope):
+            if qualifiers:
+                named = (source for source in level if source.alias == qualifiers[-1])
+                found += [(s, column) for s in named if len(qualifiers) == 1 or s.schema in (None, qualifiers[-2])]
+            else:
+                owners = [s for s in level if s.table and not s.renamed and self._has_column(s.schema, s.table, column)]
+                if owners:
+                    return found + [(source, column) for source in owners]
+                found += [(source, WHOLE_ROW if source.alias == column else column) for source in level]
+            if (column == WHOLE_ROW and not qualifiers) or (qualifiers and found):
+                break
+        return found
 
     def _narrow(self, condition: Tree | None, sources: list[Source], scope: Scope) -> None:
         for test in conjuncts(condition):
@@ -130,8 +179,8 @@ class Survey:
                 if "ColumnRef" not in one:
                     continue
                 values = tuple(build(item) for item in (other["List"]["items"] if "List" in other else [other]))
-                partners = _resolve(other["ColumnRef"], scope) if "ColumnRef" in other else []
-                for source, column in _resolve(one["ColumnRef"], scope):
+                partners = self._resolve(other["ColumnRef"], scope) if "ColumnRef" in other else []
+                for source, column in self._resolve(one["ColumnRef"], scope):
                     if source not in sources or source.renamed:
                         continue
                     if all(value.uncast().kind == "literal" for value in values):
@@ -170,18 +219,11 @@ def _source(relation: Tree) -> Source:
     return source
 
 
-def _resolve(reference: Tree, scope: Scope) -> list[tuple[Source, str]]:
-    """Every source and column that a name may stand for."""
-    *qualifiers, column = names(reference["fields"])
-    if not qualifiers:
-        levels = scope[-1:] if column == WHOLE_ROW else scope
-        return [(source, WHOLE_ROW if source.alias == column else column) for level in levels for source in level]
-    for level in reversed(scope):
-        found = [
-            (source, column)
-            for source in level
-            if source.alias == qualifiers[-1] and (len(qualifiers) == 1 or source.schema in (None, qualifiers[-2]))
-        ]
-        if found:
-            return found
-    return []
+def calls_in(code: Code, tree: Tree) -> Iterator[tuple[str | None, str, Tree]]:
+    """The schema, name and node of each function that a statement calls."""
+    for kind, body in descend(tree):
+        if kind in ("FuncCall", "CallStmt"):
+            *schema, name = names(body.get("funccall", body)["funcname"])
+            yield schema[-1] if schema else None, name, body
+        elif kind == "ColumnRef" and len(parts := names(body["fields"])) > 1 and code.is_users_function(parts[-1]):
+            yield None, parts[-1], body  # t.f is another way to write f(t)

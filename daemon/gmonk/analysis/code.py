@@ -1,0 +1,112 @@
+"""What queries, views and functions read, by the definitions in force at one position."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from gmonk.analysis.cache import Cache
+from gmonk.analysis.definitions import Definitions, Function, Relation, TableName
+from gmonk.analysis.query import Query
+from gmonk.analysis.routine import UNREADABLE, Routine
+from gmonk.analysis.survey import EVERYTHING, Read
+from gmonk.ops.expression import WHOLE_ROW
+
+T = TypeVar("T")
+
+
+class Code:
+    def __init__(self, definitions: Definitions, pos: int) -> None:
+        self._definitions, self._pos = definitions, pos
+        self._cache: Cache[Hashable, tuple[Any]] = Cache(8_000_000)
+        self._open: set[Hashable] = set()
+
+    def remember(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
+        found = self._cache.get(key) or self._cache.put(key, (make(),), size)
+        return cast(T, found[0])
+
+    def unless_recursive(self, key: Hashable, make: Callable[[], T], otherwise: T) -> T:
+        """Remember the result. Whatever needs itself to be worked out gets `otherwise` there."""
+        if key in self._open:
+            return otherwise
+        self._open.add(key)
+        try:
+            return self.remember(key, make)
+        finally:
+            self._open.discard(key)
+
+    def query(self, text: str) -> Query:
+        return self.remember(("query", text), lambda: Query(self, text), len(text))
+
+    def routines(self, schema: str | None, name: str) -> list[Routine]:
+        """The functions that a call may have meant; none for one that touches no table."""
+        found = dict.fromkeys(f for f in self._definitions.named(schema, name, self._pos) if isinstance(f, Function))
+        if not found and schema != "gmonk" and (name not in self._definitions.harmless or schema == "pg_temp"):
+            return [UNREADABLE]
+        return [self.routine(function) for function in found]
+
+    def routine(self, function: Function) -> Routine:
+        return self.unless_recursive(function, lambda: Routine.of(self, function), UNREADABLE)
+
+    def is_users_function(self, name: str) -> bool:
+        return any(isinstance(body, Function) for body in self._definitions.named(None, name, self._pos))
+
+    def function(self, oid: int) -> Function | None:
+        return cast(Function | None, self._definitions.body(-oid, self._pos))
+
+    def views(self, schema: str | None, name: str) -> list[Relation]:
+        named = self._definitions.named(schema, name, self._pos)
+        return [body for body in named if isinstance(body, Relation) and body.query is not None]
+
+    def tables(self, schema: str | None, name: str) -> list[TableName]:
+        return self._definitions.tables(schema, name, self._pos)
+
+    def table(self, relation: int) -> TableName | None:
+        return self._definitions.table(relation, self._pos)
+
+    def attached(self, table: TableName) -> list[Relation]:
+        """What is attached to the table and to those above it."""
+        bodies = (self._definitions.body(each.relid, self._pos) for each in (table, *self.above(table)))
+        return [body for body in bodies if isinstance(body, Relation)]
+
+    def above(self, table: TableName) -> list[TableName]:
+        return self._definitions.above(table, self._pos)
+
+    def has_column(self, schema: str | None, name: str, column: str) -> bool:
+        """Whether that is certain."""
+        tables = self.tables(schema, name)
+        return bool(tables) and all(column in table.columns for table in tables) and not self.views(schema, name)
+
+    def reads_of(self, table: TableName, reads: Iterable[Read]) -> list[Read]:
+        """Those that may be of the table's rows, under whichever of its family's names."""
+
+        def is_family(other: TableName) -> bool:
+            return other.relation in (table.relation, *table.ancestors) or table.relation in other.ancestors
+
+        return [
+            read for read in reads if read is EVERYTHING or any(map(is_family, self.tables(read.schema, read.table)))
+        ]
+
+    def columns_read(self, table: TableName, reads: Iterable[Read]) -> frozenset[str]:
+        own = self.reads_of(table, reads)
+        return frozenset(name for read in own for name in ([WHOLE_ROW] if read.columns is None else read.columns))
+
+    def expand(self, read: Read) -> Iterator[Read]:
+        """The read itself, and those that it makes if it names a view."""
+        yield read
+        for view in self.views(read.schema, read.table):
+            yield from self._through(view, read)
+
+    def _through(self, view: Relation, outer: Read) -> Iterator[Read]:
+        if view.is_unknown or view.query is None or view in self._open:
+            yield EVERYTHING
+            return
+        query = self.query(view.query)
+        self._open.add(view)
+        try:
+            for read, plain in query.sources(outer.columns):
+                pinned = {plain[name]: values for name, values in outer.pinned.items() if name in plain}
+                joined = {plain[name]: partner for name, partner in outer.joined.items() if name in plain}
+                yield from list(self.expand(replace(read, pinned={**read.pinned, **pinned}, joined=joined)))
+            yield from query.called_reads
+        finally:
+            self._open.discard(view)

@@ -1,0 +1,87 @@
+"""From a statement's shape and a row's images to the writes that it made."""
+
+from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
+
+from gmonk.analysis.reading import Image, Reading, derived_by, is_save
+from gmonk.analysis.shape import Candidate, Shape
+from gmonk.analysis.triggers import Attached, Firing
+from gmonk.ops.expression import WHOLE_ROW
+from gmonk.ops.form import Write
+from gmonk.ops.model import Column
+
+
+class Inference:
+    """Reads the rows that one statement updated in one table.
+
+    A row with a changed column that a candidate statement does not assign is not that statement's. If it is nobody's,
+    the worst is assumed.
+    """
+
+    __slots__ = ("_attached", "_columns", "_derived", "_readings", "_shape", "_spared", "_tests")
+
+    def __init__(self, shape: Shape, columns: Sequence[Column], attached: Attached | None = None) -> None:
+        self._shape, self._columns, self._attached = shape, columns, attached
+        self._readings: dict[Hashable, Reading] = {}
+        self._spared = [self._spared_by(candidate) for candidate in shape.candidates]
+        self._tests = [_getter(indexes) for indexes in self._spared]
+        firings = self._firings(shape.candidates)
+        saves = firings and all(is_save(template, columns, firings) for template, _ in shape.candidates)
+        derived = derived_by(firings, columns) if saves else {}
+        self._derived = [i for i, column in enumerate(columns) if column.name in derived and not column.generated]
+
+    def _firings(self, candidates: Sequence[Candidate]) -> list[Firing]:
+        if self._attached is None:
+            return []
+        assigned = {name for template, _ in candidates for name in template.assigned} if candidates else None
+        if assigned:  # UPDATE OF a generated column fires for those that it is made of
+            assigned.update(column.name for column in self._columns if column.generated)
+        return self._attached.firings("u", assigned, {column.name for column in self._columns})
+
+    def _spared_by(self, candidate: Candidate) -> list[int]:
+        """The columns that it cannot change. An undo may move bookkeeping ones by itself."""
+        written = candidate[0].assigned.keys() | {name for each in self._firings([candidate]) for name in each.assigns}
+        return [
+            index
+            for index, column in enumerate(self._columns)
+            if not (column.generated or column.bookkeeping or column.name in written or WHOLE_ROW in written)
+        ]
+
+    def reading(self, before: Image, after: Image) -> Reading:
+        tests = self._tests
+        fits = (
+            (tests[0](before) == tests[0](after),) if len(tests) == 1 else tuple(t(before) == t(after) for t in tests)
+        )
+        idle = tuple(index for index in self._derived if before[index] == after[index]) if self._derived else ()
+        return self._readings.get((fits, idle)) or self._make(fits, idle)
+
+    def _make(self, fits: tuple[bool, ...], idle: tuple[int, ...]) -> Reading:
+        candidates = [candidate for candidate, fit in zip(self._shape.candidates, fits, strict=True) if fit]
+        firings, elsewhere = self._firings(candidates), frozenset[str]()
+        if attached := self._attached:
+            reads = (*self._shape.callers_read, *(read for firing in firings for read in firing.reads))
+            elsewhere = attached.columns_read(reads) | attached.tested_by_policies
+        names = {self._columns[index].name for index in idle}
+        reading = self._readings[fits, idle] = Reading(candidates, self._columns, firings, elsewhere, names)
+        return reading
+
+    def codes(self, before: Image, after: Image) -> str:
+        """One letter for each column: "." if it was not written, else its op's code."""
+        return self.reading(before, after).codes(before, after)
+
+    def writes(self, before: Image, after: Image, codes: str | None = None, inverse: bool = False) -> list[Write]:
+        """The row's writes. Given `codes` are trusted; `inverse` says that the images are those of an undo."""
+        reading = self.reading(before, after)
+        if codes is None:
+            codes = reading.codes(after, before) if inverse else reading.codes(before, after)
+        return reading.writes(before, after, codes, inverse)
+
+    def outline(self) -> tuple[str, list[str], set[int]]:
+        """Reading.outline at its most cautious, which holds for any row whose listed columns are unchanged."""
+        if len(self._spared) != 1:  # which candidate wrote a row decides its op
+            return "s" * len(self._columns), [], set()
+        return *self._make((True,), ()).outline(), set(self._spared[0])
+
+
+def _getter(indexes: list[int]) -> Callable[[Image], object]:
+    return itemgetter(*indexes) if indexes else lambda _: None

@@ -1,0 +1,228 @@
+"""The writes and reads of an update's row, once it is settled which statements may have written it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
+
+from gmonk.analysis.shape import Candidate
+from gmonk.analysis.template import KEY, Template
+from gmonk.analysis.triggers import Firing, Use
+from gmonk.ops.expression import WHOLE_ROW, Node
+from gmonk.ops.form import Form, Write
+from gmonk.ops.guards import Guard, guard_of
+from gmonk.ops.lexer import Literals
+from gmonk.ops.model import Column, Op, op_of
+from gmonk.ops.registry import FORMS
+from gmonk.ops.set import Set as Assignment
+
+Image = Sequence[str | None]
+
+UNWRITTEN = "."
+_SET = Op.SET.code
+
+
+class Reading:
+    """With no candidates, the statement assigned every column and read everything.
+
+    `elsewhere` are the columns that the code around the statement read. `idle` are those that a trigger computed
+    again from an ORM's save, with the same result.
+    """
+
+    __slots__ = (
+        "_columns",
+        "_forms",
+        "_guards",
+        "_plan",
+        "_read",
+        "_saves",
+        "by_triggers",
+        "candidates",
+        "derived",
+        "firings"
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        candidates: Sequence[Candidate],
+        columns: Sequence[Column],
+        firings: Sequence[Firing] = (),
+        elsewhere: Set[str] = frozenset(),
+        idle: Set[str] = frozenset(),
+    ) -> None:
+        self.candidates, self._columns, self.firings = candidates, columns, firings
+        self.derived = derived_by(firings, columns, idle)  # by triggers, each with the columns that it comes from
+        self._saves = [is_save(template, columns, firings) for template, _ in candidates]
+        self._guards: dict[tuple[int, bool], Guard | None] = {}
+        # The forms that a column's op may take: several for a CASE, or when the statement is one of several.
+        self._forms: dict[int, list[Form]] = {}
+        # For each column: its code if unchanged, its code if changed, and the forms that may do better.
+        self._plan = [self._plan_column(index, column) for index, column in enumerate(columns)]
+        self.by_triggers = frozenset(self._read_by_triggers())
+        self._read = self.by_triggers | elsewhere if candidates else frozenset([WHOLE_ROW])
+
+    def _plan_column(self, index: int, column: Column) -> tuple[str, str, list[Form] | None]:
+        if column.generated:
+            return UNWRITTEN, UNWRITTEN, None
+        written = column.name in self.derived or not (self.candidates or column.is_key)
+        found: list[Form | None] = []
+        for (template, literals), saves in zip(self.candidates, self._saves, strict=True):
+            node = template.assigned.get(column.name)
+            branches = [each for each in node.branches() if not each.is_column(column.name)] if node else []
+            forms = [self._recognise(column, branch, literals) for branch in branches]
+            # A CASE that may leave the column alone has done so if none of its spelled-out increments fits.
+            spared = node and len(branches) < len(node.branches()) and all(map(_always_changes, forms))
+            written |= bool(branches) and not spared and not (saves and not any(forms))
+            found += forms
+        agreed = _agree(column, found) if found or column.declared else None
+        if agreed:
+            self._forms[index] = agreed
+        return _SET if written and not column.is_judged_by_value else UNWRITTEN, _SET, agreed
+
+    def _recognise(self, column: Column, node: Node, literals: Literals) -> Form | None:
+        # A generated column may be computed from this one.
+        if not node.uses or any(other.generated and other.name in node.uses for other in self._columns):
+            return None
+        for kind in FORMS.values():
+            if kind.accepts(column) and (form := kind.recognise(column, node, literals)):
+                # A trigger can turn +5 into +3, and then the images do not give the operand.
+                return form if form.literal or column.name not in self.derived else None
+        return None
+
+    def _read_by_triggers(self) -> Iterable[str]:
+        for index, column in enumerate(self._columns):
+            if not column.bookkeeping:
+                yield from self.derived.get(column.name, frozenset()) - (
+                    {column.name} if column.is_judged_by_value else set()
+                )
+            uses = [firing.uses[column.name] for firing in self.firings if column.name in firing.uses]
+            # An increment leaves NEW and OLD as far apart whatever it starts from.
+            if uses and self._plan[index][0] == _SET and not self._adds(index):
+                yield column.name
+        yield from (name for firing in self.firings for name, use in firing.uses.items() if use is Use.VALUE)
+
+    def _adds(self, index: int) -> bool:
+        return index in self._forms and self._forms[index][0].op is Op.ADDITIVE
+
+    def codes(self, before: Image, after: Image) -> str:
+        codes = ""
+        for (same, changed, forms), old, new in zip(self._plan, before, after):  # noqa: B905 (slow, per row)
+            if forms is None or (same == UNWRITTEN and old == new):
+                codes += same if old == new else changed
+            elif forms[0].fits(old, new) if len(forms) == 1 else _choose(forms, old, new):
+                codes += forms[0].op.code
+            else:
+                codes += _SET
+        return codes
+
+    def writes(self, before: Image, after: Image, codes: str, inverse: bool) -> list[Write]:
+        writes = []
+        for index, code in enumerate(codes):
+            if code != UNWRITTEN:
+                old, new = before[index], after[index]
+                form = self._form(index, op_of(code), *((new, old) if inverse else (old, new)))
+                guard = None if inverse or code == "!" else self.guard(index, composes=form.op is not Op.SET)
+                writes.append(Write(index, form, old, new, inverse, guard and guard.given(old, new)))
+        return writes
+
+    def _form(self, index: int, op: Op, before: str | None, after: str | None) -> Form:
+        forms = self._forms.get(index)
+        if forms and forms[0].op is op:
+            form = forms[0] if len(forms) == 1 else _choose(forms, before, after)
+            if form:
+                return form
+        column = self._columns[index]
+        return FORMS[op](column) if FORMS[op].accepts(column) else Assignment(column)
+
+    def guard(self, index: int, composes: bool = True) -> Guard | None:
+        """How the write read a column. If it `composes`, being the operand of the column's own op is not a read."""
+        if (index, composes) not in self._guards:
+            column = self._columns[index]
+            tests = [(test, literals) for template, literals in self.candidates for test in template.tests]
+            tests.append((Node("other", uses=self._read), ()))
+            if column.is_key and any(KEY in template.chooses_by for template, _ in self.candidates):
+                tests.append((Node.of(column.name), ()))
+            own: list[Candidate] = []
+            for template, literals in self.candidates:
+                for name, node in template.assigned.items():
+                    if name == column.name and composes:
+                        own.append((template, literals))
+                        tests += [(test, literals) for test in node.conditions()]
+                    elif not node.is_column(name) and not self._is_bookkeeping(name):
+                        tests.append((Node("other", uses=node.uses), ()))
+            tests += [(Node("op", "is not null", (Node.of(column.name),), frozenset([column.name])), ())] * any(
+                firing.uses.get(column.name) is Use.DIFFERENCE for firing in self.firings
+            )
+            generated = frozenset(other.name for other in self._columns if other.generated)
+            assignment = own[0][0].assigned[column.name] if len(own) == len(self.candidates) == 1 else None
+            self._guards[index, composes] = guard_of(column, tests, generated, assignment)
+        return self._guards[index, composes]
+
+    def _is_bookkeeping(self, name: str) -> bool:
+        return any(column.bookkeeping and column.name == name for column in self._columns)
+
+    def outline(self) -> tuple[str, list[str]]:
+        """For each column, the letter and the operand that sql/functions/33_quiet_composed.sql describes."""
+        letters, operands = "", []
+        for index, (same, _, forms) in enumerate(self._plan):
+            amount = forms[0].constant_sum() if forms and len(forms) == 1 else None
+            is_read = not self._columns[index].bookkeeping and self.guard(index) is not None
+            letters += (_SET if is_read else same) if amount is None else "g" if is_read else "a"
+            operands.append(amount or "")
+        return letters, operands
+
+
+def derived_by(
+    firings: Sequence[Firing], columns: Sequence[Column], idle: Set[str] = frozenset()
+) -> dict[str, frozenset[str]]:
+    found: dict[str, frozenset[str]] = defaultdict(frozenset)
+    for firing in firings:
+        for name, inputs in firing.assigns.items():
+            for each in [column.name for column in columns if not column.is_key] if name == WHOLE_ROW else [name]:
+                if each not in idle or name == WHOLE_ROW:
+                    found[each] |= inputs
+    return dict(found)
+
+
+def is_save(template: Template, columns: Sequence[Column], firings: Sequence[Firing]) -> bool:
+    """Whether it assigns every non-key column, as an ORM does whether they changed or not."""
+    if len(template.assigned) < 2:
+        return False
+    plain = computed = 0
+    for column in columns:
+        node = template.assigned.get(column.name)
+        # A column with no name was added later. A search vector that a trigger keeps is no field of the ORM's.
+        kept = node is None and column.type == "tsvector" and any(column.name in each.assigns for each in firings)
+        if column.is_key or column.generated or not column.name or kept:
+            continue
+        if node is None:
+            return False
+        if node.is_plain():
+            plain += 1
+        elif _is_op(column, node):
+            computed += 1
+        elif not column.bookkeeping:
+            return False
+    return plain >= 2 or (plain >= 1 and plain + computed >= 3)
+
+
+def _is_op(column: Column, node: Node) -> bool:
+    return node.is_column(column.name) or any(
+        kind.accepts(column) and kind.recognise(column, node, ()) for kind in FORMS.values()
+    )
+
+
+def _always_changes(form: Form | None) -> bool:
+    return form is not None and form.constant_sum() not in (None, "", "0")
+
+
+def _agree(column: Column, found: list[Form | None]) -> list[Form] | None:
+    if column.declared:
+        kind = FORMS[column.declared]
+        return [kind(column)] if kind.accepts(column) else None
+    forms = [form for form in found if form and found[0] and form.op is found[0].op]
+    return forms if len(forms) == len(found) else None
+
+
+def _choose(forms: list[Form], before: str | None, after: str | None) -> Form | None:
+    """The form that the images point to."""
+    fitting = [form for form in forms if form.fits(before, after)]
+    return fitting[0].either(fitting[1:]) if fitting else None

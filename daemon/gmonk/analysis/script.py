@@ -1,0 +1,113 @@
+"""Which statement of a string fired a trigger for the n-th time."""
+
+import re
+from typing import NamedTuple
+
+from gmonk.analysis.code import Code
+from gmonk.analysis.definitions import TableName
+from gmonk.analysis.template import Template, analyse
+from gmonk.analysis.views import Unreadable
+from gmonk.ops.lexer import HOLE, Literals, pieces
+from gmonk.ops.parser import parse
+
+_QUERIES = ("insert", "update", "delete", "merge", "with", "copy", "explain", "prepare")
+
+
+class Writer(NamedTuple):
+    """A statement that writes the table, and where its literals are. With no template: one that cannot be read."""
+
+    template: Template | None
+    start: int = 0
+    end: int = 0
+    is_certain: bool = True  # or its name may have meant another relation
+
+
+class Script:
+    """The firings of one table's trigger that a string itself causes and that can be committed.
+
+    A statement in a function that it calls has a marker of its own.
+    """
+
+    def __init__(self, code: Code, skeleton: str, literals: Literals, table: TableName, kind: str) -> None:
+        self._code, self._table, self._kind = code, table, kind
+        self._prepared: dict[str, list[Writer]] = {}
+        self._savepoints: list[tuple[str, int]] = []
+        self._transactions: list[list[Writer]] = [[]]
+        statements = list(pieces(skeleton, literals))
+        self.single = len(statements) == 1
+        for statement in statements:
+            self._follow(*statement)
+        self.writers = [writer for writers in self._transactions for writer in writers]
+        self._cyclic = sum(map(bool, self._transactions)) == 1
+        if len(self._transactions) > 1 and self._transactions[-1]:
+            # Sent again, the string's start continues the transaction that its end left open.
+            self._transactions.append(self._transactions[-1] + self._transactions[0])
+        # For each ordinal, who can be there in some transaction. From `_uncertain` on, it may be anyone.
+        self._places: list[list[Writer]] = []
+        self._uncertain: int | None = None
+        for writers in self._transactions:
+            for ordinal, writer in enumerate(writers):
+                if not (writer.template and writer.is_certain):
+                    self._uncertain = min(ordinal, ordinal if self._uncertain is None else self._uncertain)
+                    break
+                if ordinal == len(self._places):
+                    self._places.append([])
+                self._places[ordinal].append(writer)
+
+    def place(self, ordinal: int) -> int | None:
+        """Where this firing stands among `candidates`."""
+        if self._uncertain is not None:
+            return ordinal if ordinal < self._uncertain else None
+        if self._cyclic:
+            return ordinal % len(self._places)
+        return ordinal if ordinal < len(self._places) else None
+
+    def candidates(self, place: int | None) -> list[Writer]:
+        return self.writers if place is None else self._places[place]
+
+    def _follow(self, piece: str, literals: Literals, start: int) -> None:
+        words = [_fold(word) for word in re.findall(r'(?:"[^"]*")+|[\w$]+', piece[:400].lstrip())[:5]] or [""]
+        verb, writers = words[0], self._transactions[-1]
+        if verb == "savepoint":
+            self._savepoints.append((words[-1], len(writers)))
+        elif verb == "release" or (verb == "rollback" and "to" in words):
+            while self._savepoints and self._savepoints[-1][0] != words[-1]:
+                self._savepoints.pop()
+            if verb == "rollback":
+                # A savepoint that is not in the string is older than all of it.
+                del writers[self._savepoints[-1][1] if self._savepoints else 0 :]
+            elif self._savepoints:
+                self._savepoints.pop()
+        elif verb in ("rollback", "abort"):
+            self._savepoints.clear()
+            writers.clear()
+        elif verb in ("commit", "end") or words[:2] == ["prepare", "transaction"]:
+            self._savepoints.clear()
+            self._transactions.append([])
+        elif verb == "execute":
+            writers += self._prepared.get("".join(words[1:2]), [Writer(None)])
+        elif verb in _QUERIES or (verb == "create" and re.search(r"(?is)\bas\W*with\b", piece)):
+            key = "writer", piece.strip(), self._table.relation, self._kind
+            found = self._code.remember(key, lambda: self._analyse(piece, literals), len(piece))
+            caused = [found._replace(start=start, end=start + len(literals))] if found else []
+            if self.single or verb not in ("prepare", "explain"):
+                writers += caused
+            elif verb == "prepare":
+                self._prepared["".join(words[1:2])] = caused
+            elif option := re.match(r"(?is)\s*explain\s*(?:\([^)]*?)?\banaly[sz]e\b\s*(false|off|\0)?", piece):
+                # ANALYZE with a literal for its value may be on or off.
+                writers += caused if not option[1] else [Writer(None)] if option[1] == HOLE else []
+
+    def _analyse(self, piece: str, literals: Literals) -> Writer | None:
+        try:
+            tree = parse(piece, literals)
+            if tree is None:
+                return Writer(None)
+            template, is_certain = analyse(self._code, tree, self._table, self._kind)
+        except (Unreadable, RecursionError, LookupError):  # also one too deep, or that a newer parser describes anew
+            return Writer(None)
+        return Writer(template, is_certain=is_certain) if template else None
+
+
+def _fold(word: str) -> str:
+    return word[1:-1] if word[0] == '"' else word.lower()

@@ -1,0 +1,274 @@
+"""What a table's triggers assign to a row and read of it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from gmonk.analysis.code import Code
+from gmonk.analysis.conditions import Facts, contrasted, row_field, verdict
+from gmonk.analysis.definitions import TableName
+from gmonk.analysis.plpgsql import Role, Step
+from gmonk.analysis.query import Query
+from gmonk.analysis.routine import Routine
+from gmonk.analysis.survey import EVERYTHING, Read
+from gmonk.ops.expression import WHOLE_ROW, build
+from gmonk.ops.parser import Tree, names, unwrap
+
+_BEFORE, _INSTEAD = 2, 64
+_EVENTS = {"i": 4, "d": 8, "u": 16}
+_ALL = frozenset([WHOLE_ROW])
+
+
+class Use(IntEnum):
+    """How much a trigger learns of a column."""
+
+    COMPARISON = 0  # whether NEW and OLD are equal
+    DIFFERENCE = 1  # how far apart they are
+    VALUE = 2
+
+
+@dataclass
+class Firing:
+    """What one trigger may do when it fires. WHOLE_ROW stands for every column."""
+
+    name: str
+    assigns: dict[str, frozenset[str]] = field(default_factory=dict)  # each with the columns that it is computed from
+    uses: dict[str, Use] = field(default_factory=dict)  # for anything but those assignments
+    hands_on_row: bool = False  # whole, as to an audit log
+    reads: Sequence[Read] = ()
+    vetoes: Sequence[Read] = ()  # those that may decide whether it raises
+    is_raising_constraint: bool = False
+    unlinks: Sequence[str] = ()  # the columns whose large objects it may remove
+
+
+class Trigger(NamedTuple):
+    function: int
+    query: Query
+    body: Tree  # of its CREATE TRIGGER
+
+    def fires(self, kind: str) -> bool:
+        return bool(self.body.get("events", 0) & _EVENTS[kind])
+
+    @property
+    def is_before(self) -> bool:
+        return bool(self.body.get("timing") == _BEFORE)
+
+    @property
+    def is_instead(self) -> bool:
+        return bool(self.body.get("timing") == _INSTEAD)
+
+
+def triggers_in(code: Code, definitions: Iterable[tuple[int, str]]) -> list[Trigger] | None:
+    """None if one cannot be read."""
+    queries = [(function, code.query(text)) for function, text in definitions]
+    found = [Trigger(function, query, query.tree["CreateTrigStmt"]) for function, query in queries if query.tree]
+    return found if len(found) == len(queries) else None
+
+
+class Attached:
+    """All that takes part in a write to one table besides the statement."""
+
+    def __init__(self, code: Code, table: TableName | None) -> None:
+        relations = code.attached(table) if table else []
+        self._code, self.table = code, table
+        self.triggers = triggers_in(code, (each for relation in relations for each in relation.triggers))
+        if any(relation.is_unknown for relation in relations):
+            self.triggers = None
+        self.cascades = [columns for relation in relations for columns in relation.cascades]
+        self._policies = [code.query(f"SELECT {test}") for relation in relations for test in relation.policies]
+
+    def columns_read(self, reads: Iterable[Read]) -> frozenset[str]:
+        return self._code.columns_read(self.table, reads) if self.table else frozenset()
+
+    @property
+    def has_before_statement_trigger(self) -> bool:
+        return self.triggers is None or any(each.is_before and not each.body.get("row") for each in self.triggers)
+
+    @property
+    def tested_by_policies(self) -> frozenset[str]:
+        named = {name[-1] for policy in self._policies for name in policy.names}
+        return self.columns_read(read for policy in self._policies for read in policy.reads()) | named
+
+    def firings(self, kind: str, assigned: Set[str] | None = None, columns: Set[str] = frozenset()) -> list[Firing]:
+        """For a statement that assigns these of the table's stored columns; None if that is not known."""
+        key = "firings", self, kind, assigned if assigned is None else frozenset(assigned), frozenset(columns)
+        return self._code.remember(key, lambda: self._firings(kind, assigned, columns))
+
+    def _firings(self, kind: str, assigned: Set[str] | None, columns: Set[str]) -> list[Firing]:
+        if self.triggers is None:
+            return [_unreadable("of unknown definition", may_assign=True, is_constraint=False)]
+        triggers = [trigger for trigger in self.triggers if trigger.fires(kind) and _is_watching(trigger, assigned)]
+        found = list(self._each(triggers, kind, assigned, frozenset()))
+        changing = {name for firing in found for name in firing.assigns} | (_ALL if assigned is None else assigned)
+        if kind != "u" or WHOLE_ROW in changing:
+            return found
+        return list(self._each(triggers, kind, assigned, frozenset(columns - changing)))
+
+    def _each(
+        self, triggers: list[Trigger], kind: str, assigned: Set[str] | None, unchanged: frozenset[str]
+    ) -> Iterator[Firing]:
+        for trigger in triggers:
+            row, when = bool(trigger.body.get("row")), trigger.body.get("whenClause")
+            facts = Facts(kind, row, trigger.is_before, unchanged)
+            if not when or verdict(when, trigger.query.literals, facts) is not False:
+                yield _tested(_firing(self._code, trigger, facts, assigned), when)
+
+
+def attached_to(code: Code, relation: int) -> Attached:
+    return code.remember(("attached", relation), lambda: Attached(code, code.table(relation)))
+
+
+def _is_watching(trigger: Trigger, assigned: Set[str] | None) -> bool:
+    watched = names(trigger.body.get("columns", []))
+    return not watched or assigned is None or not assigned.isdisjoint(watched)
+
+
+def _tested(firing: Firing, when: Tree | None) -> Firing:
+    """With what its WHEN clause reads."""
+    uses = {name: use for name, use in row_uses(when).items() if name != WHOLE_ROW or use is Use.VALUE}
+    values = {name for name, use in uses.items() if use is Use.VALUE}
+    firing.assigns = {name: inputs | values for name, inputs in firing.assigns.items()}
+    if firing.uses or firing.hands_on_row or firing.reads:
+        firing.uses = _merged([firing.uses, uses])
+    return firing
+
+
+def _firing(code: Code, trigger: Trigger, facts: Facts, assigned: Set[str] | None) -> Firing:
+    name, function = trigger.body["trigname"], code.function(trigger.function)
+    if function is None or function.language in ("c", "internal"):
+        arguments = [
+            build({"A_Const": {"sval": each["String"]}}).text(trigger.query.literals) or ""
+            for each in trigger.body.get("args", [])
+        ]
+        symbol = function.source if function else names(trigger.body["funcname"])[-1]
+        if known := _compiled(name, symbol, arguments, assigned):
+            return known
+    elif (routine := code.routine(function)).steps is not None:
+        return _interpreted(trigger, routine, facts)
+    return _unreadable(name, facts.is_before and facts.is_row, bool(trigger.body.get("isconstraint")))
+
+
+def _unreadable(name: str, may_assign: bool, is_constraint: bool) -> Firing:
+    assigns = {WHOLE_ROW: _ALL} if may_assign else {}
+    return Firing(name, assigns, {WHOLE_ROW: Use.VALUE}, reads=[EVERYTHING], is_raising_constraint=is_constraint)
+
+
+def _compiled(name: str, symbol: str, arguments: list[str], assigned: Set[str] | None) -> Firing | None:
+    """The C triggers that PostgreSQL and contrib ship."""
+    match symbol, arguments:
+        case "tsvector_update_trigger" | "tsvector_update_trigger_column", [vector, configuration, *texts]:
+            idle = assigned is not None and assigned.isdisjoint(texts)  # it recomputes only when it has to
+            return Firing(name, {} if idle else {vector: frozenset([configuration, *texts])})
+        case "moddatetime" | "insert_username", [column]:
+            return Firing(name, {column: frozenset()})
+        case "autoinc", _:
+            return Firing(name, {column: frozenset([column]) for column in arguments[::2]})
+        case "lo_manage", [column]:
+            return Firing(name, uses={column: Use.COMPARISON}, unlinks=[column])
+        case "check_primary_key" | "check_foreign_key", _:
+            tables = [Read(None, word, frozenset(arguments)) for word in arguments]
+            return Firing(name, uses=dict.fromkeys(arguments, Use.VALUE), vetoes=tables)
+        case "suppress_redundant_updates_trigger" | "triggered_change_notification", _:
+            return Firing(name)
+    return None
+
+
+def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
+    queries, decides_row = routine.queries, facts.is_before and facts.is_row
+    steps = [step for step in queries if all(_may_be(queries[test], holds, facts) for test, holds in step.branches)]
+    transitions = {each["TriggerTransition"]["name"] for each in trigger.body.get("transitionRels", [])}
+
+    def uses(ends: list[Step]) -> dict[str, Use]:
+        found = routine.slice(ends, set(steps)) | dict.fromkeys(ends, True)
+        reads = (read for step in found for read in queries[step].table_reads() if read.table in transitions)
+        columns = [dict.fromkeys(_ALL if read.columns is None else read.columns, Use.VALUE) for read in reads]
+        return _merged([*columns, *(row_uses(queries[step].tree) for step in found)])
+
+    firing = Firing(trigger.body["trigname"])
+    returned = {step: _returned(queries[step]) for step in steps if step.role is Role.RETURN and decides_row}
+    for step in steps if decides_row else ():
+        columns = [(*name, WHOLE_ROW)[1] for name in step.into if name[0] == "new"]
+        for column in columns + [WHOLE_ROW] * (returned.get(step) == "other"):
+            inputs = {name for name, use in uses([step]).items() if use is not Use.COMPARISON}
+            firing.assigns[column] = firing.assigns.get(column, frozenset()) | inputs
+    # Only an insert can pass the row on without acting on it.
+    skipping = [step for step, what in returned.items() if what == "null" or (what == "old" and facts.kind == "u")]
+    acting = [step for step in steps if routine.may_raise(step) or not routine.kinds_of(step) <= {"i"}]
+    handed = uses([step for step in steps if routine.kinds_of(step)])
+    firing.hands_on_row = handed.pop(WHOLE_ROW, None) is Use.VALUE
+    # What is returned in order to skip the row is not itself looked at.
+    skips = [test for step in skipping for test, _ in step.branches]
+    firing.uses = _merged([handed, uses(acting + skips)])
+    effective = [s for s in steps if routine.kinds_of(s) or routine.may_raise(s) or any(n[0] == "new" for n in s.into)]
+    found = routine.slice(effective + skips, set(steps)) | dict.fromkeys(effective + skips, True)
+    firing.reads = routine.sliced_reads(
+        {s: v for s, v in found.items() if (v and not queries[s].kinds) or s not in effective}
+    )
+    firing.vetoes = routine.deciding_among(steps, "") + routine.sliced_reads(dict.fromkeys(skips, True))
+    firing.is_raising_constraint = bool(trigger.body.get("isconstraint")) and any(map(routine.may_raise, steps))
+    unlinking = [step for step in steps if "lo_unlink" in step.sql.lower()]
+    firing.unlinks = list(uses(unlinking))
+    return firing
+
+
+def _may_be(test: Query, holds: bool, facts: Facts) -> bool:
+    targets = unwrap(test.tree or {})[1].get("targetList", [])
+    return len(targets) != 1 or verdict(targets[0]["ResTarget"]["val"], test.literals, facts) is not (not holds)
+
+
+def _returned(query: Query) -> str:
+    """What a trigger function returns: new, old, null or other."""
+    if query.tree is None or any(name not in (("new",), ("old",), ("tg_op",)) for name in query.names) or query.calls:
+        return "other"
+    if any(word in query.text.lower() for word in ("populate", "#=", "row")):
+        return "other"
+    return "new" if ("new",) in query.names else "old" if query.names else "null"
+
+
+def row_uses(tree: object) -> dict[str, Use]:
+    """How some SQL uses the fields of NEW and OLD."""
+    return _merged({name: use} for name, use in _uses(tree))
+
+
+def _uses(item: object) -> Iterator[tuple[str, Use]]:
+    if isinstance(item, list):
+        for each in item:
+            yield from _uses(each)
+    elif isinstance(item, dict):
+        operator = item.get("A_Expr", {})
+        symbol = names(operator["name"])[-1] if "lexpr" in operator else ""
+        if found := row_field(item):
+            yield found[1], Use.VALUE
+        elif symbol in ("=", "<>") and (compared := contrasted(operator["lexpr"], operator["rexpr"])):
+            yield from ((name, Use.COMPARISON) for name in compared)
+        elif symbol in ("+", "-"):
+            terms = [(sign, row_field(term), term) for sign, term in _terms(item, 1)]
+            fields = [(sign, *found) for sign, found, _ in terms if found]
+            for sign, row, name in fields:
+                balanced = sum(s for s, _, n in fields if n == name) == 0 and (-sign, _OTHER[row], name) in fields
+                yield name, Use.DIFFERENCE if balanced and name != WHOLE_ROW else Use.VALUE
+            yield from _uses([term for _, found, term in terms if not found])
+        else:
+            yield from _uses(list(item.values()))
+
+
+_OTHER = {"new": "old", "old": "new"}
+
+
+def _terms(tree: Tree, sign: int) -> Iterator[tuple[int, Tree]]:
+    operator = tree.get("A_Expr", {})
+    symbol = names(operator["name"])[-1] if "lexpr" in operator else ""
+    if symbol in ("+", "-"):
+        yield from _terms(operator["lexpr"], sign)
+        yield from _terms(operator["rexpr"], sign if symbol == "+" else -sign)
+    else:
+        yield sign, tree
+
+
+def _merged(uses: Iterable[Mapping[str, Use]]) -> dict[str, Use]:
+    found: dict[str, Use] = {}
+    for each in uses:
+        for name, use in each.items():
+            found[name] = max(use, found.get(name, use))
+    return found
