@@ -46,17 +46,6 @@ BEGIN
     RETURN gmonk.may_use_replica_mode();
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.lock_for_override(relations integer[]) RETURNS void LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    rel regclass;
-BEGIN
-    PERFORM gmonk.require_reversal();
-    FOR rel IN SELECT relid FROM gmonk.relation r WHERE id = ANY (relations) AND gmonk.is_captured(r) ORDER BY id LOOP
-        EXECUTE format('LOCK TABLE ONLY %s IN EXCLUSIVE MODE', rel);
-    END LOOP;
-END $$;
-
 -- Run it with the user's triggers on and the rights of the role whose action it replaces. The probes' locks keep
 -- other writers off those tables until the reversal ends. Returns any other tables that it wrote: the caller
 -- then rolls back, and tries again with those too.

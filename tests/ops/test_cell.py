@@ -2,7 +2,8 @@ import time
 
 import pytest
 
-from gmonk.ops import Cell, Conflict, commutes, registers, replay
+from gmonk.ops import Cell, Conflict, ConflictKind, commutes, registers, replay
+from gmonk.ops.form import READ
 from tests.ops.stories import history, inference, numeric, without_first, write
 
 
@@ -44,7 +45,7 @@ def test_a_guard_must_certainly_still_pass(agent, guard, expected):
     seen = 100 + agent
     writes = history("int4", "100", (f"c + {agent}", str(seen)), (f"c - 80 where {guard}", str(seen - 80)))
     assert writes[1].guarded
-    assert without_first(writes) == (expected or Conflict(1, "its WHERE clause tested the column"))
+    assert without_first(writes) == (expected or Conflict(1, READ, ConflictKind.READ))
 
 
 def test_a_guard_feels_every_credit_that_goes():
@@ -74,7 +75,7 @@ def test_a_bound_factor_counts_only_if_rounding_cannot_hide_it():
         ("int4", "c + 10", ("115", "105"), "c + 1", "106", "116"),
         ("int4", "c * 2", ("600", "300"), "c * 5", "1500", "3000"),
         ("_text", "c || array['x']", ("{a,x,y}", "{a,y}"), "c || array['z']", "{a,y,z}", "{a,x,y,z}"),
-        ("jsonb", "c || $1", ('{"a": 1}', "{}"), "c || $1", '{"b": 2}', '{"a": 1, "b": 2}'),
+        ("jsonb", "c || $1", ('{"a": 1}', "{}"), "c || '{\"b\": 2}'", '{"b": 2}', '{"a": 1, "b": 2}'),
     ],
 )
 def test_an_undo_can_be_undone_under_later_writes(kind, expression, values, kept, now, redone):

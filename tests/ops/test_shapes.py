@@ -48,7 +48,6 @@ def test_an_increment_is_recognised_however_it_is_spelled(text):
         "update t set n = 205 - n",
         "update t set n = n + n / 20",
         "update t set n = greatest(n + 5, 0)",
-        "update t set n = n + bonus(id)",
         "update t set n = n + (select x.n / 20 from t x where x.id = 1)",
         "update t set n = t.n + s.d from (select id, n / 20 as d from t) s where s.id = t.id",
         "update t x set n = t.n + 5 from t",
@@ -56,12 +55,23 @@ def test_an_increment_is_recognised_however_it_is_spelled(text):
         "merge into t using o on t.id = o.id when matched and o.up then update set n = t.n + 5 "
         "when matched then update set n = 105",
         "with a as (update t set n = 105 where id = 1) update t set n = n + 5",
-        "update other.t set n = n + 5",
-        "update a_view set n = n + 5",
     ],
 )
 def test_anything_else_is_a_set(text):
     assert codes(text) == ".s."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "update t set n = n + unheard_of(id)",
+        "update other.t set n = n + 5",
+        "execute prepared_earlier",
+        "update t set note = 'a'",
+    ],
+)
+def test_what_cannot_be_read_or_does_not_fit_the_images_assigned_every_column(text):
+    assert codes(text) == ".ss"
 
 
 @pytest.mark.parametrize(
@@ -88,7 +98,12 @@ def test_assigning_the_old_value_is_a_write_except_in_a_save():
     assert codes("update t set note = 'a'", after=("1", "100", "a")) == "..s"
     assert codes("update t set id = 1, n = 105, note = 'a'") == ".s."
     assert codes("update t set n = n + 5, note = 'a'") == ".as"
-    assert codes("update t set n = $1, note = $2", after=("1", "105", "a", "then"), columns=stamped) == ".s.."
+    for assignments, expected in [
+        ("n = $1, note = $2", ".ss."),
+        ("n = $1, note = $2, updated_at = now()", ".s.."),
+        ("n = n + 5, note = $1, updated_at = $2", ".a.."),
+    ]:
+        assert codes(f"update t set {assignments}", after=("1", "105", "a", "then"), columns=stamped) == expected
 
 
 def test_settings_and_generated_columns_override_the_statement():
@@ -110,12 +125,13 @@ ADD, PUT = "update t set n = n + 5", "update t set n = 105"
         ([PUT, ADD, "commit", ADD], "ss"),
         ([ADD, PUT, "commit", ADD, PUT, "commit"], "as"),
         (["select gmonk.step('one'), now()", ADD, PUT], "as"),
-        (["select mine()", ADD, PUT], "ss"),
+        (["select mine()", ADD, PUT], "as"),
+        (["execute earlier", ADD, PUT], "ss"),
         ([ADD, "do $$ begin perform 1; end $$", PUT], "as"),
-        (["call mine()", ADD, "update t set n = n + 7"], "aa"),
+        (["call mine()", ADD, "update t set n = n + 7"], "as"),
         ([f"prepare p as {PUT}", f"explain {PUT}", ADD, "execute p"], "as"),
         ([f"create function f() returns void begin atomic {PUT}; {PUT}; end", ADD], "aa"),
-        ([f"{ADD} where id = mine()"], "as"),
+        ([f"{ADD} where id = mine()"], "ss"),
     ],
 )
 def test_the_ordinal_picks_the_statement_where_that_is_certain(statements, expected):
@@ -124,19 +140,19 @@ def test_the_ordinal_picks_the_statement_where_that_is_certain(statements, expec
 
 def test_a_shape_says_what_was_read():
     quoted = shape("insert into t select 1, n from price where id in (1, '2')", "i")
-    assert quoted.reads == (Read(None, "price", frozenset({"id", "n"}), {"id": frozenset({"1", "2"})}),)
+    assert quoted.reads == [Read(None, "price", frozenset({"id", "n"}), {"id": frozenset({"1", "2"})})]
 
     joined = shape("update t set n = p.n * t.qty, note = note || 'x' from s.price p where p.id = t.price and t.ok")
-    assert joined.reads == (Read("s", "price", frozenset({"id", "n", "note"}), {}, {"id": "price"}),)
+    assert joined.reads == [Read("s", "price", frozenset({"id", "n", "note"}), {}, {"id": "price"})]
     assert (joined.chooses_by, joined.inputs("n"), joined.inputs("note")) == ({"price", "ok"}, {"qty"}, {"note"})
 
     moved = shape("with gone as (delete from a where id = 1 or id = $1 returning *) insert into t table gone", "i")
-    assert moved.reads == (Read(None, "a", None),)
+    assert moved.reads == [Read(None, "a", None)]
 
     merge = "merge into t using o on o.id = t.id and o.k = 1 when matched then delete when not matched then insert "
     merge += "values (o.id)"
     assert shape(merge, "d").reads[0].joined == {"id": "id"}
-    assert shape(merge, "i").reads == (Read(None, "o", frozenset({"id", "k"})),)
+    assert shape(merge, "i").reads == [Read(None, "o", frozenset({"id", "k"}))]
 
 
 @pytest.mark.parametrize(

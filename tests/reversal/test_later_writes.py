@@ -27,7 +27,8 @@ insert into t values (1, 100, 19.99, '{"a": 1, "o": {"x": 1}}', '{x}', 'a', '202
         ("""doc = doc || '{"a": 1, "b": 2, "c": 3}'""", ["doc['a'] = '5'", "doc = doc - 'b'"], "ready"),
         ("tags = tags || '{y}'", ["tags = tags || '{z}' where not 'z' = any (tags)"], "ready"),
         ("tags = tags || '{y}'", ["tags = tags || '{z}' where 'y' = any (tags)"], "drift"),
-        ("n = n + 1; update t set n = 5; update t set n = n + 1", ["n = 100"], "noop"),
+        ("n = n + 1; update t set n = 5; update t set n = n + 1", ["n = 100"], "drift"),
+        ("n = 4; update t set n = 5", ["n = 100"], "noop"),
         ("note = 'b'", ["note = 'b'"], "drift"),
         ("note = 'b'", ["note = 'a'"], "noop"),
         ("note = 'b', updated_at = '2021-01-01'", ["n = 0, updated_at = '2022-01-01'"], "ready"),
@@ -82,7 +83,7 @@ def test_an_orm_save_writes_only_what_it_changed(story):
     assert s.rows("select n, note from t where id = 1") == [(100, "new")]
 
 
-def test_the_same_value_counts_when_the_statement_is_unknown(story):
+def test_the_same_value_counts_through_a_view(story):
     s = story().other("create view v as table t").agent("update t set note = 'x'").other("update v set note = 'x'")
     assert s.undo() == "drift"
 
@@ -150,7 +151,9 @@ insert into t select g, g, g * 1.5, g, 'a', '2020-01-01' from generate_series(1,
         ("n = n + 1, updated_at = '2021-01-01'", ["n = n + 1, updated_at = '2022-01-01' where id > 5"], "ready"),
         ("m = m + 0.125", ["m = m + 1"], "ready"),
         ("n = n + 5", ["n = n + 1", "n = n - 3 where id = 1 and n >= 3"], "drift"),
-        ("n = n + 5", ["n = n + 1", "n = n where id = 700"], "drift"),
+        ("n = n + 5", ["n = n + 1", "n = n where id = 700"], "ready"),
+        ("n = n + 5", ["n = n + 1", "n = 706 where id = 700"], "drift"),
+        ("n = n + 5", ["f = 0", "note = 'big' where n > 1203"], "drift"),
         ("note = 'b'", ["n = 1", "note = 'b' where id = 700"], "drift"),
         ("n = n - 5", ["n = n + 1", "n = n + 2147483650 - id where id = 700"], "drift"),
     ],

@@ -52,7 +52,7 @@ def test_what_would_break_a_constraint_stays_and_the_rest_goes(story, damage, la
         (
             "check (n > 0)",
             "delete from t where id = 1",
-            "alter table t add x int default 1 not null; alter table t alter x drop default",
+            "alter table t add x int; update t set x = 1; alter table t alter x set not null",
         ),
     ],
 )

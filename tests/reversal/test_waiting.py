@@ -34,7 +34,7 @@ def holds_t(world):
     return world.query(query)
 
 
-@pytest.mark.parametrize("stopped", ["daemon"])
+@pytest.mark.parametrize("stopped", ["daemon", "command"])
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_a_writer_gets_past_an_undo_that_cannot_go_on(world, kind, stopped):
     action, command = COMMANDS[kind]

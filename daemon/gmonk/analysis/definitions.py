@@ -125,7 +125,8 @@ class Definitions:
 
     def tables(self, schema: str | None, name: str, pos: int) -> list[TableName]:
         known = (self.table(relation, pos) for relation in self._tables.get(name, ()))
-        return [table for table in known if table and table.table == name and schema in (None, table.schema)]
+        named = sorted(table for table in known if table and table.table == name and schema in (None, table.schema))
+        return list({table.schema: table for table in named}.values())  # an older one of that name has been dropped
 
     def below(self, table: TableName, pos: int) -> list[TableName]:
         """Its partitions and the tables that inherit from it."""

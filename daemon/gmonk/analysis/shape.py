@@ -44,7 +44,7 @@ class Origin(NamedTuple):
     """What a marker says about a statement.
 
     `ordinal` counts from 0 the firings for this text, table and kind within the transaction. `callers` are innermost
-    first, and `calls` has the statements from outside any function body that led there, with blanks for literals.
+    first, and `calls` has the statements from outside any function body that led there.
     """
 
     text: str
@@ -141,7 +141,13 @@ def shape_of(code: Code, table: TableName, kind: str, origin: Origin) -> Shape:
         return Shape(code, tuple((_cascade(columns), ()) for columns in cascades)) if cascades else UNKNOWN
     else:
         candidates = _in_string(code, table, kind, text, ordinal)
-        if kind == "u" and not callers and candidates is not None and text[:1] in "uU" and ";" not in text[:-1]:
+        if (
+            kind == "u"
+            and not (callers or calls)
+            and candidates is not None
+            and text[:1] in "uU"
+            and ";" not in text[:-1]
+        ):
             # An unsigned marker has the query's text also for an update in a function that the query calls.
             called = _in_each(code, table, kind, _writers_called(code, text, candidates))
             candidates, calls = None if called is None else candidates + called, text if called else ""

@@ -12,6 +12,8 @@ from gmonk.capture import markers, pgoutput
 from gmonk.capture.actions import AgentRun, Runs
 from gmonk.capture.batch import MAX_STATEMENTS, POSTGRES_EPOCH, Action, Batch, Effect, Event, Settlement, timestamp
 from gmonk.capture.commit_times import CommitTimes
+from gmonk.capture.encryption import decrypt
+from gmonk.capture.long_queries import LongQueries
 from gmonk.capture.markers import SIGNATURE, Markers, Writer, signature
 from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE, OLD_ROW, RELATION, UPDATE
 from gmonk.capture.rows import MOVED_OUT, Rows
@@ -60,6 +62,7 @@ class Assembler:
         self._rows = Rows(start.encoding)
         self._runs = Runs(start.agent_runs)
         self._unknown = no_statement()
+        self._long_queries = LongQueries()
         self._unsigned: dict[bytes, tuple[int, Statement]] = {}
         self._signed: dict[bytes, tuple[Writer, markers.Opening]] = {}
         self._writers: dict[bytes, Writer] = {}
@@ -69,7 +72,7 @@ class Assembler:
         self._note_private()
 
     def _start_transaction(self) -> None:
-        self._markers = Markers(self._texts.intern, self._tables.layouts)
+        self._markers = Markers(self._texts.intern, self._tables.layouts, self._long_queries)
         self._updates = self._markers.current["u"]
         self._signature: bytes | None = None
         self._writer: Writer | None = None  # None while untagged
@@ -186,6 +189,9 @@ class Assembler:
         known = self._unsigned.get(message[BODY + 10 :])
         if known is None:
             transactional, lsn, prefix, content = pgoutput.logical_message(message)
+            if prefix == b"gmonk.encrypted":
+                prefix = b"gmonk.marker" if transactional else b"gmonk.announce"
+                content = decrypt(self._secret, content)
             if not transactional:
                 if prefix == b"gmonk.announce":
                     self._announcement(lsn, content)
@@ -270,6 +276,8 @@ class Assembler:
         name, number, reference, text, before, after = fields
         kind = (name or b"").decode()
         relation, ref = (None if field is None else int(field) for field in (number, reference))
+        if text and not text.startswith((b"{", b"[")):
+            text = decrypt(self._secret, bytes.fromhex(text.decode()))
         body = json.loads((text or b"{}").decode(self._encoding))
         if kind == "row":
             if not self._reversing and (layout := self._tables.layouts.get(relation or 0)):

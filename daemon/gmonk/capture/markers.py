@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gmonk.analysis import IN_FUNCTION, OPAQUE, Origin
 from gmonk.capture import pgoutput, stack
+from gmonk.capture.long_queries import LongQueries
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement
 
@@ -60,18 +61,19 @@ Intern = Callable[[int, str, Origin], Statement]
 class Markers:
     """Within one transaction, the statement that is writing each table."""
 
-    def __init__(self, intern: Intern, layouts: Mapping[int, Layout]) -> None:
+    def __init__(self, intern: Intern, layouts: Mapping[int, Layout], long_queries: LongQueries) -> None:
         self._intern, self._layouts = intern, layouts
         # By kind, then relation. A dict keeps its order, so the last entry is the newest.
         self.current: dict[str, dict[int, Statement]] = {kind: {} for kind in "iudt"}  # t truncates a foreign table
         self._frames: dict[tuple[int, str], list[Frame]] = {}
         self._firings: dict[tuple[int, str, str], int] = {}
-        self._long_query = ""
+        self._long_queries = long_queries
 
     def signed(self, subject: bytes, text: str) -> Statement | None:
         """Take in a marker from gmonk.mark. Returns the statement that it opens."""
-        number, operation, form, level, size = subject.split()
+        number, operation, form, level, size, *rest = subject.split()
         relation, kind, depth = int(number), chr(operation[0] | 32), int(level)
+        query_id = b"".join(rest)  # none in the markers of earlier releases, which send a query in each transaction
         frames = self._frames.setdefault((relation, kind), [])
         running = self.current[kind].get(relation)
         if running and not (frames and frames[-1].statement is running):  # an unsigned marker opened it
@@ -87,9 +89,9 @@ class Markers:
             return None
         trace, _, query = text.partition("\x01") if form.startswith(b"nested") else ("", "", text)
         if form.endswith(b"again"):
-            query = self._long_query
+            query = self._long_queries.recall(query_id)
         elif int(size) > 1000 and query:
-            self._long_query = query
+            self._long_queries.keep(query_id, query)
         if not trace:
             frame = Frame(self._intern(relation, kind, self._origin(relation, kind, query)), depth, query)
         else:
@@ -106,19 +108,20 @@ class Markers:
         return frame.statement
 
     def _origin(self, relation: int, kind: str, text: str) -> Origin:
-        if ";" not in text[:-1]:
+        if text.find(";", 0, -1) < 0:  # a slice would copy a long string for each of its statements
             return Origin(text)
         ordinal = self._firings[relation, kind, text] = self._firings.get((relation, kind, text), -1) + 1
         return Origin(text, ordinal)
 
     def _nested(self, relation: int, kind: str, trace: str, query: str) -> Origin:
-        own, callers, executed, is_in_function = stack.read(trace)
+        own, callers, executed, is_in_function, is_override = stack.read(trace)
+        calls = executed if is_override or not query else [*executed, query]
         if is_in_function:
             place = f"statement {callers[0].statement}" if callers[0].statement else "a statement"
             origin = Origin(f"-- {place} of the function {callers[0].name}", IN_FUNCTION)
         else:
             origin = self._origin(relation, kind, own) if own else Origin("", OPAQUE)
-        return origin._replace(callers=tuple(callers), calls=";\n".join([*executed, query]) if executed else query)
+        return origin._replace(callers=tuple(callers), calls=";\n".join(calls))
 
     def _around(self, relation: int, kind: str, opened: list[Frame]) -> Iterator[Frame]:
         """The statements that have begun to update the table, a parent of it or a partition."""
@@ -132,7 +135,7 @@ class Markers:
 
     def repeatable(self, subject: bytes) -> Opening | None:
         """What the marker just taken in amounts to, if it would amount to the same in any transaction."""
-        number, operation, form, level, size = subject.split()
+        number, operation, form, level, size, *_ = subject.split()
         if form != b"query" or level != b"1" or int(size) > 1000:
             return None
         place = int(number), chr(operation[0] | 32)

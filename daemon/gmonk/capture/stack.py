@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from gmonk.analysis import Caller
 from gmonk.analysis.shape import BLOCK
-from gmonk.ops.lexer import HOLE, is_number, pieces, split, string_value
+from gmonk.ops.lexer import pieces, redact, refill, split
+
+UNREADABLE_CALL = "EXECUTE unreadable"  # stands for statements that may have done anything
 
 _OPEN, _CLOSE, _WORDS = '["«»„「]', '["«»”“」]', '[^\n"«»„「]*'
 _NAME = r'"(?:[^"\n]|"")+"|[a-z_][a-z0-9_$]*'
@@ -27,15 +29,21 @@ class Stack(NamedTuple):
     callers: list[Caller]  # innermost first
     executed: list[str]  # the outer statements that ran by EXECUTE, and so stand in no function's body
     is_in_function: bool  # the innermost frame is a function's
+    is_override: bool  # gmonk itself ran the outermost statement, so the session's query has no part in it
 
 
 def read(stack: str) -> Stack:
     """The first line is the marker's own frame."""
     frames = stack.partition("\n")[2]
-    callers, executed, texts, start = [], [], [], 0
+    callers: list[Caller] = []
+    executed, texts, start = [], [], 0
+    is_override = False
     for frame in _function_frame.finditer(frames):
         text = _statement_frame.match(frames[start : frame.start()])
         texts.append(text)
+        if is_override := (frame["name"] or "").startswith("gmonk_as_"):
+            del callers[-1:]  # gmonk.run_override's block
+            break
         if start and text and "EXECUTE" in (frame["doing"] or ""):
             executed.append(text[1])
         name = frame["quoted"] or _unquoted(frame["name"]) or BLOCK
@@ -44,29 +52,25 @@ def read(stack: str) -> Stack:
         )
         start = frame.end()
     own = texts[0] if texts else _statement_frame.match(frames)
-    return Stack(own and own[1].strip(), callers, executed, _function_frame.match(frames) is not None)
+    return Stack(
+        own and own[1].strip(), callers, executed, bool(callers and _function_frame.match(frames)), is_override
+    )
 
 
 def _unquoted(name: str | None) -> str | None:
     return name[1:-1].replace('""', '"') if name and name[0] == '"' else name
 
 
-def without_values(text: str) -> str:
-    """A string's distinct statements with blanks for their literals, inside DO blocks too. No user's data is left."""
+def distinct_statements(text: str) -> str:
+    """A string's statements with parameters for their literals, each once. A DO block is one literal, and stays."""
     scanned = split(text)
     if scanned is None:
-        return "EXECUTE unreadable"
-    kept: dict[str, None] = {}
+        return UNREADABLE_CALL
+    kept: dict[str, str] = {}
     for piece, literals, _ in pieces(*scanned):
-        body = string_value(literals[0]) if len(literals) == 1 and re.match(r"(?i)\s*do\b", piece) else None
-        inner = split(body) if body else None
-        blanks = [f"$gmonk${_blanked(*inner)}$gmonk$"] if inner else None
-        kept[(piece.replace(HOLE, blanks[0]) if blanks else _blanked(piece, list(literals))).strip()] = None
-    return ";\n".join(kept)
-
-
-def _blanked(skeleton: str, literals: list[str]) -> str:
-    *runs, last = skeleton.split(HOLE)
-    return (
-        "".join(run + (" 1 " if is_number(each) else " '' ") for run, each in zip(runs, literals, strict=True)) + last
-    )
+        if re.match(r"(?i)\s*do\b", piece):
+            block = refill(piece, literals).strip()
+            kept[block] = block
+        elif piece not in kept:
+            kept[piece] = redact(refill(piece, literals)).strip()
+    return ";\n".join(dict.fromkeys(kept.values()))

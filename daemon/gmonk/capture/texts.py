@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gmonk.analysis import OPAQUE, Origin
 from gmonk.capture.rows import field
-from gmonk.capture.stack import without_values
+from gmonk.capture.stack import UNREADABLE_CALL, distinct_statements
 from gmonk.capture.tables import Tables
 from gmonk.journal.definitions import Timeline
 from gmonk.journal.layouts import Layout
@@ -15,7 +15,7 @@ from gmonk.ops import redact
 
 COPY_COLUMNS = "id, source, relation, layout, ordinal, kind, text, stack, query_source"
 LONGEST = 8_000_000  # characters; a longer text is cut, and its writes count as `set`
-CALLS = "c"  # the kind of a row that holds the statements which called a function, without their values
+CALLS = "c"  # the kind of a row that holds the statements which called a function
 CACHE_ENTRIES, CACHE_CHARACTERS = 20_000, 16_000_000
 
 # The arguments of gmonk.record_effect are masked, and must not survive in the text of a write that came with it.
@@ -70,7 +70,8 @@ class Texts:
     def intern(self, relation: int, kind: str, origin: Origin) -> Statement:
         if origin.calls:
             if origin.calls not in self._calls:
-                self._calls[origin.calls] = without_values(origin.calls) if len(origin.calls) <= LONGEST else "EXECUTE"
+                calls = distinct_statements(origin.calls) if len(origin.calls) <= LONGEST else UNREADABLE_CALL
+                self._calls[origin.calls] = redact(calls) if self._is_secret(calls) else calls
                 self._characters += len(origin.calls)
             origin = origin._replace(calls=self._calls[origin.calls])
         statement = self._statements.get((relation, kind, origin))
@@ -83,9 +84,12 @@ class Texts:
         pos, target, text = self._next_pos(), self._tables.layouts.get(relation), origin.text
         private = relation in self._private
         source = self._sources.get((text, private))
-        kept = source.text if source else text if kind == CALLS else self._keepable(text, private)
+        kept = source.text if source else text[:LONGEST].replace("\0", "")
         origin = origin._replace(text=kept, ordinal=OPAQUE if len(text) > LONGEST else origin.ordinal)
         statement = Statement(pos, source.id if source else pos, target, kind, origin, self._timeline)
+        if source is None and kind != CALLS and (private or self._is_secret(kept) or self._may_reach_secret(statement)):
+            kept = redact(kept)
+            statement = Statement(pos, pos, target, kind, origin._replace(text=kept), self._timeline)
         if source is None:
             self._sources[text, private] = statement
             self._characters += len(text)
@@ -98,7 +102,14 @@ class Texts:
         )  # fmt: skip
         return statement
 
-    def _keepable(self, text: str, private: bool) -> str:
-        kept = text[:LONGEST].replace("\0", "")
-        is_secret = private or self._sensitive(kept) or (_records_effect(kept) and _may_hold_secret(kept))
-        return redact(kept) if is_secret else kept
+    def _is_secret(self, text: str) -> bool:
+        return bool(self._sensitive(text) or (_records_effect(text) and _may_hold_secret(text)))
+
+    def _may_reach_secret(self, statement: Statement) -> bool:
+        """Whether it may pass a literal to an excluded column through a function or a view."""
+        if not self._private or statement.target is None:
+            return False
+        code, shape = statement.code, statement.shape
+        sources = (source for template, _ in shape.candidates for source in template.sources)
+        through_view = code and any(code.views(source.schema, source.table or "") for source in sources)
+        return not shape.known or bool(through_view) or any(template.indirect for template, _ in shape.candidates)

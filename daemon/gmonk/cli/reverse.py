@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer
+from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer, warn
 from gmonk.cli.progress import progress
 from gmonk.database import Connection
-from gmonk.errors import UsageError
+from gmonk.errors import SuspendedError, UsageError
 from gmonk.reversal.model import Mode, Plan, Request
 from gmonk.settings import Settings
 
@@ -31,9 +31,16 @@ def _mode(dry_run: bool) -> Mode:
 def _carry_out(
     target: Target, request: Request, json: bool, work: Callable[[Connection, str, Settings, Request], Plan]
 ) -> None:
-    # A write waits for the journal only once it holds the run's lock.
-    with target.journal(wait=request.mode is not Mode.APPLY) as conn, progress() as report:
-        plan = work(conn, target.dsn, target.settings, replace(request, report=report, stale=target.stale))
+    def attempt() -> Plan:
+        # A write waits for the journal only once it holds the run's lock.
+        with target.journal(wait=request.mode is not Mode.APPLY) as conn, progress() as report:
+            return work(conn, target.dsn, target.settings, replace(request, report=report, stale=target.stale))
+
+    try:
+        plan = attempt()
+    except SuspendedError as error:  # its connection and the run's lock are gone, so all is read again
+        warn(f"{error.finding} Trying again.")
+        plan = attempt()
 
     def render() -> None:
         from gmonk.cli.plan_view import show_plan

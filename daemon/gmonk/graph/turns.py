@@ -9,7 +9,6 @@ from gmonk.analysis import EVERYTHING
 from gmonk.database import scalar
 from gmonk.graph import schema
 from gmonk.journal.history import Journal
-from gmonk.journal.untagged import UNKNOWN_ROLE
 from gmonk.reversal import actions
 from gmonk.reversal.model import Action
 
@@ -17,13 +16,13 @@ STAND_INS = """
 SELECT DISTINCT a.id, c.owner FROM gmonk.change c, LATERAL (SELECT max(id) AS id FROM gmonk.action WHERE id <= c.pos) a
 WHERE c.owner IS NOT NULL AND c.undoes IS NULL AND c.pos + 0 BETWEEN %s AND %s ORDER BY 1, 2"""
 DECLARED = "SELECT id, depends_on FROM gmonk.action WHERE id BETWEEN %s AND %s AND depends_on <> '{}' AND NOT undone"
-# What an action's list of statements lacks: those past the first 1,000, a repair's, and an adopted insert's.
+# What an action's list of statements lacks: those past the first 1,000, and a repair's.
 UNLISTED = """
 SELECT c.statement, array_agg(DISTINCT c.relation) FROM gmonk.change c
 WHERE c.owner IS NOT NULL AND c.undoes IS NULL AND c.pos + 0 >= %(first)s GROUP BY 1
 UNION ALL
 SELECT NULL, relations FROM gmonk.action
-WHERE id BETWEEN %(first)s AND %(last)s AND NOT undone AND (cardinality(statements) >= 1000 OR role = %(adopted)s)"""
+WHERE id BETWEEN %(first)s AND %(last)s AND NOT undone AND cardinality(statements) >= 1000"""
 
 
 class Turn(NamedTuple):
@@ -63,7 +62,7 @@ class Timeline:
         for action, statements in self._journal.statements_of(standing).items():
             for name in {read.table for statement in statements for read in statement.reads()}:
                 found[name][action] = standing[action].relations
-        params = {"first": self._first, "last": self.last, "adopted": UNKNOWN_ROLE}
+        params = {"first": self._first, "last": self.last}
         for number, (id, relations) in enumerate(self._conn.execute(UNLISTED, params).fetchall()):
             for read in self._journal.statements([id])[id].reads() if id else [EVERYTHING]:
                 found[read.table][-1 - number] = relations

@@ -61,6 +61,8 @@ class Statement:
 
     def reads(self, layout: Layout | None = None) -> list[Read]:
         """What it and the triggers that it fired read of other rows. `layout` is the partition, if it wrote one."""
+        if self.id == 0:  # an untagged insert or delete has no marker, and what it copied is beyond the journal
+            return []
         table = layout or self.target
         attached = table and self.kind in "iud" and self.attached(table)
         assigned = self.shape.assigned if self.kind == "u" and self.shape.known else None

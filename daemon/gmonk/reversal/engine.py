@@ -120,8 +120,6 @@ def reverse(
     spans = [Span(action.id, action.last_pos, action.id) for action in selected]
 
     def work(context: Context) -> Done[Plan]:
-        if leeway and leeway.locked:
-            conn.execute("SELECT gmonk.lock_for_override(%s::integer[])", [list(leeway.locked)])
         rewound = Rewind(context, parts, spans, known).run()
         if broken := couplings.broken(coupled, {action.id for action in selected} - rewound.staying):
             if not request.force:

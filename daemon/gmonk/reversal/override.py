@@ -8,6 +8,7 @@ import psycopg
 
 from gmonk.analysis import OPAQUE, Origin
 from gmonk.capture import markers, pgoutput
+from gmonk.capture.long_queries import LongQueries
 from gmonk.capture.store import copy_pieces
 from gmonk.capture.tables import SEPARATOR, Table, Tables
 from gmonk.capture.texts import COPY_COLUMNS, Texts
@@ -65,7 +66,7 @@ class Overrides:
             statement = texts.intern(relation, kind, origin)
             return statements.setdefault(statement.id, statement)
 
-        seen = markers.Markers(intern, tables.layouts)
+        seen = markers.Markers(intern, tables.layouts, LongQueries())
         changes = list(self._changes(action, probed, tables, seen))
         copy_pieces(conn, "statement", COPY_COLUMNS, stored)
         touches_private = any(private[tables.layouts[row[0]].id] for row in probed)

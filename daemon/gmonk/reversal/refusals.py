@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gmonk.ops import UNWRITTEN
+from gmonk.analysis import UNWRITTEN
 from gmonk.reversal.quiet import Tally
 from gmonk.reversal.unwind import Step
 
