@@ -73,7 +73,10 @@ BEGIN
         RETURN d;
     END IF;
     d.targets := gmonk.targets(d.words, caller[2:]);
-    IF gmonk.is_temporary(d) OR NOT gmonk.may_change(caller[1], d) THEN
+    IF gmonk.is_temporary(d) THEN
+        d.targets := NULL;
+        RETURN d;
+    ELSIF NOT gmonk.may_change(caller[1], d) THEN
         RETURN d;
     END IF;
     d := gmonk.make_way(d);
@@ -128,7 +131,7 @@ BEGIN
        OR gmonk.may_set_run(stack) THEN
         d := gmonk.prepare_ddl(d, stack, caller);
     END IF;
-    IF d.recorded THEN
+    IF d.recorded AND d.targets IS NOT NULL THEN
         PERFORM gmonk.protect_journal(d);
     END IF;
     IF d.before <> '{}' THEN  -- apart, since it can be large and the rest is read by each hook

@@ -132,7 +132,7 @@ BEGIN
         FOREACH o IN ARRAY touched LOOP
             CASE o.classid
                 WHEN 'pg_proc'::regclass THEN ref := -o.objid::bigint;
-                WHEN 'pg_class'::regclass THEN ref := o.objid;
+                WHEN 'pg_class'::regclass THEN SELECT oid INTO ref FROM pg_class WHERE oid = o.objid AND relkind IN ('r', 'p', 'v', 'f');
                 WHEN 'pg_trigger'::regclass THEN SELECT tgrelid INTO ref FROM pg_trigger WHERE oid = o.objid;
                 WHEN 'pg_rewrite'::regclass THEN SELECT ev_class INTO ref FROM pg_rewrite WHERE oid = o.objid;
                 WHEN 'pg_policy'::regclass THEN SELECT polrelid INTO ref FROM pg_policy WHERE oid = o.objid;

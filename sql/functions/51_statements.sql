@@ -44,8 +44,11 @@ END $body$;
 -- A statement as lower-case words with one space between them, which plain patterns can then take apart.
 -- A string is a lone quote, a quoted name is " and its hex, and commas inside parentheses are semicolons.
 CREATE OR REPLACE FUNCTION gmonk.words(code text) RETURNS text LANGUAGE plpgsql STABLE STRICT
-SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $body$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET plan_cache_mode = force_generic_plan AS $body$
 BEGIN
+    IF code COLLATE "C" ~ '^[\w\s]+$' THEN  -- as most that drop something are
+        RETURN nullif(btrim(regexp_replace(lower(code COLLATE "C"), '\s+', ' ', 'g')), '');
+    END IF;
     RETURN replace((
         SELECT string_agg(CASE
             WHEN token ~ '^[eE]?''' THEN ''''
@@ -64,6 +67,9 @@ END $body$;
 CREATE OR REPLACE FUNCTION gmonk.name_parts(word text) RETURNS name[] LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF strpos(word, '.') = 0 AND word NOT LIKE '"%' AND word <> '' THEN
+        RETURN ARRAY[word::name];
+    END IF;
     RETURN ARRAY(SELECT CASE WHEN part LIKE '"%' THEN convert_from(decode(substr(part, 2), 'hex'), getdatabaseencoding()) ELSE part END::name
                  FROM unnest(string_to_array(word, '.')) WITH ORDINALITY u (part, n) ORDER BY n DESC);  -- the object's own first
 END $$;
@@ -72,17 +78,22 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.statement_source(stack text) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 DECLARE
-    caller text := substring(stack FROM '\n(.*)$');
-    function text := substring(caller FROM '^SQL function "([^\n]*)" statement');
+    caller text;
+    function text;
     quotes text := '"';
 BEGIN
+    IF strpos(stack, E'\n') = 0 THEN
+        RETURN current_query();
+    END IF;
+    caller := substr(stack, strpos(stack, E'\n') + 1);
+    IF caller ^@ 'SQL function "' THEN
+        function := substring(caller FROM '^SQL function "([^\n]*)" statement');
+        RETURN (SELECT min(prosrc) FROM pg_proc WHERE proname = function HAVING count(*) = 1);
+    END IF;
     IF getdatabaseencoding() IN ('UTF8', 'LATIN1', 'LATIN9') THEN  -- lc_messages may put guillemets around the statement
         quotes := quotes || chr(171) || chr(187);
     END IF;
-    RETURN CASE
-        WHEN caller IS NULL THEN current_query()
-        WHEN function IS NOT NULL THEN (SELECT min(prosrc) FROM pg_proc WHERE proname = function HAVING count(*) = 1)
-        ELSE substring(caller FROM format('^[^\n%1$s]*?[%1$s](.*?)[%1$s][^\n%1$s]*\n[^\n"]*PL/pgSQL', quotes)) END;
+    RETURN substring(caller FROM format('^[^\n%1$s]*?[%1$s](.*?)[%1$s][^\n%1$s]*\n[^\n"]*PL/pgSQL', quotes));
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.lasting_bookmark(key text) RETURNS integer LANGUAGE plpgsql
@@ -108,22 +119,41 @@ BEGIN
         OR set_config('gmonk.untagged_query', gmonk.query_start(), false) IS NULL;
 END $$;
 
--- The next statement with this tag. A string can hold many, so a setting remembers how far its DDL has got.
+-- What the words of a statement with this tag match.
+CREATE OR REPLACE FUNCTION gmonk.tag_pattern(tag text) RETURNS text LANGUAGE sql STABLE
+RETURN CASE
+    WHEN tag IN ('GRANT', 'REVOKE', 'COMMENT') THEN '^' || lower(tag) || '( .*)? on (?!database |tablespace |parameter |role )'
+    WHEN tag = 'SELECT INTO' THEN '^(select|with) .*\minto '
+    ELSE format('^%s( or| replace| unique| temp| temporary| unlogged| global| local|'
+                ' constraint| recursive| default| trusted| procedural)* %s\M',
+                lower(split_part(tag, ' ', 1)), lower(split_part(tag, ' ', 2))) END;
+
+-- The words of a statement, given its code. What a CREATE names stands near its start.
+CREATE OR REPLACE FUNCTION gmonk.leading_words(tag text, code text) RETURNS text LANGUAGE sql STABLE
+RETURN gmonk.words(CASE WHEN tag ^@ 'CREATE ' THEN left(code, 1000) ELSE code END);
+
+-- The statement that is running, which has this tag.
 CREATE OR REPLACE FUNCTION gmonk.running_statement(tag text, stack text, OUT statement text, OUT words text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 DECLARE
     source text := gmonk.statement_source(stack);
-    nested boolean := strpos(stack, E'\n') > 0;
+BEGIN
+    IF octet_length(source) < 4000 AND rtrim(source, E'; \t\r\n') !~ '[;$]|--|/\*' THEN  -- one statement, and all of it code
+        statement := btrim(source, E'; \t\r\n');
+        words := gmonk.leading_words(tag, statement);
+        IF words ~ gmonk.tag_pattern(tag) THEN
+            RETURN;
+        END IF;
+    END IF;
+    SELECT * INTO statement, words FROM gmonk.next_statement(tag, source, nested => strpos(stack, E'\n') > 0);
+END $$;
+
+-- The next statement with this tag. A string can hold many, so a setting remembers how far its DDL has got.
+CREATE OR REPLACE FUNCTION gmonk.next_statement(tag text, source text, nested boolean, OUT statement text, OUT words text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
     bookmark text := CASE WHEN nested THEN 'gmonk.nested_ddl_at' ELSE 'gmonk.ddl_at' END;
-    key text := concat(gmonk.query_start(), '/', octet_length(source), '/',
-                       CASE WHEN nested THEN hashtext(source) END);
-    pattern text := CASE
-        WHEN tag IN ('GRANT', 'REVOKE', 'COMMENT')
-            THEN '^' || lower(tag) || '( .*)? on (?!database |tablespace |parameter |role )'
-        WHEN tag = 'SELECT INTO' THEN '^(select|with) .*\minto '
-        ELSE format('^%s( or| replace| unique| temp| temporary| unlogged| global| local|'
-                    ' constraint| recursive| default| trusted| procedural)* %s\M',
-                    lower(split_part(tag, ' ', 1)), lower(split_part(tag, ' ', 2))) END;
+    key text := concat(gmonk.query_start(), '/', octet_length(source), '/', CASE WHEN nested THEN hashtext(source) END);
     noted text[] := string_to_array(current_setting(bookmark, true), ' ');
     rolls_back boolean := CASE WHEN noted[1] = key THEN noted[2] = 'true'
                                ELSE NOT nested AND source ~* ';.*\m(rollback|abort)\M' END;
@@ -148,8 +178,8 @@ BEGIN
             CONTINUE;
         END IF;
         IF next.code ~* ('^\s*' || CASE tag WHEN 'SELECT INTO' THEN '(select|with)' ELSE split_part(tag, ' ', 1) END) THEN
-            words := gmonk.words(CASE WHEN tag LIKE 'CREATE %' THEN left(next.code, 1000) ELSE next.code END);
-            IF words ~ pattern THEN
+            words := gmonk.leading_words(tag, next.code);
+            IF words ~ gmonk.tag_pattern(tag) THEN
                 statement := btrim(left(ahead, coalesce(next.taken - 1, length(ahead))), E' \t\r\n');
                 at := at + coalesce(next.taken, length(ahead));
                 PERFORM set_config(bookmark, concat_ws(' ', key, rolls_back::text, at), false);

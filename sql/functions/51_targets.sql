@@ -33,12 +33,18 @@ END $$;
 -- For an index, trigger, policy or rule that is being made, and for the last three always, this is their table.
 -- For ATTACH and DETACH it is the partition.
 CREATE OR REPLACE FUNCTION gmonk.targets(words text, path name[]) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     kinds constant text := 'table|view|materialized view|foreign table|index|sequence|type|domain|function|procedure|routine|'
                            'aggregate|schema|extension|statistics|collation|column';
     m text[];
 BEGIN
+    -- The patterns below give the same for the commonest statements, at several times the cost.
+    m := string_to_array(words, ' ');
+    IF m[2] = 'table' AND m[3] NOT IN ('if', '(') AND m[4] IS DISTINCT FROM '('
+       AND (m[1] = 'drop' AND cardinality(m) = 3 OR m[1] = 'alter' AND words NOT LIKE '%tach partition %') THEN
+        RETURN ARRAY(SELECT gmonk.resolve('table', CASE m[3] WHEN 'only' THEN m[4] ELSE m[3] END, path));
+    END IF;
     m := coalesce(
         regexp_match(words, '^alter (table|index) .* (?:attach|detach) partition (\S+)'),
         regexp_match(words, '^comment on constraint \S+ on (domain) (\S+)'),

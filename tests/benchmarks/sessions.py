@@ -12,7 +12,7 @@ from tests.benchmarks.harness import Figure
 
 PARTITION = "create table events_{0} partition of events for values in ({0})"
 MIGRATION = (
-    "create table m{0}(id bigserial primary key, owner_id bigint references owners, name text, at timestamptz)",
+    "create table m{0}(id bigserial primary key, owner_id bigint references m{0}, name text, at timestamptz)",
     "create index on m{0}(owner_id)",
     "alter table m{0} add status text default 'new'",
     "alter table m{0} add constraint m{0}_name unique (name)",
@@ -21,11 +21,12 @@ MIGRATION = (
     "create function f{0}() returns bigint language sql as 'select count(*) from m{0}'",
     "comment on table m{0} is 'a model'",
 )
-OWNERS = "create table owners(id bigint primary key)"
+ASYNCHRONOUS = {"PGOPTIONS": "-c synchronous_commit=off"}
 
 
 def backend_seconds(database, statements, run=None):
     with database.connect(run, prepare_threshold=None) as conn:
+        conn.execute("set synchronous_commit = off")  # waiting for the disk costs CPU too, and would flatter the ratios
         clock = Path(f"/proc/{conn.info.backend_pid}/schedstat")
         before = int(clock.read_text().split()[0])
         for statement in statements:
@@ -45,7 +46,7 @@ def restore_seconds(bench, dump, database):
         return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
     before = spent()
-    bench.program("pg_restore", "--exit-on-error", "-d", database.dsn, dump)
+    bench.program("pg_restore", "--exit-on-error", "-d", database.dsn, dump, env=os.environ | ASYNCHRONOUS)
     return spent() - before
 
 
@@ -72,7 +73,7 @@ def long_strings(bench):
     for what, string, target in (
         (f"string of {count // 4} UPDATEs", "".join(updates[: count // 4]), "<= 3"),
         (f"string of {count} UPDATEs", "".join(updates), "<= 3"),
-        ("each with a COMMIT", "set synchronous_commit = off;" + "commit;".join(updates), "<= 3"),
+        ("each with a COMMIT", "commit;".join(updates), "<= 3"),
         ("in a DO block", f"do $$ begin {''.join(updates)} end $$", "<= 3"),
         ("as a loop with one plan", loop, ""),
     ):
@@ -84,7 +85,7 @@ def temporary_tables(bench):
     statements = ["create temp table scratch(id int, v text)", "insert into scratch values (1)", "drop table scratch"]
     for run in None, "agent":
         work = running(statements * bench.size(1000), run)
-        yield compare(bench, f"temporary tables, {'tagged' if run else 'untagged'}", "<= 2", OWNERS, work)
+        yield compare(bench, f"temporary tables, {'tagged' if run else 'untagged'}", "<= 2", "", work)
 
 
 def partitions(bench):
@@ -98,10 +99,12 @@ def partitions(bench):
 
 def migrations(bench):
     statements = [step.format(n) for n in range(bench.size(200)) for step in MIGRATION]
-    yield compare(bench, f"migration of {len(statements)} statements", "<= 4", OWNERS, running(statements))
-    yield compare(bench, "the same as one string", "<= 4", OWNERS, running([";\n".join(statements)]))
+    yield compare(bench, f"migration of {len(statements)} statements", "<= 4", "", running(statements))
+    yield compare(bench, "the same as one string", "<= 4", "", running([";\n".join(statements)]))
+    tables = [f"create table c{n}(id int primary key, v text)" for n in range(bench.size(500))]
+    yield compare(bench, f"{len(tables)} CREATE TABLEs", "<= 4", "", running(tables))
     dump = bench.folder / "dump"
-    with bench.database(";".join([OWNERS, *statements])) as source:
+    with bench.database(";".join(statements)) as source:
         bench.program("pg_dump", "-Fc", "-f", dump, source.dsn)
     yield compare(bench, f"pg_restore of {bench.size(200)} tables", "<= 4", "", partial(restore_seconds, bench, dump))
 
