@@ -42,11 +42,15 @@ BEGIN
         ELSIF pg_catalog.current_setting('gmonk.sent', true) OPERATOR(pg_catalog.<>) '' THEN
             RETURN true;
         END IF;
-        PERFORM pg_catalog.set_config('gmonk.sent', CASE WHEN EXISTS (
-            SELECT FROM pg_catalog.pg_class
-            WHERE relname OPERATOR(pg_catalog.=) 'secret' AND relispopulated
-              AND relnamespace OPERATOR(pg_catalog.=) pg_catalog.to_regnamespace('gmonk')::pg_catalog.oid
-        ) THEN 'none' ELSE 'no journal' END, false);
+        BEGIN
+            PERFORM pg_catalog.set_config('gmonk.sent', CASE WHEN EXISTS (
+                SELECT FROM pg_catalog.pg_class
+                WHERE relname OPERATOR(pg_catalog.=) 'secret' AND relispopulated
+                  AND relnamespace OPERATOR(pg_catalog.=) pg_catalog.to_regnamespace('gmonk')::pg_catalog.oid
+            ) THEN 'none' ELSE 'no journal' END, false);
+        EXCEPTION WHEN insufficient_privilege THEN  -- in a hardened database; gmonk_hooks.mark finds out instead
+            RETURN true;
+        END;
     END LOOP;
 END $body$, agents));
 END $$;

@@ -60,8 +60,7 @@ END $$;
 
 -- Find the statement, and do what has to come before it. `caller` is the role, followed by its search path.
 CREATE OR REPLACE FUNCTION gmonk.prepare_ddl(d gmonk.ddl, stack text, caller name[]) RETURNS gmonk.ddl LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
-SET quote_all_identifiers = off SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     running record;
 BEGIN
@@ -110,7 +109,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.start_ddl(tag text, stack text) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET array_nulls = on AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on
+SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
     around jsonb := gmonk.kept('gmonk.ddl');
     caller name[];

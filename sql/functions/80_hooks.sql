@@ -57,17 +57,15 @@ END $$;
 
 -- Fires first, with the caller's own role and search path, which the other hooks cannot see.
 CREATE OR REPLACE FUNCTION gmonk_hooks.note_caller() RETURNS event_trigger LANGUAGE plpgsql AS $$
-DECLARE
-    noted pg_catalog.text;
 BEGIN
-    noted := pg_catalog.set_config('gmonk.caller',
-        pg_catalog.array_prepend(current_user, pg_catalog.current_schemas(true))::pg_catalog.text, true);
+    -- Not set_config, which some databases revoke.
+    EXECUTE pg_catalog.format('SET LOCAL gmonk.caller = %L', pg_catalog.array_prepend(current_user, pg_catalog.current_schemas(true)));
 END $$;
 
 -- A copy's tables are still in gmonk's publications, where nothing reads them. With no journal to keep track of single
 -- tables, the publications go as soon as a statement might fail because of them, or make later updates fail.
 CREATE OR REPLACE FUNCTION gmonk_hooks.drop_unused_publications(statement text) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 DECLARE
     publications text := (SELECT string_agg(pubname, ', ') FROM pg_publication
                           WHERE pubname ~ '^gmonk_[0-9]$' AND pg_has_role(pubowner, 'USAGE'));

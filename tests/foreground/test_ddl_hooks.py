@@ -4,6 +4,7 @@ import pytest
 
 from gmonk.settings import Exclude, Settings
 from tests.retention.stories import reverse
+from tests.security.roles import new_role
 from tests.support import SIMPLE
 
 CALLS = "select funcname::text, calls from pg_stat_xact_user_functions"
@@ -105,3 +106,13 @@ def test_printing_a_definition_neither_waits_for_a_lock_nor_keeps_one(world):
     world.write("select gmonk.record_definitions()")
     unread, query = world.journal(DEFINITIONS)[-1]
     assert not unread and "t.k" in query
+
+
+def test_a_role_without_set_config_or_the_catalog_can_still_write_and_migrate(world):
+    app = new_role(world, "app")
+    world.start(f"{SIMPLE}; alter table t owner to {app}")
+    world.write("revoke execute on function set_config from public; revoke select on pg_class from public")
+    world.write("update t set n = n + 1 where id = 1", user=app)
+    world.write("alter table t drop note", "r1", user=app)
+    assert reverse(world, "r1").verdicts[0].applied
+    assert world.query("select n, note from t where id = 1") == [(101, "a")]

@@ -42,3 +42,15 @@ def test_it_emits_nothing_and_stands_in_nobodys_way(world, elsewhere, options):
     elsewhere.write("alter table t set unlogged", user=app)
     if options == "--schema-only --no-acl":
         elsewhere.write("truncate gmonk.change", "r1")
+
+
+def test_open_sessions_go_on_when_the_journal_is_dropped_by_hand(world):
+    world.start().kill_daemon()
+    work = "update t set n = 1; create table m(); drop table m; truncate t"
+    with world.connect("r1") as tagged, world.connect() as untagged:
+        for conn in tagged, untagged:
+            conn.execute(work)
+        untagged.execute("drop schema gmonk cascade")
+        for conn in tagged, untagged:
+            conn.execute(work)
+    assert world.query("select count(*) from t") == [(0,)]
