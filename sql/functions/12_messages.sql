@@ -1,13 +1,34 @@
 -- How the database speaks to the daemon. Any role can emit a logical message, so those that attribute
 -- a write are signed, and whatever makes an undo write or skip something goes through gmonk.inbox.
 
+-- Every logical slot of the database receives every message, and with most output plugins the rows of gmonk.inbox too.
+-- Any statement can hold an excluded value, whichever table it names, so where there are exclusions no text travels in
+-- clear. The result is a random nonce, then the text XORed with SHA-512 of the key, the nonce and a counter.
+-- gmonk/capture/encryption.py is the other half.
+CREATE OR REPLACE FUNCTION gmonk.encrypt(plain text) RETURNS bytea LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    nonce bytea := uuid_send(gen_random_uuid());
+    bytes bytea := convert_to(plain, getdatabaseencoding());
+    stream bytea;
+BEGIN
+    SELECT string_agg(sha512(key::bytea || nonce || int4send(block)), '') INTO stream
+    FROM gmonk.secret, generate_series(0, length(bytes) / 64) block;
+    -- Only bit strings have an XOR. Their binary form starts with four bytes of length.
+    RETURN nonce || substr(varbit_send(('x' || encode(bytes, 'hex'))::varbit
+                                       # ('x' || encode(substr(stream, 1, length(bytes)), 'hex'))::varbit), 5);
+END $$;
+
 CREATE OR REPLACE FUNCTION gmonk.post(kind text, relation integer, ref bigint DEFAULT NULL, body jsonb DEFAULT NULL,
                                       before text DEFAULT NULL, after text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     posted tid;
+    written text := body;
 BEGIN
-    INSERT INTO gmonk.inbox VALUES (kind, relation, ref, body::text, before, after) RETURNING ctid INTO posted;
+    IF gmonk.has_exclusions() AND body ? 'statement' THEN
+        written := encode(gmonk.encrypt(written), 'hex');
+    END IF;
+    INSERT INTO gmonk.inbox VALUES (kind, relation, ref, written, before, after) RETURNING ctid INTO posted;
     DELETE FROM gmonk.inbox WHERE ctid = posted;
 END $$;
 
@@ -34,8 +55,12 @@ BEGIN
         RAISE 'code that runs during an undo cannot record an effect';
     END IF;
     -- A writer can read the signatures of other things in its own settings. The word keeps them from passing here.
-    PERFORM pg_logical_emit_message(false, 'gmonk.announce', gmonk.signature(key, 'announce ' || payload) || payload)
-    FROM gmonk.secret;
+    SELECT gmonk.signature(key, 'announce ' || payload) || payload INTO payload FROM gmonk.secret;
+    IF gmonk.has_exclusions() THEN
+        PERFORM pg_logical_emit_message(false, 'gmonk.encrypted', gmonk.encrypt(payload));
+    ELSE
+        PERFORM pg_logical_emit_message(false, 'gmonk.announce', payload);
+    END IF;
 END $$;
 
 -- Once gmonk.state.lsn has reached the result, the journal holds all that was committed before this call.

@@ -7,7 +7,8 @@
 -- which is how the daemon learns that a tag was cleared in mid-transaction.
 --
 -- needs_signed_marker: an untagged, top-level, single UPDATE is marked here and now, unsigned, since it can only
--- mislabel itself. The setting gmonk.sent is 'none' once the session has found the journal, and for as long as it runs
+-- mislabel itself. Where there are exclusions, its text needs gmonk.encrypt instead.
+-- The setting gmonk.sent is 'none' once the session has found the journal, and for as long as it runs
 -- no long query (see gmonk.emit_marker). It is tested first, because each call of current_query copies the whole string.
 CREATE OR REPLACE FUNCTION gmonk.define_conditions() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -30,7 +31,8 @@ END $body$, agents));
     EXECUTE format(define, 'needs_signed_marker(prefix text)', format($body$
 BEGIN
     LOOP
-        IF (CASE WHEN pg_catalog.current_setting('gmonk.run_id', true) IS NULL
+        IF (CASE WHEN %L::pg_catalog.bool
+                  AND pg_catalog.current_setting('gmonk.run_id', true) IS NULL
                   AND (pg_catalog.current_setting('gmonk.sent', true) OPERATOR(pg_catalog.=) 'none') IS TRUE
                   AND pg_catalog.pg_trigger_depth() OPERATOR(pg_catalog.=) 0
                   AND (pg_catalog.ascii(pg_catalog.current_query()) OPERATOR(pg_catalog.|) 32) OPERATOR(pg_catalog.=) 117  -- u, U
@@ -52,7 +54,7 @@ BEGIN
             RETURN true;
         END;
     END LOOP;
-END $body$, agents));
+END $body$, NOT excludes, agents));
 END $$;
 
 SELECT gmonk.define_conditions();

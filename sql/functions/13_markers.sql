@@ -18,23 +18,40 @@ BEGIN
     PERFORM pg_logical_emit_message(true, 'gmonk.marker', gmonk.marker(key, gmonk.current_run(), '', '')) FROM gmonk.secret;
 END $$;
 
--- Says that the running query has been sent in this transaction. It is signed, so that no writer can withhold a text.
+-- Says that the running query has been sent. It is signed, so that no writer can withhold a text.
 CREATE OR REPLACE FUNCTION gmonk.query_receipt(key text, size text) RETURNS text LANGUAGE sql
-RETURN gmonk.signature(key, concat('query ', pg_current_xact_id(), gmonk.query_start(), ' ', size)) || size;
+RETURN gmonk.signature(key, concat('query ', pg_backend_pid(), ' ', gmonk.query_start(), ' ', size)) || size;
 
--- The subject is the relation, operation, form, trigger depth and size of the query. The form says what follows:
---   query   the query                             again         nothing: the query is the last long one
+-- A string that EXECUTE runs is in the call stack of each of its statements, and cannot be read from there once it is cut.
+-- After a hundred such stacks in one query, gmonk_hooks.mark stops fetching them.
+CREATE OR REPLACE FUNCTION gmonk.count_long_stack() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tally text := current_setting('gmonk.long_stacks', true);
+BEGIN
+    tally := CASE WHEN tally ^@ gmonk.query_start() THEN tally ELSE gmonk.query_start() END || '|';
+    PERFORM set_config('gmonk.long_stacks', tally, false);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.skips_stacks() RETURNS boolean LANGUAGE sql STABLE
+RETURN (octet_length(current_setting('gmonk.long_stacks', true)) > 116) IS TRUE  -- the start takes 16 characters
+   AND current_setting('gmonk.long_stacks', true) ^@ gmonk.query_start();
+
+-- The subject is the relation, operation, form, trigger depth and size of the query, and for a long query an id.
+-- The form says what follows:
+--   query   the query                             again         nothing: the query is the one with that id
 --   nested  the call stack, \x01 and the query    nested_again  the call stack and \x01
 --   end     nothing: the statement has ended
 -- Only gmonk_hooks.mark calls this, under its search path. What is rare has a statement of its own, prepared when reached.
 --
 -- Merely fetching a long query for each of its statements is quadratic, so the setting gmonk.sent holds its receipt.
+-- Up to 10 kB that lasts for the transaction. Beyond, it lasts for the query, and a daemon that starts between two of the
+-- query's transactions assumes the worst of the rest.
 CREATE OR REPLACE FUNCTION gmonk.emit_marker(arguments text[], timing text, operation text, statement text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     signing_key text;
     run text := current_setting('gmonk.run_id', true);
-    size text := '0';
+    query text := '0';  -- its size and id
     sent text;
     form text := 'query';
     stack text;
@@ -49,7 +66,11 @@ BEGIN
         statement := '';
     ELSE
         IF strpos(statement, E'\n') > 0 THEN
-            stack := replace(left(statement, 100000), E'\x01', ' ');
+            IF octet_length(statement) > 100000 THEN
+                statement := left(statement, 100000);
+                PERFORM gmonk.count_long_stack();
+            END IF;
+            stack := replace(statement, E'\x01', ' ');
         END IF;
         statement := '';
         -- What a trigger does follows from its row, so only a function that the query calls needs the query.
@@ -57,12 +78,14 @@ BEGIN
             sent := current_setting('gmonk.sent', true);
             IF octet_length(sent) > 32 AND sent = gmonk.query_receipt(signing_key, substr(sent, 33)) THEN
                 form := 'again';
-                size := substr(sent, 33);
+                query := substr(sent, 33) || ' ' || left(sent, 16);
             ELSE
                 statement := current_query();
-                size := coalesce(octet_length(statement), 0);
+                query := coalesce(octet_length(statement), 0);
                 IF octet_length(statement) > 1000 THEN
-                    sent := set_config('gmonk.sent', gmonk.query_receipt(signing_key, size), true);
+                    sent := set_config('gmonk.sent', gmonk.query_receipt(signing_key, query), octet_length(statement) <= 10000);
+                    query := query || ' ' || left(sent, 16);
+                    statement := left(statement, 8000001);  -- one character more than the daemon keeps
                 ELSIF sent <> 'none' THEN
                     sent := set_config('gmonk.sent', 'none', false);
                 END IF;
@@ -74,8 +97,9 @@ BEGIN
         END IF;
     END IF;
     marker := gmonk.marker(signing_key, run,
-                           arguments[0] || ' ' || operation || ' ' || form || ' ' || pg_trigger_depth()::text || ' ' || size, statement);
-    IF pg_logical_emit_message(true, 'gmonk.marker', marker) IS NULL
+                           arguments[0] || ' ' || operation || ' ' || form || ' ' || pg_trigger_depth()::text || ' ' || query, statement);
+    IF (CASE WHEN gmonk.has_exclusions() AND statement <> '' THEN pg_logical_emit_message(true, 'gmonk.encrypted', gmonk.encrypt(marker))
+             ELSE pg_logical_emit_message(true, 'gmonk.marker', marker) END) IS NULL
        OR arguments[1] IS NOT NULL OR current_setting('gmonk.probing', true) = 'on' THEN
         PERFORM gmonk.after_marker(arguments[0]::integer, arguments[1] IS NOT NULL, marker);
     END IF;

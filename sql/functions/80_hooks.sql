@@ -10,7 +10,11 @@ DECLARE
     stack text;
 BEGIN
     IF gmonk_hooks.has_journal() THEN
-        GET DIAGNOSTICS stack = PG_CONTEXT;
+        IF gmonk.skips_stacks() THEN
+            stack := E'\n';  -- nested, in no frame that can be read
+        ELSE
+            GET DIAGNOSTICS stack = PG_CONTEXT;
+        END IF;
         stack := gmonk.emit_marker(TG_ARGV, TG_WHEN, TG_OP, stack);
     END IF;
     RETURN NULL;
