@@ -34,7 +34,7 @@ SET search_path = public AS $$
     UNION ALL SELECT 'definitions', proname || prosrc FROM pg_proc WHERE pronamespace = 'public'::regnamespace
     UNION ALL SELECT 'definitions', concat_ws(' ', pg_get_triggerdef(t.oid), tgenabled)
               FROM own JOIN pg_trigger t ON tgrelid = own.oid JOIN pg_proc p ON p.oid = tgfoid
-              WHERE NOT tgisinternal AND pronamespace::regnamespace::text NOT IN ('gmonk', 'inspection')
+              WHERE NOT tgisinternal AND pronamespace::regnamespace::text NOT IN ('gmonk', 'gmonk_hooks', 'inspection')
 $$;
 
 -- Call this with session_replication_role = replica.

@@ -23,6 +23,11 @@ class Function:
     volatile: bool = True
     parameters: tuple[tuple[str, bool, bool], ...] = ()  # each one's name, whether it is an output, and a cursor
 
+    @property
+    def meaning(self) -> str | None:
+        """What decides its result. A trigger's is a matter of its tables."""
+        return None if self.returns == "trigger" else self.source
+
 
 @dataclass(frozen=True)
 class Relation:
@@ -36,6 +41,10 @@ class Relation:
     policies: tuple[str, ...] = ()
     cascades: tuple[tuple[str, ...], ...] = ()  # the columns of each foreign key whose action updates them
     is_unknown: bool = False
+
+    @property
+    def meaning(self) -> str | None:
+        return self.query
 
 
 class TableName(NamedTuple):
@@ -128,9 +137,13 @@ class Definitions:
         named = sorted(table for table in known if table and table.table == name and schema in (None, table.schema))
         return list({table.schema: table for table in named}.values())  # an older one of that name has been dropped
 
+    def descendants(self, relation: int) -> set[int]:
+        """The tables that have ever been below it."""
+        return self._descendants.get(relation, set())
+
     def below(self, table: TableName, pos: int) -> list[TableName]:
         """Its partitions and the tables that inherit from it."""
-        return [each for child in self._descendants.get(table.relation, ()) if (each := self.table(child, pos))]
+        return [each for child in self.descendants(table.relation) if (each := self.table(child, pos))]
 
     def above(self, table: TableName, pos: int) -> list[TableName]:
         return [each for ancestor in table.ancestors if (each := self.table(ancestor, pos))]
@@ -147,7 +160,7 @@ class Definitions:
         bodies = ((ref, version.body) for ref, versions in self._versions.items() for version in versions)
         oids = {ref for ref, body in bodies if isinstance(body, Relation) and body.triggers}
         own = {relation for relation, names in self.timelines.items() if any(name.relid in oids for name in names)}
-        return own.union(*(self._descendants.get(relation, ()) for relation in own))
+        return own.union(*map(self.descendants, own))
 
 
 def _frozen(value: Any) -> Any:

@@ -28,6 +28,7 @@ class Template:
     sources: list[Source] = field(default_factory=list)
     indirect: list[Read] = field(default_factory=list)  # by the functions that it calls, and a view that it writes
     on_conflict: bool = False  # it updates only rows that its insert runs into
+    inserts_otherwise: bool = False  # had the row not been there
     offers: float = 0  # how many rows it tries to insert, if it may skip some
     calls_functions: bool = False
     interleaves: bool = False  # other statements may run between its rows
@@ -81,6 +82,7 @@ def _of_arm(code: Code, tree: Tree, table: TableName, kind: str, number: int, po
     _add_tests(template, writer, arm, route, reread)
     if kind == "u":
         _add_assignments(template, arm.get("targetList", []), route)
+        template.inserts_otherwise = bool(_arms(name, writer, "i"))
         template.on_conflict = "action" in arm and "whereClause" not in arm
     elif "onConflictClause" in arm and _may_skip(arm["onConflictClause"]):
         template.offers = len(arm.get("selectStmt", {}).get("SelectStmt", {}).get("valuesLists", [])) or inf
@@ -101,6 +103,7 @@ def _either(parts: list[Template]) -> Template:
         template.sources += part.sources
         template.indirect += part.indirect
         template.offers += part.offers
+        template.inserts_otherwise |= part.inserts_otherwise
         template.calls_functions |= part.calls_functions
         template.interleaves |= part.interleaves
     template.tests = [Node("other", uses=test.uses) for test in template.tests]

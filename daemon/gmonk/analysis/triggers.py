@@ -10,7 +10,7 @@ from gmonk.analysis.conditions import Facts, contrasted, row_field, verdict
 from gmonk.analysis.definitions import TableName
 from gmonk.analysis.plpgsql import Role, Step
 from gmonk.analysis.query import Query
-from gmonk.analysis.routine import Routine
+from gmonk.analysis.routine import Routine, Slice
 from gmonk.analysis.survey import EVERYTHING, Read
 from gmonk.ops.expression import WHOLE_ROW, build
 from gmonk.ops.parser import Tree, names, unwrap
@@ -35,10 +35,13 @@ class Firing:
     name: str
     assigns: dict[str, frozenset[str]] = field(default_factory=dict)  # each with the columns that it is computed from
     uses: dict[str, Use] = field(default_factory=dict)  # for anything but those assignments
+    acts: bool = False  # it may do more than assign: write, raise, or skip the row
     hands_on_row: bool = False  # whole, as to an audit log
     reads: Sequence[Read] = ()
     vetoes: Sequence[Read] = ()  # those that may decide whether it raises
+    alters_other_rows: bool = False
     is_raising_constraint: bool = False
+    source: str = ""  # its function's
     unlinks: Sequence[str] = ()  # the columns whose large objects it may remove
 
 
@@ -112,7 +115,9 @@ class Attached:
             row, when = bool(trigger.body.get("row")), trigger.body.get("whenClause")
             facts = Facts(kind, row, trigger.is_before, unchanged)
             if not when or verdict(when, trigger.query.literals, facts) is not False:
-                yield _tested(_firing(self._code, trigger, facts, assigned), when)
+                firing, function = _firing(self._code, trigger, facts, assigned), self._code.function(trigger.function)
+                firing.source = function.source if function else ""
+                yield _tested(firing, when)
 
 
 def attached_to(code: Code, relation: int) -> Attached:
@@ -129,7 +134,7 @@ def _tested(firing: Firing, when: Tree | None) -> Firing:
     uses = {name: use for name, use in row_uses(when).items() if name != WHOLE_ROW or use is Use.VALUE}
     values = {name for name, use in uses.items() if use is Use.VALUE}
     firing.assigns = {name: inputs | values for name, inputs in firing.assigns.items()}
-    if firing.uses or firing.hands_on_row or firing.reads:
+    if firing.acts:
         firing.uses = _merged([firing.uses, uses])
     return firing
 
@@ -151,7 +156,15 @@ def _firing(code: Code, trigger: Trigger, facts: Facts, assigned: Set[str] | Non
 
 def _unreadable(name: str, may_assign: bool, is_constraint: bool) -> Firing:
     assigns = {WHOLE_ROW: _ALL} if may_assign else {}
-    return Firing(name, assigns, {WHOLE_ROW: Use.VALUE}, reads=[EVERYTHING], is_raising_constraint=is_constraint)
+    return Firing(
+        name,
+        assigns,
+        {WHOLE_ROW: Use.VALUE},
+        reads=[EVERYTHING],
+        acts=True,
+        alters_other_rows=True,
+        is_raising_constraint=is_constraint,
+    )
 
 
 def _compiled(name: str, symbol: str, arguments: list[str], assigned: Set[str] | None) -> Firing | None:
@@ -168,7 +181,7 @@ def _compiled(name: str, symbol: str, arguments: list[str], assigned: Set[str] |
             return Firing(name, uses={column: Use.COMPARISON}, unlinks=[column])
         case "check_primary_key" | "check_foreign_key", _:
             tables = [Read(None, word, frozenset(arguments)) for word in arguments]
-            return Firing(name, uses=dict.fromkeys(arguments, Use.VALUE), vetoes=tables)
+            return Firing(name, uses=dict.fromkeys(arguments, Use.VALUE), acts=True, vetoes=tables)
         case "suppress_redundant_updates_trigger" | "triggered_change_notification", _:
             return Firing(name)
     return None
@@ -179,36 +192,40 @@ def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
     steps = [step for step in queries if all(_may_be(queries[test], holds, facts) for test, holds in step.branches)]
     transitions = {each["TriggerTransition"]["name"] for each in trigger.body.get("transitionRels", [])}
 
-    def uses(ends: list[Step]) -> dict[str, Use]:
-        found = routine.slice(ends, set(steps)) | dict.fromkeys(ends, True)
+    def leading_to(ends: list[Step]) -> Slice:
+        return routine.slice(ends, set(steps))
+
+    def uses(ends: list[Step], also: Slice | None = None) -> dict[str, Use]:
+        found = [*ends, *leading_to(ends), *(also or ())]
         reads = (read for step in found for read in queries[step].table_reads() if read.table in transitions)
         columns = [dict.fromkeys(_ALL if read.columns is None else read.columns, Use.VALUE) for read in reads]
         return _merged([*columns, *(row_uses(queries[step].tree) for step in found)])
 
-    firing = Firing(trigger.body["trigname"])
     returned = {step: _returned(queries[step]) for step in steps if step.role is Role.RETURN and decides_row}
-    for step in steps if decides_row else ():
-        columns = [(*name, WHOLE_ROW)[1] for name in step.into if name[0] == "new"]
-        for column in columns + [WHOLE_ROW] * (returned.get(step) == "other"):
-            inputs = {name for name, use in uses([step]).items() if use is not Use.COMPARISON}
-            firing.assigns[column] = firing.assigns.get(column, frozenset()) | inputs
-    # Only an insert can pass the row on without acting on it.
+    assigning = {step: [(*name, WHOLE_ROW)[1] for name in step.into if name[0] == "new"] for step in steps}
+    assigning = {step: columns for step, columns in assigning.items() if columns and decides_row}
+    assigning |= {step: [WHOLE_ROW] for step, what in returned.items() if what == "other"}
     skipping = [step for step, what in returned.items() if what == "null" or (what == "old" and facts.kind == "u")]
-    acting = [step for step in steps if routine.may_raise(step) or not routine.kinds_of(step) <= {"i"}]
-    handed = uses([step for step in steps if routine.kinds_of(step)])
-    firing.hands_on_row = handed.pop(WHOLE_ROW, None) is Use.VALUE
-    # What is returned in order to skip the row is not itself looked at.
-    skips = [test for step in skipping for test, _ in step.branches]
-    firing.uses = _merged([handed, uses(acting + skips)])
-    effective = [s for s in steps if routine.kinds_of(s) or routine.may_raise(s) or any(n[0] == "new" for n in s.into)]
-    found = routine.slice(effective + skips, set(steps)) | dict.fromkeys(effective + skips, True)
-    firing.reads = routine.sliced_reads(
-        {s: v for s, v in found.items() if (v and not queries[s].kinds) or s not in effective}
+    writing = [step for step in steps if routine.kinds_of(step)]
+    altering = [step for step in writing if routine.kinds_of(step) - {"i"}]
+    raising = [step for step in steps if routine.may_raise(step)]
+
+    firing = Firing(
+        trigger.body["trigname"], acts=bool(writing or raising or skipping), alters_other_rows=bool(altering)
     )
-    firing.vetoes = routine.deciding_among(steps, "") + routine.sliced_reads(dict.fromkeys(skips, True))
-    firing.is_raising_constraint = bool(trigger.body.get("isconstraint")) and any(map(routine.may_raise, steps))
-    unlinking = [step for step in steps if "lo_unlink" in step.sql.lower()]
-    firing.unlinks = list(uses(unlinking))
+    for step, columns in assigning.items():
+        inputs = {name for name, use in uses([step]).items() if use is not Use.COMPARISON}
+        firing.assigns |= {column: firing.assigns.get(column, frozenset()) | inputs for column in columns}
+    # Only an insert can pass the whole row on without acting on it.
+    handed = uses(writing)
+    firing.hands_on_row = handed.pop(WHOLE_ROW, None) is Use.VALUE
+    firing.uses = _merged([handed, uses(altering + raising, leading_to(skipping))])
+    # A statement that writes rows has a marker and reads of its own.
+    computing = dict.fromkeys((step for step in (*assigning, *writing, *raising) if not queries[step].kinds), True)
+    firing.reads = routine.sliced_reads(leading_to([*assigning, *writing, *raising, *skipping]) | computing)
+    firing.vetoes = routine.deciding_among(steps, "") + routine.sliced_reads(leading_to(skipping))
+    firing.is_raising_constraint = bool(trigger.body.get("isconstraint") and raising)
+    firing.unlinks = list(uses([step for step in steps if "lo_unlink" in step.sql.lower()]))
     return firing
 
 

@@ -84,5 +84,5 @@ def _route(code: Code, view: Relation, inner: Route) -> Route:
     return Route(
         {output_name(output) or "": build(output["val"]) for output in outputs},
         inner.tests + tests,
-        inner.reads + reads + code.query(view.query or "").called_reads,
+        [Read(view.schema, view.name, frozenset()), *inner.reads, *reads, *code.query(view.query or "").called_reads],
     )

@@ -92,7 +92,7 @@ def next_steps(plan: Plan) -> list[Step]:
 
     def again(purpose: str, *flags: str) -> Step:
         if whole_run:
-            return Step(purpose, command("reverse-run", run, *flags))
+            return Step(purpose, command("reverse-run", run, *["--by-value"] * request.by_value, *flags))
         return Step(f"{purpose}, add {' '.join(flags)}.")
 
     steps = []
@@ -103,6 +103,9 @@ def next_steps(plan: Plan) -> list[Step]:
     if unapproved:
         steps.append(again("To make the compensation calls too", "--approve-compensations"))
     if drifted and request.command != "rrr":
+        if harmless := [v for v in drifted if v.conflict_kind and v.conflict_kind.passes_by_value]:
+            which = "what drifted" if harmless == drifted else f"{len(harmless):,} of the drifted actions"
+            steps.append(again(f"No one's change would be overwritten by undoing {which}. To do that", "--by-value"))
         if whole_run and not request.partial and any(v.action.changes > 1 for v in drifted):
             steps.append(again("To undo only the clean rows of what drifted", "--partial"))
         steps.append(again("To see which later writes --force would overwrite", "--force", "--dry-run"))

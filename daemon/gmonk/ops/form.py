@@ -10,7 +10,7 @@ from gmonk.ops.lexer import Literals
 from gmonk.ops.model import NO_TAG, Column, ConflictKind, Op, Path, Uncertain
 
 WHOLE_CELL: tuple[Path, ...] = ((),)
-READ = "it read the column, and might not have done the same without the action"
+READ = "it might not have done the same without the action"
 
 
 class Tested(Uncertain):

@@ -7,7 +7,7 @@ from gmonk.analysis import attached_to
 from gmonk.database import scalar
 from gmonk.journal.history import Journal
 from gmonk.ops import ConflictKind
-from gmonk.reversal import actions
+from gmonk.reversal import actions, redefinitions
 from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.model import Action, Request, Status
 from gmonk.reversal.spans import literal
@@ -17,6 +17,7 @@ STEPS = """
 SELECT array_agg(id) FROM gmonk.action WHERE kind = 'write' AND EXISTS (
     SELECT FROM gmonk.event WHERE kind = 'definition' AND detail #>> '{body,triggers}' LIKE '%%CREATE CONSTRAINT%%')
 GROUP BY xid, committed_at HAVING count(*) > 1 AND bool_or(id IN (SELECT unnest(%s::bigint[])))"""
+UNSELECTED = 0  # in place of an action: a write that stays in any case
 
 
 class Coupling(NamedTuple):
@@ -31,8 +32,11 @@ def of(journal: Journal, request: Request, selected: Sequence[Action]) -> list[C
     standing = [action for action in selected if action.kind != "effect" and not action.undone]
     if not standing:
         return []
-    # An excise or a repair selects the readers too.
-    return [*_deferred(journal, standing), *(() if request.whole or request.by_value else _copied(journal, standing))]
+    found = list(_deferred(journal, standing))
+    if not request.by_value:
+        found += (Coupling(action, UNSELECTED, why) for action, why in redefinitions.obstacles(journal, standing))
+        found += () if request.whole else _copied(journal, standing)  # an excise or a repair selects the readers too
+    return found
 
 
 def broken(couplings: Sequence[Coupling], going: Set[int]) -> dict[int, Obstacle]:
@@ -47,7 +51,7 @@ def _copied(journal: Journal, selected: list[Action]) -> Iterator[Coupling]:
     from gmonk.graph import copies_of
 
     for edge in copies_of(journal, selected):
-        why = f"{edge.target.name.capitalize()} stays, and {edge.why}. To take both back, use gmonk excise"
+        why = f"It was read by {edge.target.name}, which stays: that {edge.why}. To take both back, use gmonk excise"
         yield Coupling(edge.source.id, edge.target.id, Obstacle(Status.DRIFT, why, ConflictKind.READ))
 
 

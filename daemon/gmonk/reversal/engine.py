@@ -170,7 +170,7 @@ def _verdicts(
     effects: "dict[int, EffectVerdict]",
 ) -> list[Verdict]:
     rewound.effective -= rewound.staying
-    why = reasons.explain(conn, rewound.obstacles)
+    why = reasons.explain(conn, rewound.obstacles, request)
     schema_ops: dict[int, set[str]] = {}
     for step in parts.schema:
         schema_ops.setdefault(step.action, set()).add(step.op)

@@ -66,6 +66,11 @@ class KeptWrites:
         declared = self._layout.declared
         return tuple(index for index, cell in self._cells.items() if cell and declared[index] not in BOOKKEEPING)
 
+    def upsert(self) -> int | None:
+        """The tag of a kept update that would have inserted the row, had it not been there."""
+        changes = (update[0] for update in self._updates if not isinstance(update, int) and not update[0].negated)
+        return next((c.pos for c in changes if any(t.inserts_otherwise for t, _ in c.statement.shape.candidates)), None)
+
     def without(self, write: Write, current: str | None) -> str | Conflict | None:
         """The cell's value once this write is taken out from under the kept ones."""
         cell = self.on(write.index)

@@ -6,25 +6,26 @@ from gmonk.database import Connection
 from gmonk.journal.history import PENDING, Change
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
+from gmonk.ops import ConflictKind
 from gmonk.reversal import actions
+from gmonk.reversal.advice import advice
 from gmonk.reversal.conflicts import Finding, Obstacle
 from gmonk.reversal.lines import image
+from gmonk.reversal.model import Request
 from gmonk.reversal.spans import literal
 from gmonk.reversal.staging import key_of, named
 
 LONGEST_VALUE = 40
 
 
-def explain(conn: Connection, obstacles: Mapping[int, Obstacle]) -> dict[int, str]:
+def explain(conn: Connection, obstacles: Mapping[int, Obstacle], request: Request) -> dict[int, str]:
     details = {action: obstacle.detail for action, obstacle in obstacles.items()}
     blockers = {
         d[1].blocker.pos for d in details.values() if not isinstance(d, str) and isinstance(d[1].blocker, Change)
     }
     writers = describe_writers(conn, blockers)
-    return {
-        action: (detail if isinstance(detail, str) else _sentence(*detail, writers)).rstrip(".") + "."
-        for action, detail in details.items()
-    }
+    causes = {a: detail if isinstance(detail, str) else _sentence(*detail, writers) for a, detail in details.items()}
+    return {a: " ".join([cause.rstrip(".") + ".", *advice(obstacles[a], request)]) for a, cause in causes.items()}
 
 
 def describe_writers(conn: Connection, positions: set[int]) -> dict[int, str]:
@@ -55,7 +56,11 @@ def _sentence(layout: Layout, finding: Finding, writers: Mapping[int, str]) -> s
         return f"{where} was since changed by {blocker.what}: {finding.why}"
     who = "this reversal" if blocker.pos >= PENDING else writers.get(blocker.pos, "a later write")
     did = {"i": "inserted", "d": "deleted"}.get(blocker.kind, "written")
-    if blocker.kind == "u" and blocker.after and len(finding.columns) == 1:
+    if finding.kind is ConflictKind.READ:
+        did = "read"
+    elif (
+        blocker.before and blocker.after and [blocker.before[i] != blocker.after[i] for i in finding.columns] == [True]
+    ):
         for value in named(layout, blocker.after, finding.columns).values():
             did = f"made {_short(value)}"
     return f"{where} was {did} by {who}: {finding.why}"

@@ -71,6 +71,7 @@ def unwind(line: Line, frame: Frame, choice: Choice) -> "Unwinding":
         if choice.force:
             result = by_value
         else:
+            result.staying |= by_value.staying
             findings += [finding for finding in result.findings if not finding.kind.passes_by_value]
         result.findings = list({(f.change.pos, f.columns): f for f in findings}.values())
     if result.staying:
@@ -321,6 +322,8 @@ class Unwinding:
                 return None
             return self._undo_nothing(change, SEEN_TO)
         found = self._whole_row_conflict("removing the row would discard that", newest=True)
+        if found is None and (tag := self._kept.upsert()):
+            found = (), Conflict(tag, "it would have inserted the row, had that not been there", ConflictKind.READ)
         if found is None:
             return Step(change, "d", self._row, None, OTHER_HALF.get(change.codes), effective=True)
         if not self._drift(change, *found):
