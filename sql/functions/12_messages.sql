@@ -2,17 +2,19 @@
 -- a write are signed, and whatever makes an undo write or skip something goes through gmonk.inbox.
 
 -- Every logical slot of the database receives every message, and with most output plugins the rows of gmonk.inbox too.
--- Any statement can hold an excluded value, whichever table it names, so where there are exclusions no text travels in
+-- Any statement can hold an excluded value, whichever table it names, so where there are exclusions no literal travels in
 -- clear. The result is a random nonce, then the text XORed with SHA-512 of the key, the nonce and a counter.
 -- gmonk/capture/encryption.py is the other half.
-CREATE OR REPLACE FUNCTION gmonk.encrypt(plain text) RETURNS bytea LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION gmonk.encrypt(plain text) RETURNS bytea LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     nonce bytea := uuid_send(gen_random_uuid());
     bytes bytea := convert_to(plain, getdatabaseencoding());
+    start bytea;
     stream bytea;
 BEGIN
-    SELECT string_agg(sha512(key::bytea || nonce || int4send(block)), '') INTO stream
-    FROM gmonk.secret, generate_series(0, length(bytes) / 64) block;
+    SELECT key::bytea || nonce INTO start FROM gmonk.secret;
+    SELECT string_agg(sha512(start || int4send(block)), '') INTO stream FROM generate_series(0, length(bytes) / 64) block;
     -- Only bit strings have an XOR. Their binary form starts with four bytes of length.
     RETURN nonce || substr(varbit_send(('x' || encode(bytes, 'hex'))::varbit
                                        # ('x' || encode(substr(stream, 1, length(bytes)), 'hex'))::varbit), 5);

@@ -7,13 +7,19 @@
 -- which is how the daemon learns that a tag was cleared in mid-transaction.
 --
 -- needs_signed_marker: an untagged, top-level, single UPDATE is marked here and now, unsigned, since it can only
--- mislabel itself. Where there are exclusions, its text needs gmonk.encrypt instead.
+-- mislabel itself. Where there are exclusions, a text with any literal needs gmonk.encrypt instead.
 -- The setting gmonk.sent is 'none' once the session has found the journal, and for as long as it runs
 -- no long query (see gmonk.emit_marker). It is tested first, because each call of current_query copies the whole string.
 CREATE OR REPLACE FUNCTION gmonk.define_conditions() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     agents name[] := ARRAY(SELECT role FROM gmonk.agent ORDER BY 1);
     excludes boolean := EXISTS (SELECT FROM gmonk.config, jsonb_each(settings -> 'exclude') WHERE value <> '[]');
+    is_agent text := CASE WHEN agents = '{}' THEN 'false'
+                          ELSE format('(session_user OPERATOR(pg_catalog.=) ANY (%L::pg_catalog.name[]))', agents) END;
+    -- Anything that could be, or start, a literal or a comment.
+    may_leak text := CASE WHEN NOT excludes THEN 'false'
+                          ELSE format('(pg_catalog.current_query() COLLATE pg_catalog."C" OPERATOR(pg_catalog.~*) %L)',
+                                      '''|[$][^0-9]|[^a-z0-9_$][0-9]|--|/[*]|true|false|null') END;
     define constant text := 'CREATE OR REPLACE FUNCTION gmonk_hooks.%s RETURNS boolean LANGUAGE plpgsql AS %L';
 BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION gmonk.agent_roles() RETURNS name[] LANGUAGE sql IMMUTABLE RETURN %L::name[]', agents);
@@ -24,21 +30,19 @@ BEGIN
 
     EXECUTE format(define, 'may_be_tagged()', format($body$
 BEGIN
-    RETURN pg_catalog.current_setting('gmonk.run_id', true) IS NOT NULL
-        OR session_user OPERATOR(pg_catalog.=) ANY (%L::pg_catalog.name[]);
-END $body$, agents));
+    RETURN pg_catalog.current_setting('gmonk.run_id', true) IS NOT NULL OR %s;
+END $body$, is_agent));
 
     EXECUTE format(define, 'needs_signed_marker(prefix text)', format($body$
 BEGIN
     LOOP
-        IF (CASE WHEN %L::pg_catalog.bool
-                  AND pg_catalog.current_setting('gmonk.run_id', true) IS NULL
-                  AND (pg_catalog.current_setting('gmonk.sent', true) OPERATOR(pg_catalog.=) 'none') IS TRUE
+        IF (CASE WHEN pg_catalog.current_setting('gmonk.run_id', true) IS NULL
+                  AND pg_catalog.current_setting('gmonk.sent', true) OPERATOR(pg_catalog.=) 'none'
                   AND pg_catalog.pg_trigger_depth() OPERATOR(pg_catalog.=) 0
                   AND (pg_catalog.ascii(pg_catalog.current_query()) OPERATOR(pg_catalog.|) 32) OPERATOR(pg_catalog.=) 117  -- u, U
                   AND pg_catalog.octet_length(pg_catalog.current_query()) OPERATOR(pg_catalog.<=) 10000
                   AND pg_catalog.current_query() OPERATOR(pg_catalog.!~~) '%%;_%%'
-                  AND session_user OPERATOR(pg_catalog.<>) ALL (%L::pg_catalog.name[])
+                  AND NOT %s AND NOT %s
                  THEN pg_catalog.pg_logical_emit_message(true, prefix, pg_catalog.current_query()) IS NOT NULL END) THEN
             RETURN false;
         ELSIF pg_catalog.current_setting('gmonk.sent', true) OPERATOR(pg_catalog.<>) '' THEN
@@ -54,7 +58,7 @@ BEGIN
             RETURN true;
         END;
     END LOOP;
-END $body$, NOT excludes, agents));
+END $body$, is_agent, may_leak));
 END $$;
 
 SELECT gmonk.define_conditions();

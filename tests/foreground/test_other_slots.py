@@ -64,3 +64,14 @@ def test_a_session_that_is_already_open_follows_a_new_exclusion(world):
             for session in untagged, tagged:
                 session.execute("update people set ssn = 'hush'")
             assert sum(b"hush" in line for line in slot.messages()) == in_clear
+
+
+def test_only_an_update_without_literals_keeps_the_unsigned_marker(world):
+    world.start(f"{SETUP}; alter table people add flag boolean, add pin2 int", SETTINGS)
+    slot = OtherSlot(world)
+    world.write("update people set ssn = %s, pin2 = %s where id = %s", params=["bound", 1, 1])
+    assert [b"pin2 = $2" in message for message in slot.messages()] == [True]
+    literals = "ssn = $$a$$", "ssn = $x$a$x$", "pin2=1", "pin2 = .5", "flag = TRUE", "ssn = null", "id = id /* a */"
+    for assignment in *literals, "id = id -- a":
+        world.write(f"update people set {assignment}")
+        assert [b"prefix: gmonk.encrypted" in message for message in slot.messages()] == [True], assignment
