@@ -131,7 +131,11 @@ BEGIN
        OR gmonk.may_set_run(stack) THEN
         d := gmonk.prepare_ddl(d, stack, caller);
     END IF;
-    IF d.recorded AND d.targets IS NOT NULL THEN
+    IF d.targets IS NULL AND d.unsaved IS NULL THEN  -- nothing else is known, and the whole record is slow to write and read
+        PERFORM gmonk.keep('gmonk.ddl', jsonb_build_object(
+            'tag', tag, 'recorded', d.recorded, 'statement', d.statement, 'words', d.words, 'around', around));
+        RETURN;
+    ELSIF d.recorded THEN
         PERFORM gmonk.protect_journal(d);
     END IF;
     IF d.before <> '{}' THEN  -- apart, since it can be large and the rest is read by each hook

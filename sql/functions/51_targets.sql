@@ -4,13 +4,18 @@ CREATE OR REPLACE FUNCTION gmonk.resolve(kind text, word text, path name[]) RETU
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parts name[] := gmonk.name_parts(word);
-    homes oid[] := ARRAY(
-        SELECT CASE home WHEN 'pg_temp' THEN pg_my_temp_schema() ELSE (SELECT oid FROM pg_namespace WHERE nspname = home) END
-        FROM unnest(CASE WHEN parts[2] IS NULL THEN path ELSE parts[2:2] END) home);
+    homes oid[] := '{}';
+    home name;
+    namespace oid;
 BEGIN
+    FOREACH home IN ARRAY coalesce(CASE WHEN parts[2] IS NULL THEN path ELSE parts[2:2] END, '{}') LOOP
+        homes := homes || CASE home WHEN 'pg_temp' THEN pg_my_temp_schema() ELSE to_regnamespace(quote_ident(home))::oid END;
+    END LOOP;
     IF kind IN ('table', 'view', 'materialized view', 'foreign table', 'index', 'sequence') THEN
-        RETURN QUERY SELECT tableoid, oid, 0 FROM pg_class WHERE relname = parts[1] AND relnamespace = ANY (homes)
-        ORDER BY array_position(homes, relnamespace) LIMIT 1;
+        FOREACH namespace IN ARRAY homes LOOP
+            RETURN QUERY SELECT tableoid, oid, 0 FROM pg_class WHERE relname = parts[1] AND relnamespace = namespace;
+            EXIT WHEN FOUND;
+        END LOOP;
     ELSIF kind IN ('type', 'domain') THEN
         RETURN QUERY SELECT tableoid, oid, 0 FROM pg_type WHERE typname = parts[1] AND typnamespace = ANY (homes)
         ORDER BY array_position(homes, typnamespace) LIMIT 1;
