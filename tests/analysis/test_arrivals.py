@@ -182,3 +182,14 @@ def test_another_runs_copy_into_another_row_is_a_read(story):
     assert judged(told) == "read" and "excise" in told.reasons
     assert told.undo("r2") == told.undo() == "ready"
     told.is_as_if(1, 2)
+
+
+def test_an_override_may_not_change_what_a_later_write_went_by(story):
+    told = (
+        story(STOCK)
+        .agent("update stock set note = 'x' where id = 1")
+        .other("update stock set sold = 1 where state = 'new'")
+    )
+    assert not told.repair({1: HOLD}) and "(id=1).state" in told.reasons
+    assert told.repair({1: ADD})
+    told.is_as_if(replacing={1: ADD})

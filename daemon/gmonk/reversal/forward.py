@@ -183,6 +183,7 @@ class Forward:
             for change in changes
             for clash in self._tables[change.layout.relation].later.clashes(change)
         ]
+        clashes += [(c, clash, UPSET) for c in changes for clash in self._tables[c.layout.relation].later.misled(c)]
         chosen, read = self._seen(action, text, statements, changes)
         # A row that someone has deleted would be gone whatever the override made of it.
         seen = read + [change for change in chosen if change.kind == "u" or change.codes == MOVED_PARTITION]

@@ -24,6 +24,7 @@ class LaterWrites:
         self._cells: dict[str, dict[int, dict[Hashable, tuple[Change, Write]]]] = {}
         self.writes: dict[tuple[str, int], list[tuple[Change, Write]]] = defaultdict(list)
         self.changes: list[Change] = []
+        self._updates: dict[str, list[Change]] = defaultdict(list)
         for change in changes:
             self.add(change)
 
@@ -33,6 +34,8 @@ class LaterWrites:
             for key in (change.key, change.moved or change.key):
                 if turn(self._whole.setdefault(key, change)) < turn(change):
                     self._whole[key] = change
+        if change.kind == "u":
+            self._updates[change.key].append(change)
         for write in change.writes():
             if not write.column.bookkeeping:
                 alike = self._cells.setdefault(change.key, {}).setdefault(write.index, {})
@@ -60,6 +63,18 @@ class LaterWrites:
             for later, other in cells.get(write.index, {}).values():
                 if turn(later) > turn(change) and not commutes(write, other):
                     yield Clash(later, (write.index,))
+
+    def misled(self, change: Change) -> Iterator[Clash]:
+        """The later writes that read a cell which the change, though it counts as earlier, gives another value."""
+        for write in change.writes():
+            if write.before == write.after or write.column.bookkeeping:
+                continue
+            composed = {later for later, _ in self.writes.get((change.key, write.index), ())}  # judged in their turn
+            for later in self._updates.get(change.key, ()):
+                guard = later.guard(write.index) if turn(later) > turn(change) and later not in composed else None
+                if guard and (composed or not guard.passes((later.before or [])[write.index], write.after)):
+                    yield Clash(later, (write.index,))
+                    break
 
     def failing_guards(self, key: str, index: int, present: Row, resulting: Row) -> Iterator[Clash]:
         """Those whose WHERE clause might not have passed, had the cell been moved this way before them."""

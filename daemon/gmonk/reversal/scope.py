@@ -74,7 +74,10 @@ def _built_upon(changes: Sequence[Change], repair: Repair) -> Iterator[int]:
         if change.action in repair.rewound:
             written = [write.index for write in change.writes()]
             tested = any(write.guarded for index in written for _, write in later.writes.get((change.key, index), ()))
-            if not (tested or any(later.clashes(change))) or change.action in repair.overrides:
+            if (
+                not (tested or any(later.clashes(change)) or any(later.misled(change)))
+                or change.action in repair.overrides
+            ):
                 continue
             if any(repaired.wrote(change.key, index) for index in written or range(len(change.layout.names))):
                 continue
