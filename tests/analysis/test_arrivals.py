@@ -193,3 +193,8 @@ def test_an_override_may_not_change_what_a_later_write_went_by(story):
     assert not told.repair({1: HOLD}) and "(id=1).state" in told.reasons
     assert told.repair({1: ADD})
     told.is_as_if(replacing={1: ADD})
+
+
+def test_the_runs_own_copy_that_stays_holds_back_its_source(story):
+    told = story(STOCK).agent(ADD).agent("update stock set sold = (select qty from stock where id = 1) where id = 2")
+    assert told.other("update stock set sold = sold + 1 where id = 2").undo() == "drift drift"

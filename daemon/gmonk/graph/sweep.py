@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gmonk.analysis import EVERYTHING, Read, reads_of_create
+from gmonk.analysis import Read, reads_of_create
 from gmonk.database import Connection
 from gmonk.graph import schema
 from gmonk.graph.catalog import Catalog
@@ -44,8 +44,6 @@ def dependents(
 def copies_of(journal: Journal, seeds: Sequence[Action]) -> list[Edge]:
     """The reads by which later actions, of any run, computed other rows from what these wrote."""
     sweep = Sweep(journal, {action.id: action for action in seeds}, in_the_way=False, until=None)
-    if not sweep.has_readers():
-        return []
     sweep.run()
     return sweep.copies
 
@@ -68,14 +66,6 @@ class Sweep:
         self.copies: list[Edge] = []  # the reads of other rows than the one written
         self._copied: set[tuple[int, int]] = set()
         self.obstacles = Obstacles(conn, self._loader)
-
-    def has_readers(self) -> bool:
-        """Whether any action reads a table that an earlier seed wrote."""
-        first: dict[str, int] = {}
-        for seed in sorted(self.affected.values(), key=lambda action: action.id):
-            for name in {EVERYTHING.table}.union(*map(self._catalog.names_of, seed.relations)):
-                first.setdefault(name, seed.id)
-        return any(not 0 < reader <= first[name] for name in first for reader in self._timeline.reads.get(name, ()))
 
     def run(self) -> None:
         for turn in self._timeline.turns():

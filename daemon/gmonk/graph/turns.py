@@ -19,7 +19,7 @@ DECLARED = "SELECT id, depends_on FROM gmonk.action WHERE id BETWEEN %s AND %s A
 # What an action's list of statements lacks: those past the first 1,000, and a repair's.
 UNLISTED = """
 SELECT c.statement, array_agg(DISTINCT c.relation) FROM gmonk.change c
-WHERE c.owner IS NOT NULL AND c.undoes IS NULL AND c.pos + 0 >= %(first)s GROUP BY 1
+WHERE c.owner IS NOT NULL AND c.undoes IS NULL AND c.pos + 0 >= %(first)s AND c.statement <> 0 GROUP BY 1
 UNION ALL
 SELECT NULL, relations FROM gmonk.action
 WHERE id BETWEEN %(first)s AND %(last)s AND NOT undone AND cardinality(statements) >= 1000"""
@@ -55,20 +55,18 @@ class Timeline:
         return [Turn(action, owner) for action in self.actions for owner in (None, *owners.get(action.id, ()))]
 
     @cached_property
-    def reads(self) -> dict[str, dict[int, list[int]]]:
-        """By the name of what was read, the actions that read it, each with the tables that it wrote."""
-        found: dict[str, dict[int, list[int]]] = defaultdict(dict)
+    def _readers(self) -> dict[str, set[int]]:
+        """By the name of what was read, the tables that the actions which read it wrote."""
+        found: dict[str, set[int]] = defaultdict(set)
         standing = {action.id: action for action in self.actions if not action.undone and action.kind == "write"}
         for action, statements in self._journal.statements_of(standing).items():
             for name in {read.table for statement in statements for read in statement.reads()}:
-                found[name][action] = standing[action].relations
-        params = {"first": self._first, "last": self.last}
-        for number, (id, relations) in enumerate(self._conn.execute(UNLISTED, params).fetchall()):
+                found[name].update(standing[action].relations)
+        for id, relations in self._conn.execute(UNLISTED, {"first": self._first, "last": self.last}).fetchall():
             for read in self._journal.statements([id])[id].reads() if id else [EVERYTHING]:
-                found[read.table][-1 - number] = relations
+                found[read.table].update(relations)
         return found
 
     def readers(self, names: set[str]) -> set[int]:
         """The tables whose changes may have been computed from something with one of these names."""
-        by_action = (self.reads.get(name, {}) for name in (EVERYTHING.table, *names))
-        return {relation for each in by_action for relations in each.values() for relation in relations}
+        return set().union(*(self._readers.get(name, ()) for name in (EVERYTHING.table, *names)))

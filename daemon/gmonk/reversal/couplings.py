@@ -1,10 +1,9 @@
-"""Actions that can be undone only if another one is. They are known before any row is locked."""
+"""Actions that can be undone only if another one is."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from gmonk.analysis import attached_to
-from gmonk.database import scalar
 from gmonk.journal.history import Journal
 from gmonk.ops import ConflictKind
 from gmonk.reversal import actions, redefinitions
@@ -17,6 +16,8 @@ STEPS = """
 SELECT array_agg(id) FROM gmonk.action WHERE kind = 'write' AND EXISTS (
     SELECT FROM gmonk.event WHERE kind = 'definition' AND detail #>> '{body,triggers}' LIKE '%%CREATE CONSTRAINT%%')
 GROUP BY xid, committed_at HAVING count(*) > 1 AND bool_or(id IN (SELECT unnest(%s::bigint[])))"""
+OTHERS = """
+SELECT id FROM gmonk.action WHERE id > %s AND kind = 'write' AND NOT undone EXCEPT SELECT unnest(%s::bigint[])"""
 UNSELECTED = 0  # in place of an action: a write that stays in any case
 
 
@@ -28,31 +29,55 @@ class Coupling(NamedTuple):
     obstacle: Obstacle
 
 
-def of(journal: Journal, request: Request, selected: Sequence[Action]) -> list[Coupling]:
-    standing = [action for action in selected if action.kind != "effect" and not action.undone]
-    if not standing:
-        return []
-    found = list(_deferred(journal, standing))
-    if not request.by_value:
-        found += (Coupling(action, UNSELECTED, why) for action, why in redefinitions.obstacles(journal, standing))
-        found += () if request.whole else _copied(journal, standing)  # an excise or a repair selects the readers too
-    return found
+class Unexamined(Exception):
+    """Actions that have turned out to stay may have read the others. Finding out is too slow to do under locks."""
 
 
-def broken(couplings: Sequence[Coupling], going: Set[int]) -> dict[int, Obstacle]:
-    """The obstacles of those actions that would be undone without the ones that they need."""
-    return worst((action, obstacle) for action, other, obstacle in couplings if action in going and other not in going)
+class Couplings:
+    def __init__(self, journal: Journal, request: Request, selected: Sequence[Action]) -> None:
+        self._journal = journal
+        self._selected = [action for action in selected if action.kind != "effect" and not action.undone]
+        self._found = list(_deferred(journal, self._selected)) if self._selected else []
+        # An excise or a repair selects the readers too.
+        self._examined = request.whole or request.by_value or not self._selected
+        if self._selected and not request.by_value:
+            self._found += (Coupling(a, UNSELECTED, why) for a, why in redefinitions.obstacles(journal, self._selected))
+        if not self._examined:
+            ids = [self._selected[0].id, literal(action.id for action in selected)]
+            if self._may_read([id for (id,) in journal.conn.execute(OTHERS, ids)]):
+                self.examine()
 
+    def _may_read(self, readers: Collection[int]) -> bool:
+        """Whether these actions read a table that a selected one had written."""
+        if not readers:
+            return False
+        first = {relation: action.id for action in reversed(self._selected) for relation in action.relations}
+        for reader, statements in self._journal.statements_of(readers).items():
+            for statement in statements:
+                if (code := statement.code) and (reads := statement.reads()):
+                    written = (table for r, id in first.items() if id < reader and (table := code.table(r)))
+                    if any(code.reads_of(table, reads) for table in written):
+                        return True
+        return False
 
-def _copied(journal: Journal, selected: list[Action]) -> Iterator[Coupling]:
-    """A later action computed other rows from what this one wrote."""
-    if len(selected) == 1 and not scalar(journal.conn, "SELECT max(id) > %s FROM gmonk.action", selected[0].id):
-        return
-    from gmonk.graph import copies_of
+    def examine(self) -> None:
+        """Find the later actions that computed other rows from what the selected ones wrote."""
+        from gmonk.graph import copies_of
 
-    for edge in copies_of(journal, selected):
-        why = f"It was read by {edge.target.name}, which stays: that {edge.why}. To take both back, use gmonk excise"
-        yield Coupling(edge.source.id, edge.target.id, Obstacle(Status.DRIFT, why, ConflictKind.READ))
+        self._examined = True
+        for edge in copies_of(self._journal, self._selected):
+            why = (
+                f"It was read by {edge.target.name}, which stays: that {edge.why}. To take both back, use gmonk excise"
+            )
+            self._found.append(Coupling(edge.source.id, edge.target.id, Obstacle(Status.DRIFT, why, ConflictKind.READ)))
+
+    def broken(self, staying: Set[int]) -> dict[int, Obstacle]:
+        """The obstacles of the actions that would be undone without ones that they need. Raises Unexamined."""
+        going = {action.id for action in self._selected} - staying
+        oldest = min(going, default=None)
+        if not self._examined and oldest and self._may_read([id for id in staying if id > oldest]):
+            raise Unexamined
+        return worst((a, obstacle) for a, other, obstacle in self._found if a in going and other not in going)
 
 
 def _deferred(journal: Journal, selected: list[Action]) -> Iterator[Coupling]:

@@ -12,7 +12,8 @@ from gmonk.database import Connection, connect
 from gmonk.journal.barrier import catch_up
 from gmonk.journal.history import open_journal
 from gmonk.ops import ConflictKind
-from gmonk.reversal import actions, audit, blind_spots, couplings, reasons
+from gmonk.reversal import actions, audit, blind_spots, reasons
+from gmonk.reversal.couplings import Couplings, Unexamined
 from gmonk.reversal.model import Action, Mode, Plan, Request, Status, Verdict
 from gmonk.reversal.parts import Parts, cut
 from gmonk.reversal.rewind import Known, Rewind, Rewound, StartAgain
@@ -109,7 +110,7 @@ def reverse(
     parts = cut(conn, selected)
     effects = _judge_effects(conn, settings, selected)
     unseen = blind_spots.of_run(conn, selected, record=applying)
-    coupled = couplings.of(open_journal(conn), request, selected)
+    coupled = Couplings(open_journal(conn), request, selected)
     rehearses = request.mode is Mode.DRY_RUN and bool(parts.schema or then)
     run_id = new_run_id() if applying or rehearses else None
     known = Known(dict(parts.blocked), thorough=run_id is None, final=applying and not (parts.schema or then))
@@ -121,7 +122,7 @@ def reverse(
 
     def work(context: Context) -> Done[Plan]:
         rewound = Rewind(context, parts, spans, known).run()
-        if broken := couplings.broken(coupled, {action.id for action in selected} - rewound.staying):
+        if broken := coupled.broken(rewound.staying):
             if not request.force:
                 known.staying |= broken
                 raise StartAgain
@@ -144,7 +145,11 @@ def reverse(
         audit.record(conn, plan, rewound.overwritten)
         return Done(plan, commit=True)
 
-    plan = transact(conn, side, request, run_id, work)
+    try:
+        plan = transact(conn, side, request, run_id, work)
+    except Unexamined:
+        coupled.examine()
+        plan = transact(conn, side, request, run_id, work)
     if applying and plan.refused:
         audit.record(conn, plan)
     elif applying and request.approve and effects:
