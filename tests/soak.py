@@ -1,4 +1,7 @@
-"""pgbench with agents, undos and pruning while the daemon is killed again and again. See docs/operations.md."""
+"""pgbench, transfers and an import, with agents, undos and pruning, while the daemon is killed again and again.
+
+gmonk runs without a superuser. See docs/operations.md.
+"""
 
 import argparse
 import itertools
@@ -13,19 +16,24 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gmonk.sandbox import Cluster
-from gmonk.settings import Retention, Settings
 from tests.operations.truth import Replay
 from tests.operations.watching import log_of
+from tests.reversal.traffic import Clients, start_without_superuser, transfers
 from tests.support import World
 
 # Long enough for the replay to read each change before it is pruned.
-RETENTION = Retention(run_days=60 / 86400, untagged_hours=30 / 3600, check_seconds=86400)
+SETTINGS = f"retention: {{run_days: {120 / 86400:f}, untagged_hours: {60 / 3600:f}, check_seconds: 86400}}"
+WALLETS, IMPORT_ROWS = 2000, 10_000
+SETUP = f"""
+create table wallets(id int primary key, n int); insert into wallets select generate_series(1, {WALLETS}), 0;
+create table imported(id bigserial primary key, n int)"""
 TRANSFER = """
 update pgbench_accounts set abalance = abalance + {delta} where aid = {aid};
 update pgbench_tellers set tbalance = tbalance + {delta} where tid = {tid};
 update pgbench_branches set bbalance = bbalance + {delta} where bid = 1;
 insert into pgbench_history values ({tid}, 1, {aid}, {delta}, clock_timestamp(), '{run}')"""
 HOLDS_RUN_LOCK = "select from pg_locks where locktype = 'advisory' and objid = hashtext(%s)::oid"
+DEADLOCKS = "select deadlocks from pg_stat_database where datname = current_database()"
 SUMS = """
 select (select sum(abalance) from pgbench_accounts), (select sum(tbalance) from pgbench_tellers),
        (select sum(bbalance) from pgbench_branches), (select sum(delta) from pgbench_history)"""
@@ -61,21 +69,39 @@ class Soak:
         for number in itertools.count():
             if self.done.is_set():
                 return
-            run, transfers = f"{name}-{number}", chance.randint(1, 20)
+            run, size = f"{name}-{number}", chance.randint(1, 20)
             with self.world.connect(run) as conn:
-                for _ in range(transfers):
+                for _ in range(size):
                     aid, tid, delta = chance.randint(1, 1000), chance.randint(1, 10), chance.randint(1, 5000)
                     conn.execute(TRANSFER.format(aid=aid, tid=tid, delta=delta, run=run))
                     time.sleep(chance.uniform(0, 0.1))
             actions = self.world.journal("select seq, changes from gmonk.actions where run_id = %s order by 1", run)
-            assert actions == [(seq + 1, 4) for seq in range(transfers)], f"{run} has the actions {actions}"
-            self.count(runs=1, agent_transfers=transfers)
+            assert actions == [(seq + 1, 4) for seq in range(size)], f"{run} has the actions {actions}"
+            self.count(runs=1, agent_transfers=size)
             if chance.random() < 0.5:
-                self.standing[run] = transfers
+                self.standing[run] = size
             else:
-                self.undo(run, transfers, chance)
+                self.undo(run, size, chance)
+                self.count(undone_transfers=size)
 
-    def undo(self, run, transfers, chance):
+    def damage_wallets(self):
+        """Each undo needs every row that the transfers take."""
+        chance = random.Random(f"{self.seed} wallets")
+        for number in itertools.count():
+            if self.done.wait(chance.uniform(0, 5)):
+                return
+            run = f"bulk-{number}"
+            self.world.write("lock wallets in exclusive mode; update wallets set n = n + 10", run)
+            self.undo(run, 1, chance)
+            self.count(bulk_undos=1)
+
+    def import_rows(self):
+        """Each transaction puts the daemon behind."""
+        while not self.done.wait(4):
+            self.world.write(f"insert into imported (n) select generate_series(1, {IMPORT_ROWS})")
+            self.count(imported_rows=IMPORT_ROWS)
+
+    def undo(self, run, actions, chance):
         if chance.random() < 0.3:
             with self.world.spawn("reverse-run", run) as first:
                 while first.poll() is None and not self.world.query(HOLDS_RUN_LOCK, run):
@@ -84,8 +110,8 @@ class Soak:
                 first.kill()
             self.count(undo_kills=int(first.returncode == -signal.SIGKILL))
         statuses = self.world.gmonk("reverse-run", run).statuses
-        assert statuses in (["ready"] * transfers, ["noop"] * transfers), f"{run}: {statuses}"
-        self.count(undos=1, undone_transfers=transfers)
+        assert statuses in (["ready"] * actions, ["noop"] * actions), f"{run}: {statuses}"
+        self.count(undos=1)
 
     def replay_and_prune(self):
         while not self.done.wait(5):
@@ -93,28 +119,38 @@ class Soak:
             pruned = self.world.gmonk("prune").json
             self.count(prunes=1, pruned_changes=pruned["changes"], pruned_runs=len(pruned["runs"]))
 
-    def check(self):
+    def check(self, clients):
+        assert clients.errors == [], f"a transfer between wallets failed: {clients.errors[0]}"
+        assert self.world.query(DEADLOCKS) == [(0,)], "a transaction was a deadlock's victim"
+        assert self.world.query("select sum(n) from wallets") == [(0,)], "the wallets do not add up"
+        self.count(wallet_transfers=clients.commits)
         self.replay.check()
         assert len(set(self.world.query(SUMS)[0])) == 1, "the four sums differ"
         written = dict(self.world.query("select rtrim(filler), count(*) from pgbench_history group by 1"))
         self.count(pgbench_transactions=written.pop(None))
         assert written == self.standing, "the history does not hold exactly the runs that were not undone"
-        transfers = self.counts["pgbench_transactions"] + self.counts["agent_transfers"]
-        undone = self.counts["undone_transfers"]
-        assert (self.replay.kinds["insert"], self.replay.kinds["delete"]) == (transfers, undone)
-        assert self.replay.kinds["update"] == 3 * (transfers + undone)
+        counts, kinds = self.counts, self.replay.kinds
+        made, undone = counts["pgbench_transactions"] + counts["agent_transfers"], counts["undone_transfers"]
+        assert (kinds["insert"], kinds["delete"]) == (made + counts["imported_rows"], undone)
+        assert kinds["update"] == 3 * (made + undone) + 2 * (clients.commits + WALLETS * counts["bulk_undos"])
         assert self.world.query("select from gmonk.event where kind = 'gap'") == []
         self.count(changes_replayed=self.replay.kinds.total())
 
 
 def soak(world, pgbench, options):
     subprocess.run([pgbench, "--initialize", "--quiet", world.dsn], check=True, capture_output=True)
-    world.start("select", Settings(retention=RETENTION))
+    (world.folder / "gmonk.yaml").write_text(SETTINGS)
+    start_without_superuser(world, SETUP)
     run = Soak(world, options.seed)
     load = [pgbench, "--no-vacuum", "--client=2", f"--rate={options.rate}", "--time=86400", world.dsn]
-    with subprocess.Popen(load, stdout=subprocess.DEVNULL) as application, ThreadPoolExecutor(4) as pool:
+    with (
+        subprocess.Popen(load, stdout=subprocess.DEVNULL) as application,
+        Clients(world, transfers("wallets", WALLETS), pause=4 / options.rate) as clients,
+        ThreadPoolExecutor(6) as pool,
+    ):
         tasks = [pool.submit(run.be_an_agent, name) for name in ("left", "right")]
         tasks += [pool.submit(run.replay_and_prune), pool.submit(run.kill_daemons, options.kills)]
+        tasks += [pool.submit(run.damage_wallets), pool.submit(run.import_rows)]
         for task in tasks:
             task.add_done_callback(lambda _: run.done.set())
         try:
@@ -126,14 +162,14 @@ def soak(world, pgbench, options):
             application.terminate()
     while world.query("select from pg_stat_activity where application_name = 'pgbench'"):
         time.sleep(0.1)
-    run.check()
+    run.check(clients)
     return run.counts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100, help="how often to kill the daemon")
-    parser.add_argument("--rate", type=int, default=200, help="pgbench's transactions a second")
+    parser.add_argument("--rate", type=int, default=200, help="transactions a second, of pgbench and of transfers")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
@@ -148,7 +184,7 @@ def main():
             world.kill_daemon()
     for name, count in counts.items():
         print(f"{name.replace('_', ' '):<24}{count:>10,}")
-    print("No change was lost or doubled.")
+    print("No change was lost or doubled, and no transaction of the application failed.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psycopg
 
 from tests.security.roles import become, new_role
-from tests.support import GMONK
+from tests.support import GMONK, USER_TABLES
 
 LOCK_WAITS = "select pid from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
 
@@ -25,6 +25,8 @@ def start_without_superuser(world, setup):
     for role in ("gmonk_operator", "gmonk_reader"):  # an earlier test's install may have made them
         if world.query("select from pg_roles where rolname = %s", role):
             world.write(f"grant {role} to {admin} with admin option")
+    for (table,) in world.query(USER_TABLES):
+        world.write(f"alter table {table} owner to {owner}")
     world.write(f"set role {owner}; {setup}")
     become(world, admin)
     installed = world.cli("install")
