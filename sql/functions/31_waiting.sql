@@ -18,8 +18,11 @@ END $$;
 -- When each wait began that is, or could become, part of a cycle with this session: it is by or for a session that
 -- uses one of the same tables, directly or through other waits.
 CREATE OR REPLACE FUNCTION gmonk.related_waits() RETURNS SETOF timestamptz LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET work_mem = '256kB' AS $$  -- its hash tables are sized by a wild estimate
 BEGIN
+    IF NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) THEN
+        RETURN;
+    END IF;
     RETURN QUERY
     WITH RECURSIVE locks AS MATERIALIZED (SELECT pid, database, relation, granted, waitstart FROM pg_locks),
     chain (since, pid) AS (

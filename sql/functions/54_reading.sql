@@ -64,7 +64,7 @@ DECLARE
     found_one boolean := pg_relation_size(rel) > 0;
 BEGIN
     IF found_one AND (snapshot OR current_setting('transaction_isolation') LIKE 'read %')
-       AND NOT gmonk.planning_runs_code(rel) THEN
+       AND NOT gmonk.planning_runs_code(rel) AND NOT row_security_active(rel) THEN
         EXECUTE format('SELECT EXISTS (SELECT FROM ONLY %s)', rel) INTO found_one;
     END IF;
     RETURN found_one;

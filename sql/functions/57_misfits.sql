@@ -154,6 +154,11 @@ BEGIN
         CONTINUE WHEN NOT ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && written
                    OR ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && unsettled;
         reason := CASE
+            WHEN (p.facet = '' OR gmonk.is_live(p.id)) AND EXISTS (
+                SELECT FROM gmonk.relation WHERE row_security_active(relid)
+                AND id IN (p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer))
+            THEN format('a preview cannot tell whether the rows written since fit %s, as row security hides them from it. '
+                        'A preview can after: ALTER ROLE %I BYPASSRLS', p.label, current_user)
             WHEN p.facet = '' THEN format('%s would not hold: ', p.label) || gmonk.why_broken(c, p.rule)
             WHEN NOT gmonk.is_live(p.id) THEN CASE WHEN p.facet = 'not null' AND gmonk.is_live(p.parent) AND NOT EXISTS (
                     SELECT FROM gmonk.schema_part WHERE change = c.id AND id = p.id AND facet IN ('default', 'generation'))
