@@ -26,8 +26,8 @@ BEGIN
         UNION ALL SELECT oid::text FROM pg_attrdef WHERE adrelid = rel
         UNION ALL SELECT ROW(oid, conname, condeferrable, convalidated)::text FROM pg_constraint WHERE conrelid = rel
         UNION ALL SELECT ROW(indexrelid::regclass, indkey, indisunique)::text FROM pg_index WHERE indrelid = rel
-        UNION ALL SELECT ROW(tgname, tgfoid, tgtype, tgenabled)::text FROM pg_trigger
-        WHERE tgrelid = rel AND NOT tgisinternal AND tgname !~ '^gmonk_'
+        UNION ALL SELECT ROW(tgname, tgfoid, tgtype, tgenabled)::text FROM pg_trigger t
+        WHERE tgrelid = rel AND NOT gmonk.enforces_constraint(t) AND tgname !~ '^gmonk_'
         UNION ALL SELECT ROW(oid, ev_enabled)::text FROM pg_rewrite WHERE ev_class = rel
         UNION ALL SELECT ROW(oid, xmin)::text FROM pg_policy WHERE polrelid = rel
         UNION ALL SELECT inhparent::text FROM pg_inherits WHERE inhrelid = rel) facts (fact));

@@ -5,14 +5,18 @@
 CREATE OR REPLACE FUNCTION gmonk.enforces_constraint(t pg_trigger) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN (t).tgisinternal AND ((t).tgparentid = 0 OR (t).tgname ~ '^RI_ConstraintTrigger');
 
--- The triggers and rules that an undo's write would fire, in replica mode or out of it. `events` is a trigger's tgtype.
+-- The triggers and rules that an undo's write would fire, in replica mode or out of it. For a trigger, `kinds` are those
+-- of the writes that it fires on, and `stuck` says that it cannot be disabled: only a superuser may, if it is internal.
 CREATE OR REPLACE FUNCTION gmonk.would_fire(rel oid, replica boolean)
-RETURNS TABLE (what text, name name, mode "char", events smallint, internal boolean) LANGUAGE sql STABLE
+RETURNS TABLE (what text, name name, mode "char", kinds text, for_each_row boolean, stuck boolean) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT * FROM (
-        SELECT 'TRIGGER', tgname, tgenabled, tgtype, tgisinternal FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+        SELECT 'TRIGGER', tgname, tgenabled,
+               concat(CASE WHEN tgtype & 4 > 0 THEN 'i' END, CASE WHEN tgtype & 8 > 0 THEN 'd' END, CASE WHEN tgtype & 16 > 0 THEN 'u' END),
+               tgtype & 1 > 0, tgisinternal AND NOT (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)
+        FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
         WHERE tgrelid = rel AND NOT gmonk.enforces_constraint(t) AND NOT gmonk.is_own_schema(pronamespace)
-        UNION ALL SELECT 'RULE', rulename, ev_enabled, NULL, false FROM pg_rewrite WHERE ev_class = rel) f (what, name, mode)
+        UNION ALL SELECT 'RULE', rulename, ev_enabled, NULL, NULL, false FROM pg_rewrite WHERE ev_class = rel) f (what, name, mode)
     WHERE mode IN ('A', CASE WHEN replica THEN 'R' ELSE 'O' END::"char");
 END;
 

@@ -37,12 +37,27 @@ DECLARE
 BEGIN
     SELECT string_agg(format('DISABLE %s %I', what, name), ', '),
            string_agg(format('ENABLE %s %s %I', CASE mode WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, what, name), ', ')
-    INTO off, back FROM gmonk.would_fire(rel, replica)
-    WHERE NOT internal OR (SELECT rolsuper FROM pg_roles WHERE rolname = current_user);  -- else see gmonk.refused_writes
+    INTO off, back FROM gmonk.would_fire(rel, replica) WHERE NOT stuck;
     IF off IS NOT NULL THEN
         EXECUTE format('ALTER TABLE ONLY %s %s', rel, off);
     END IF;
     RETURN 'ALTER TABLE ONLY ' || rel || ' ' || back;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.why_it_would_fire(trigger name, rel regclass) RETURNS text LANGUAGE sql STABLE
+RETURN format('the undo would fire the trigger %I on %s, and in PostgreSQL 14 only a superuser can disable a partition''s trigger. '
+              'Drop the trigger while you undo, or install gmonk as a superuser', trigger, rel);
+
+-- gmonk.refused_writes blocks such undos beforehand, but cannot foresee a replay, or an update made by deleting the row.
+CREATE OR REPLACE FUNCTION gmonk.refuse_to_fire(rel regclass, kinds text) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    trigger name := (SELECT name FROM gmonk.would_fire(rel, current_setting('session_replication_role') = 'replica') f
+                     WHERE stuck AND f.kinds ~ ('[' || refuse_to_fire.kinds || ']') LIMIT 1);
+BEGIN
+    IF trigger IS NOT NULL THEN
+        RAISE 'Nothing was changed: %', gmonk.why_it_would_fire(trigger, rel);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.write_rows(r gmonk.relation, kind text, statement text) RETURNS void LANGUAGE plpgsql
@@ -101,6 +116,7 @@ BEGIN
     END IF;
     -- One UPDATE can neither swap unique values nor set a GENERATED ALWAYS identity. Deleting those rows, all
     -- before the first comes back, can. It is the last resort, because a writer that waits for one would miss it.
+    PERFORM gmonk.refuse_to_fire(r.relid, 'di');
     PERFORM gmonk.write_rows(r, 'u', format($e$
         taken AS (DELETE FROM ONLY %1$s t USING %2$s s WHERE t.ctid = s.tid AND (%3$s) RETURNING %4$s),
         put AS (INSERT INTO %1$s (%5$s) OVERRIDING SYSTEM VALUE
@@ -166,6 +182,7 @@ BEGIN
         SELECT * INTO r FROM gmonk.relation x WHERE id = relation;
         SELECT * INTO summary FROM gmonk.staged_summary(r);
         CONTINUE WHEN summary.kinds = '';
+        PERFORM gmonk.refuse_to_fire(r.relid, summary.kinds);
         back := concat(back, gmonk.silence(r.relid, replica) || ';');
         FOREACH kind IN ARRAY '{d,u,i}'::text[] LOOP
             CONTINUE WHEN strpos(summary.kinds, kind) = 0;

@@ -38,15 +38,11 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan
 DECLARE
     rel regclass := (SELECT relid FROM gmonk.relation x WHERE id = refused_writes.relation);
 BEGIN
-    IF current_setting('server_version_num')::integer < 150000 AND NOT (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN
-        RETURN QUERY
-        SELECT concat(CASE WHEN events & 4 > 0 THEN 'i' END, CASE WHEN events & 8 > 0 THEN 'd' END, CASE WHEN events & 16 > 0 THEN 'u' END),
-               NULL::integer[], format(
-            'the undo would fire the trigger %I on %s, and in PostgreSQL 14 only a superuser can disable a partition''s trigger. '
-            'Run gmonk install as a superuser, or drop the trigger while you undo', name, rel)
-        FROM gmonk.would_fire(rel, gmonk.may_use_replica_mode()) WHERE internal;
+    IF current_setting('server_version_num')::integer < 150000 THEN
+        RETURN QUERY SELECT f.kinds, NULL::integer[], gmonk.why_it_would_fire(name, rel)
+                     FROM gmonk.would_fire(rel, gmonk.may_use_replica_mode()) f WHERE stuck;
     END IF;
-    IF gmonk.reversing() IS NULL AND EXISTS (SELECT FROM pg_class WHERE relrowsecurity AND row_security_active(oid)) THEN
+    IF gmonk.reversing() IS NULL AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user) THEN
         RETURN QUERY
         SELECT k.kinds, ARRAY(SELECT n - 1 FROM gmonk.columns(relation) WHERE n IS NOT NULL AND attnum = ANY (
                    CASE k.kinds WHEN '0' THEN attnums ELSE gmonk.source_attnums(rel, attnums) END)), format(

@@ -20,7 +20,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.has_statement_triggers(rel oid) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM gmonk.would_fire(rel, false) WHERE events & 1 = 0);
+RETURN EXISTS (SELECT FROM gmonk.would_fire(rel, false) WHERE NOT for_each_row);
 
 -- A cascade fires a child's statement triggers even when it finds no row. Returns the SQL that switches them back on.
 CREATE OR REPLACE FUNCTION gmonk.silence_children(children oid[]) RETURNS text LANGUAGE sql

@@ -42,12 +42,20 @@ SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalSty
 SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off
 SET row_security = off SET constraint_exclusion = off SET jit = off AS $$
 DECLARE
+    rel regclass := (SELECT relid FROM gmonk.relation WHERE id = copy.relation);
+    guards text[];
     copied bigint;
 BEGIN
-    EXECUTE format('INSERT INTO gmonk.saved_row SELECT $1, cells FROM %s r (cells)', gmonk.rows_sql(
-        (SELECT relid FROM gmonk.relation WHERE id = copy.relation), gmonk.cells_sql(copy.relation, copy.columns), test))
+    IF (SELECT relforcerowsecurity FROM pg_class WHERE oid = rel) AND gmonk.reversing() IS NOT NULL THEN
+        guards := gmonk.unguard(rel);  -- an undo holds the table's strongest lock already
+    END IF;
+    EXECUTE format('INSERT INTO gmonk.saved_row SELECT $1, cells FROM %s r (cells)',
+                   gmonk.rows_sql(rel, gmonk.cells_sql(copy.relation, copy.columns), test))
     USING copy.id;
     GET DIAGNOSTICS copied = ROW_COUNT;
+    IF guards IS NOT NULL THEN
+        EXECUTE array_to_string(guards, '; ');
+    END IF;
     UPDATE gmonk.saved_copy SET rows = copied WHERE id = copy.id;
     RETURN copied;
 END $$;

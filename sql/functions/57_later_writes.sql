@@ -150,14 +150,20 @@ BEGIN
 END $$;
 
 -- Each way in which undoing the change would discard or misplace data, as (status, reason).
-CREATE OR REPLACE FUNCTION gmonk.data_in_the_way(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
+-- No write up to position `cleared` was in the way at an earlier look. Only an undo can make such a one stand again.
+CREATE OR REPLACE FUNCTION gmonk.data_in_the_way(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[],
+                                                 cleared bigint)
 RETURNS TABLE (status text, reason text) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     p gmonk.part;
     saved gmonk.saved_copy;
     rel regclass;
     retyped integer[];
+    uncleared bigint := since;
 BEGIN
+    IF cleared > since AND NOT EXISTS (SELECT FROM gmonk.action WHERE id > cleared AND kind = 'reversal') THEN
+        uncleared := cleared;
+    END IF;
     FOR p IN WITH added AS (SELECT (after).* FROM gmonk.schema_part WHERE change = c.id AND facet = '' AND (before).id IS NULL)
              SELECT * FROM added WHERE relation IS NOT NULL AND (parent IS NULL OR parent NOT IN (SELECT id FROM added)) LOOP
         rel := (SELECT relid FROM gmonk.relation WHERE id = p.relation);
@@ -167,8 +173,8 @@ BEGIN
             ('blocked', CASE WHEN gmonk.has_rows(rel, snapshot => true) THEN gmonk.why_unwatched(p.relation, since) END),
             ('drift', format('dropping %s would discard a later write: ', p.label) || coalesce(
                 CASE p.kind WHEN 'table' THEN (SELECT gmonk.write_in_words(x)
-                                               FROM gmonk.standing_rows(p.relation, since, undone) x LIMIT 1)
-                            ELSE gmonk.write_to_columns(p.relation, since, undone, ARRAY[p.column_id], p.filler, true) END,
+                                               FROM gmonk.standing_rows(p.relation, uncleared, undone) x LIMIT 1)
+                            ELSE gmonk.write_to_columns(p.relation, uncleared, undone, ARRAY[p.column_id], p.filler, true) END,
                 gmonk.unseen_write(p.relation, since, undone, assumed,
                                    CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false)));
     END LOOP;
@@ -176,7 +182,7 @@ BEGIN
     RETURN QUERY
     SELECT CASE (after).kind WHEN 'table' THEN 'drift' ELSE 'blocked' END,
            format('removing %s would take a later write with it: ', (after).label)
-           || (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(r.id, since, undone) x LIMIT 1)
+           || (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(r.id, uncleared, undone) x LIMIT 1)
     FROM gmonk.schema_part, unnest(gmonk.relations_among(gmonk.dependents(ARRAY[gmonk.address_of(schema_part.id)],
                                                                           detached => true))) t
     JOIN gmonk.relation r ON r.relid = t::regclass
@@ -194,7 +200,7 @@ BEGIN
                  CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
                 ('drift', CASE WHEN saved.change <> c.id THEN 'a row that it brought back has changed: '
                                WHEN saved.keyed THEN 'another row has the key of one that it removed: ' END
-                          || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, since, undone) w
+                          || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, uncleared, undone) w
                               WHERE saved.change <> c.id OR NOT w.same LIMIT 1)),
                 ('drift', CASE WHEN saved.rows > 0
                  THEN gmonk.unseen_write(saved.relation, since, undone, assumed, NULL, true) END);
@@ -210,7 +216,7 @@ BEGIN
                             THEN format('a column that told the rows of %s apart has since been dropped',
                                         gmonk.table_name(saved.relation)) END),
                 ('drift', 'changing the type back would overwrite a later write: '
-                          || gmonk.write_to_columns(saved.relation, since, undone, retyped, NULL, false)),
+                          || gmonk.write_to_columns(saved.relation, uncleared, undone, retyped, NULL, false)),
                 ('drift', 'it did not save the values of rows that were away at the time: '
                           || gmonk.return_of_older_rows(saved.relation, since, undone, assumed)),
                 ('drift', 'the saved values no longer match their rows for certain: ' || CASE WHEN saved.rows > 0 THEN coalesce(

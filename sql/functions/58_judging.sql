@@ -173,8 +173,9 @@ END $$;
 
 -- `undone` is what the reversal takes back. A `preview` has written none of it, and has only `assumed` the newer schema
 -- changes undone. `relations` are the tables whose rows or constraints the undo would change.
+-- `cleared` is the journal's position when the change was last found ready with the same `undone`, or null.
 CREATE OR REPLACE FUNCTION gmonk.judge_schema_change(id bigint, pos bigint, assumed bigint[], undone int8multirange,
-                                                     preview boolean,
+                                                     preview boolean, cleared bigint,
                                                      OUT status text, OUT reason text, OUT relations integer[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -210,7 +211,7 @@ BEGIN
     assumed := ARRAY(SELECT s.id FROM unnest(assumed) a, gmonk.standing_schema_change(a) s WHERE s.id IS NOT NULL);
     SELECT f.status, CASE WHEN f.status IN ('drift', 'blocked') THEN f.reason END INTO status, reason FROM (
         SELECT w.* FROM gmonk.schema_in_the_way(c, assumed) w
-        UNION ALL SELECT w.* FROM gmonk.data_in_the_way(c, pos, undone, assumed) w WHERE w.reason IS NOT NULL
+        UNION ALL SELECT w.* FROM gmonk.data_in_the_way(c, pos, undone, assumed, cleared) w WHERE w.reason IS NOT NULL
         UNION ALL SELECT 'blocked', w FROM nullif(CASE WHEN preview THEN gmonk.why_rows_misfit(c, pos, undone, assumed) END, '') w
         WHERE w IS NOT NULL
         UNION ALL SELECT 'blocked', w FROM unnest(ARRAY[gmonk.why_references_break(c, pos, undone, assumed, preview),

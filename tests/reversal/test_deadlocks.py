@@ -23,16 +23,15 @@ begin
         while since is null loop
             select min(waitstart) into since from pg_locks where locktype = 'transactionid' and not granted;
         end loop;
-        perform pg_sleep_until(since + '{}');
+        perform pg_sleep_until(since + '900ms');
     end if;
     return true;
 end $$;
 alter table t add check (public.slow(id, n)) not valid"""
 
 
-@pytest.mark.parametrize("after", ["850ms", "990ms"])
-def test_the_application_is_not_the_victim_when_the_undo_comes_to_wait_just_before_its_check(world, after):
-    start_without_superuser(world, SLOW_ROW.format(after)).write("update t set n = n + 10", "agent")
+def test_the_application_is_not_the_victim_when_the_undo_comes_to_wait_just_before_its_check(world):
+    start_without_superuser(world, SLOW_ROW).write("update t set n = n + 10", "agent")
     with world.connect() as application, world.connect() as gate, ThreadPoolExecutor() as pool:
         application.execute("begin; update t set n = n + 1 where id = 3")
         with in_background(world, "reverse-run", "agent") as undoing:

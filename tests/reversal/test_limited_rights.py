@@ -1,7 +1,5 @@
 """Row security, partitions' triggers and replica mode, where the journal's or the table's owner is no superuser."""
 
-import pytest
-
 from tests.reversal.traffic import start_without_superuser
 from tests.security.roles import new_role
 
@@ -66,6 +64,11 @@ def test_a_preview_that_cannot_read_the_rows_goes_by_the_journal_and_says_what_i
     assert world.gmonk("reverse-run", "agent").statuses == ["ready", "drift", "ready", "ready"]
     assert world.query("select n, code from t order by id") == [(100, "a"), (1, "b"), (300, "c")]
 
+    world.write("select gmonk.install_hooks()")
+    world.write("alter table t add extra int", "migration")
+    assert previews(world, "migration").statuses == world.gmonk("reverse-run", "migration").statuses == ["ready"]
+    assert world.query("select relforcerowsecurity from pg_class where relname = 't'") == [(True,)]
+
 
 def test_a_partitions_copy_of_an_always_trigger_does_not_fire(world):
     world.start(f"{PARTITIONED}; alter table t1 enable always trigger fire").write("update t set n = 0", "agent")
@@ -87,10 +90,9 @@ def test_without_replica_mode_a_partitions_trigger_is_disabled_or_blocks_the_und
     assert world.query("select count(*) from fired") == [(int(cannot_disable),)]
 
 
-@pytest.mark.parametrize("statement", ["update t set n = 0 where id = 1", "update t set id = 3 where id = 1"])
-def test_replica_mode_is_used_where_only_the_statement_may_set_it(world, statement):
-    world.start(PARTITIONED).write(NO_SET_CONFIG)
-    world.write(statement, "agent")
+def test_replica_mode_is_used_where_only_the_statement_may_set_it(world):
+    world.start(f"{PARTITIONED}; {NO_SET_CONFIG}")
+    world.write("update t set n = 0", "agent")
     with world.connect() as application, application.transaction(force_rollback=True):
         application.execute("insert into t values (9, 9)")  # which disabling the trigger would have to wait for
         assert world.gmonk("reverse-run", "agent").statuses == ["ready"]

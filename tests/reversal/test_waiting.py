@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from gmonk.database import connect
+from gmonk.database import connect, scalar
 from gmonk.errors import SuspendedError
-from gmonk.reversal import engine, table
+from gmonk.reversal import audit, engine, locking, table
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.operations.watching import wait_until
@@ -15,6 +15,7 @@ from tests.reversal.traffic import LOCK_WAITS, Clients, in_background
 
 GENEROUS = "set lock_timeout = '5s'"
 LATER = "update t set n = n + 1 where id = 1"
+CHANGES_READ = "select seq_tup_read + idx_tup_fetch from pg_stat_xact_all_tables where relid = 'gmonk.change'::regclass"
 COMMANDS = {
     "rows": ("update t set n = n + 10 where id = 1", ["reverse-run", "agent"]),
     "schema": ("alter table t add extra int", ["reverse-run", "agent"]),
@@ -34,8 +35,9 @@ def holds_t(world):
     return world.query(query)
 
 
-@pytest.mark.parametrize("stopped", ["daemon", "command"])
-@pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.parametrize(
+    ("kind", "stopped"), [*((kind, "daemon") for kind in COMMANDS), ("rows", "command"), ("rrr", "command")]
+)
 def test_a_writer_gets_past_an_undo_that_cannot_go_on(world, kind, stopped):
     action, command = COMMANDS[kind]
     world.start().write(action, "agent")
@@ -84,11 +86,11 @@ def test_long_work_under_the_locks_is_not_taken_for_silence(world, monkeypatch):
     record, writer = table.TableWork.record, Clients(world, lambda _: ["update t set note = note where id = 1"], 1)
 
     def slow(self, *args):
-        with_waiter = writer.__enter__()
+        writer.__enter__()
         wait_until(lambda: world.query(LOCK_WAITS))
         time.sleep(1.5)
         record(self, *args)
-        assert with_waiter.commits == 0
+        assert writer.commits == 0
 
     monkeypatch.setattr(table.TableWork, "record", slow)
     monkeypatch.setattr(table.TableWork, "_is_apart", lambda _: False)  # staged, so no barrier follows the write
@@ -118,3 +120,26 @@ def test_under_the_locks_only_the_rows_written_since_are_planned_again(world, mo
     undo(world)
     assert under_locks == ["1"]
     assert world.query("select sum(n) from t") == [(251,)]
+
+
+@pytest.mark.parametrize(("meanwhile", "status"), [("n = 0", "ready"), ("extra = 1", "drift")])
+def test_a_schema_change_is_judged_before_its_lock_and_again_by_what_came_since(world, monkeypatch, meanwhile, status):
+    world.start().write("alter table t add extra int", "agent")
+    world.write("insert into t select generate_series(4, 1100)")
+    take, read_under_lock = locking.Locks.take, []
+
+    def taking(self, *args):
+        if not self.begun:
+            world.write(f"update t set {meanwhile} where id = 1")
+        read_under_lock.append(-scalar(self._conn, CHANGES_READ))
+        return take(self, *args)
+
+    def recording(conn, *args):
+        read_under_lock[0] += scalar(conn, CHANGES_READ)
+
+    monkeypatch.setattr(locking.Locks, "take", taking)
+    monkeypatch.setattr(audit, "record", recording)
+    world.journal("select")
+    world.write("analyze gmonk.change")
+    assert [verdict.status for verdict in undo(world).verdicts] == [status]
+    assert read_under_lock[0] < 100

@@ -21,10 +21,12 @@ from gmonk.reversal.staging import key_of, named
 from gmonk.reversal.table import MustStage, size
 from gmonk.reversal.unwind import Choice
 
-JUDGE = "SELECT * FROM gmonk.judge_schema_change(%s, %s, %s::bigint[], %s::int8multirange, %s)"
+JUDGE = "SELECT * FROM gmonk.judge_schema_change(%s, %s, %s::bigint[], %s::int8multirange, %s, %s)"
 OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
 UNDO = """SELECT gmonk.mark_actions(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
           FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s)"""
+
+WORTH_JUDGING_AHEAD = 1000  # changes since a schema change; fewer are read as quickly as its catalog rows
 
 
 class StartAgain(Exception):
@@ -60,16 +62,21 @@ class Rewind:
         self._begun: set[int] = set()
         self._applied: list[int] = []
         self._assumed: dict[SchemaStep, list[int]] = {}  # newest first, with the tables that each would alter
+        self._cleared: dict[tuple[SchemaStep, str], int] = {}  # found ready up to a position, with what was undone
         self.result = Rewound(obstacles=dict(known.staying), staying=set(known.staying))
 
     def run(self) -> Rewound:
         before = PENDING
+        if self._context.ledger and self._parts.schema:
+            self._judge_ahead()
         for step in reversed(self._parts.schema):
             if step.action not in self.result.staying:
                 if self._context.ledger:
                     self._rows(self._parts.between(step.pos, before, self.result.staying))
                     before = step.pos
                 self._schema(step)
+        if self._parts.schema and not self._context.ledger:
+            self._context.catch_up()  # a table may have been altered between the snapshot and its lock
         if self._assumed:
             self._imagine_rows()
         else:
@@ -85,6 +92,24 @@ class Rewind:
         if self._applied:
             self._context.conn.execute("SELECT gmonk.record_definitions(seen => true)")
         return self.result
+
+    def _undone(self) -> str:
+        return multirange(span for span in self._selected if span.action not in self.result.staying)
+
+    def _judge_ahead(self) -> None:
+        """Before any lock, read the writes since each schema change as a preview does, to leave only the newest."""
+        context, last = self._context, self._context.catch_up()
+        going: list[int] = []
+        for step in reversed(self._parts.schema):
+            if step.action not in self.result.staying and last - step.pos >= WORTH_JUDGING_AHEAD:
+                asked = [step.id, step.pos, going, undone := self._undone(), True, None]
+                status, reason, _ = context.conn.execute(JUDGE, asked).fetchall()[0]
+                if status == Status.READY:
+                    self._cleared[step, undone] = last
+                elif status == Status.DRIFT and not context.request.force:
+                    self._stay({step.action: Obstacle(Status.DRIFT, reason)})
+            if step.action not in self.result.staying:
+                going.append(step.id)
 
     def _imagine_rows(self) -> None:
         """A virtual table goes back one schema change at a time, each time as if the newer parts had never been."""
@@ -191,8 +216,8 @@ class Rewind:
             return
         if context.ledger and (self._lock_tables(schema_changes=[step.id]) or not context.locks.exclusive):
             context.catch_up()
-        undone = multirange(span for span in self._selected if span.action not in result.staying)
-        asked = [step.id, step.pos, [other.id for other in self._assumed], undone, context.ledger is None]
+        undone, assumed = self._undone(), [other.id for other in self._assumed]
+        asked = [step.id, step.pos, assumed, undone, context.ledger is None, self._cleared.get((step, undone))]
         status, reason, relations = conn.execute(JUDGE, asked).fetchall()[0]
         if status == Status.NOOP:
             return

@@ -21,7 +21,7 @@ from gmonk.reversal.locking import Contention, JournalBehind, Locks, Strategy, T
 from gmonk.reversal.model import Request
 from gmonk.reversal.rewind import StartAgain
 from gmonk.reversal.rows import CONTENDED, Context, table_name
-from gmonk.reversal.watchdog import watched
+from gmonk.reversal.watchdog import backend_pid, watched
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def transact(
     conn: Connection, side: Connection, request: Request, run_id: str | None, work: Callable[[Context], Done[T]]
 ) -> T:
     """With a run id the work may write; without, it reads one snapshot. `side` serves the barriers."""
-    pid = scalar(conn, "SELECT pg_backend_pid()")
+    pid = backend_pid(conn)
     strategy = Strategy()
     failures, deadline = 0, math.inf
     with watched(conn, side, pid):
@@ -111,10 +111,9 @@ def _attempt(
 def _learn(side: Connection, error: Exception, locks: Locks, patience: float) -> None:
     """Change the strategy for the next attempt, or wait until it has a chance."""
     if isinstance(error, TableBusy):
-        if locks.escalated:  # row locks may do, if the transaction in the way has no need of the same rows
-            locks.strategy.unobtainable |= locks.escalated
-        else:
-            await_holders(side, error.lock, patience)
+        # After an escalation row locks may still do, if the transaction in the way has no need of the same rows.
+        locks.strategy.unobtainable |= locks.escalated
+        await_holders(side, error.lock, min(patience, PATIENCE / 4) if locks.escalated else patience)
     elif not isinstance(error, (JournalBehind, Outdated)):
         locks.strategy.lost_rows(error.relation if isinstance(error, Contention) else None)
 

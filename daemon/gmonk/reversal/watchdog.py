@@ -22,7 +22,7 @@ HEARTBEAT = 0.1
 ENDED_IT = "GMK01"
 
 # The second connection holds this lock for as long as the watchdog is wanted.
-KEY = "hashtext('gmonk watchdog'), {side}"
+KEY = "hashtext('gmonk watchdog'), {watchdog}"
 # The command is silent while both of its backends wait for it. Each round commits, so as to hold no snapshot.
 WATCH = f"""
 DO $$
@@ -34,6 +34,7 @@ BEGIN
                         max(CASE WHEN wait_event_type IS DISTINCT FROM 'Client' OR state_change IS NULL THEN now() END))
         INTO heard FROM pg_stat_activity WHERE pid IN ({{pid}}, {{side}});
         IF now() - heard > make_interval(secs => {{silence}})
+           AND EXISTS (SELECT FROM pg_stat_activity WHERE pid = {{pid}} AND state <> 'idle')
            AND EXISTS (SELECT FROM pg_locks WHERE NOT granted AND {{pid}} = ANY (pg_blocking_pids(pid))) THEN
             PERFORM pg_terminate_backend({{pid}});
             RAISE SQLSTATE '{ENDED_IT}' USING MESSAGE = 'gmonk ended the transaction of a silent command';
@@ -44,16 +45,22 @@ BEGIN
 END $$"""
 
 
+def backend_pid(conn: Connection) -> int:
+    """Behind a pooler, the pid that the connection reports is not the backend's."""
+    pid: int = scalar(conn, "SELECT pg_backend_pid()")
+    return pid
+
+
 @contextmanager
 def watched(conn: Connection, side: Connection, pid: int) -> Iterator[None]:
     """`pid` is the backend of `conn`. The heartbeat goes over `side`, so that planning does not count as silence."""
-    names = {"pid": pid, "side": scalar(side, "SELECT pg_backend_pid()"), "silence": SILENCE}
-    key = sql.SQL(KEY).format(**names)
     done = threading.Event()
     heart = threading.Thread(target=_beat, args=(side, done), name="heartbeat", daemon=True)
     watchdog = database.connect(side.info.dsn, password=side.info.password, application_name="gmonk watchdog")
     try:
         watchdog.execute("SET ROLE NONE")  # only the login role can see and end its own sessions
+        names = {"pid": pid, "side": backend_pid(side), "watchdog": backend_pid(watchdog), "silence": SILENCE}
+        key = sql.SQL(KEY).format(**names)
         side.execute(sql.SQL("SELECT pg_advisory_lock({})").format(key))
         watchdog.pgconn.send_query(sql.SQL(WATCH).format(**names).as_bytes(watchdog))
         heart.start()
