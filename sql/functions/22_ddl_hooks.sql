@@ -130,6 +130,8 @@ BEGIN
     IF d.recorded OR tag ^@ 'ALTER ' OR tag IN ('DROP INDEX', 'CREATE TRIGGER', 'CREATE PUBLICATION', 'DROP PUBLICATION')
        OR gmonk.may_set_run(stack) THEN
         d := gmonk.prepare_ddl(d, stack, caller);
+    ELSIF around IS NULL AND tag IN ('CREATE TABLE', 'DROP TABLE') THEN  -- the other hooks assume as much when told nothing
+        RETURN;
     END IF;
     IF d.targets IS NULL AND d.unsaved IS NULL THEN  -- nothing else is known, and the whole record is slow to write and read
         PERFORM gmonk.keep('gmonk.ddl', jsonb_build_object(
@@ -197,6 +199,11 @@ DECLARE
 BEGIN
     IF kept ? 'following' THEN
         RETURN;
+    ELSIF kept IS NULL AND NOT gmonk.is_recorded() THEN
+        PERFORM FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
+        IF NOT FOUND THEN
+            RETURN;
+        END IF;
     END IF;
     d := jsonb_populate_record(NULL::gmonk.ddl, kept);
     IF d.own THEN
