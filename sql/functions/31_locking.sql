@@ -26,8 +26,10 @@ BEGIN
 END $$;
 
 -- The locks that undoing rows of these `relations` and these `schema_changes` needs. `exclusive` are relations to be locked
--- against all writers in any case, and `parents` adds the tables that their foreign keys refer to.
-CREATE OR REPLACE FUNCTION gmonk.needed_locks(relations integer[], schema_changes bigint[], exclusive integer[], parents boolean)
+-- against all writers in any case, and `parents` adds the tables that their foreign keys refer to. `probed` are locked
+-- against readers too, as dropping an override's probe would do later.
+CREATE OR REPLACE FUNCTION gmonk.needed_locks(relations integer[], schema_changes bigint[], exclusive integer[], parents boolean,
+                                              probed integer[])
 RETURNS TABLE (rel oid, relation integer, mode text) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
@@ -35,10 +37,10 @@ DECLARE
     replica boolean := gmonk.require_reversal() > 0 AND gmonk.may_use_replica_mode();
     written oid[] := ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (relations));
     whole oid[] := ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (exclusive));
-    altered oid[];
+    altered oid[] := ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (probed));
 BEGIN
     IF schema_changes <> '{}' THEN
-        altered := ARRAY(SELECT unnest(gmonk.tables_to_lock(id)) FROM unnest(schema_changes) id);
+        altered := altered || ARRAY(SELECT unnest(gmonk.tables_to_lock(id)) FROM unnest(schema_changes) id);
         whole := whole || ARRAY(SELECT unnest(gmonk.tables_referenced(id)) FROM unnest(schema_changes) id);
     END IF;
     IF parents THEN

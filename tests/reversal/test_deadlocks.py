@@ -91,6 +91,14 @@ def test_a_trigger_is_disabled_among_writers_of_the_same_row(world):
     assert (clients.errors, world.query("select n from branches")) == ([], [(clients.commits,)])
 
 
+def test_an_override_finishes_among_writers_that_read_the_table_first(world):
+    start_without_superuser(world, BANK).write("update branches set n = n + 1000", "agent")
+    with Clients(world, lambda _: ["select from branches", "update branches set n = n + 1"]) as clients:
+        wait_for_commits(clients)
+        assert world.gmonk("rrr", "agent", 1, "--override", "update branches set n = n + 10").applied == ["agent:1"]
+    assert (clients.errors, world.query("select n from branches")) == ([], [(clients.commits + 10,)])
+
+
 def test_writers_do_not_queue_behind_an_undo_that_waits_for_a_long_reader(world):
     world.start().write("alter table t add extra int", "agent")
     with world.connect() as reader:

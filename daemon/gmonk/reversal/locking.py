@@ -17,7 +17,7 @@ ORDERS = 40  # how often table locks that deadlock are let go and tried in anoth
 BULK = 1000  # rows; locking so many one by one among busy writers is bound to deadlock
 LOSSES_BEFORE_ESCALATING = 3  # for fewer rows
 
-NEEDED = "SELECT * FROM gmonk.needed_locks(%s::integer[], %s::bigint[], %s::integer[], %s)"
+NEEDED = "SELECT * FROM gmonk.needed_locks(%s::integer[], %s::bigint[], %s::integer[], %s, %s::integer[])"
 TAKE = "SELECT * FROM gmonk.take_locks(%s::oid[], %s::text[], make_interval(secs => %s))"
 IS_MUCH_OF_TABLE = """
 SELECT %s >= reltuples / 4 FROM gmonk.relation JOIN pg_class c ON c.oid = relid WHERE id = %s"""
@@ -100,12 +100,15 @@ class Locks:
         if (crowded or self.strategy.escalates(relation, rows)) and relation not in self.strategy.unobtainable:
             self.escalated.add(relation)
 
-    def take(self, relations: Collection[int], schema_changes: Collection[int], exclusive: Collection[int]) -> bool:
+    def take(self, relations: Collection[int], schema_changes: Collection[int], overridden: Collection[int]) -> bool:
         """Take what table locks these still need. Returns whether any of them stops writers."""
         conn, first = self._conn, not self.begun
         self.begun = True
-        parents = self.strategy.losses.get(None, 0) >= LOSSES_BEFORE_ESCALATING and not self.strategy.unobtainable
-        asked = [list(relations), list(schema_changes), [*exclusive, *self.escalated], parents]
+        # A loss on no known table was on a foreign key's parent, or to a reader of a table that an override writes.
+        unplaced = self.strategy.losses.get(None, 0)
+        parents = unplaced >= LOSSES_BEFORE_ESCALATING and not self.strategy.unobtainable
+        probed = list(overridden) if unplaced else []
+        asked = [list(relations), list(schema_changes), [*overridden, *self.escalated], parents, probed]
         wanted = [lock for lock in map(TableLock._make, conn.execute(NEEDED, asked)) if not self._covers(lock)]
         strong = [lock for lock in wanted if lock.stops_writers]
         if strong and first:
