@@ -50,11 +50,12 @@ def connect(dsn: str, **options: Any) -> Connection:
         conn = psycopg.connect(dsn, autocommit=True, **defaults | options)
     except psycopg.ProgrammingError:  # libpq's message would quote the string, password and all
         raise GmonkError("The connection string is malformed. Give a URL or key=value pairs.") from None
-    if conn.info.parameter_status("server_encoding") == "SQL_ASCII" and "client_encoding" not in options:
-        raw_text.pass_bytes_through(conn)
     pinned = PINNED | {"transaction_timeout": "0"} if conn.info.server_version >= 170000 else PINNED
     pins = sql.SQL(", ").join(sql.SQL("pg_catalog.set_config({}, {}, false)").format(*pin) for pin in pinned.items())
     conn.execute(sql.SQL("SELECT {}").format(pins), prepare=False)
+    encoding = conn.info.parameter_status("server_encoding") or "UTF8"
+    if encoding != "UTF8":
+        raw_text.pass_bytes_through(conn, encoding)
     return conn
 
 
