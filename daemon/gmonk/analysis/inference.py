@@ -3,12 +3,13 @@
 from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 
-from gmonk.analysis.reading import Image, Reading, derived_by, is_save
+from gmonk.analysis.fallback import on_failure
+from gmonk.analysis.reading import UNWRITTEN, Image, Reading, derived_by, is_save
 from gmonk.analysis.shape import Candidate, Shape
 from gmonk.analysis.triggers import Attached, Firing
 from gmonk.ops.expression import WHOLE_ROW
 from gmonk.ops.form import Write
-from gmonk.ops.model import Column
+from gmonk.ops.model import Column, Op
 
 
 class Inference:
@@ -26,9 +27,12 @@ class Inference:
         self._spared = [self._spared_by(candidate) for candidate in shape.candidates]
         self._tests = [_getter(indexes) for indexes in self._spared]
         firings = self._firings(shape.candidates)
-        saves = firings and all(is_save(template, columns, firings) for template, _ in shape.candidates)
-        derived = derived_by(firings, columns) if saves else {}
+        derived = derived_by(firings, columns) if firings and self._are_saves(firings) else {}
         self._derived = [i for i, column in enumerate(columns) if column.name in derived and not column.generated]
+
+    @on_failure(lambda *_: False)
+    def _are_saves(self, firings: Sequence[Firing]) -> bool:
+        return all(is_save(template, self._columns, firings) for template, _ in self._shape.candidates)
 
     def _firings(self, candidates: Sequence[Candidate]) -> list[Firing]:
         if self._attached is None:
@@ -53,8 +57,18 @@ class Inference:
             (tests[0](before) == tests[0](after),) if len(tests) == 1 else tuple(t(before) == t(after) for t in tests)
         )
         idle = tuple(index for index in self._derived if before[index] == after[index]) if self._derived else ()
-        return self._readings.get((fits, idle)) or self._make(fits, idle)
+        return self._readings.get((fits, idle)) or self._readings.setdefault((fits, idle), self._make(fits, idle))
 
+    def _unknown(self, *_: object) -> Reading:
+        return Reading((), self._columns, self._firings(()))
+
+    def _all_set(self, before: Image, after: Image) -> str:
+        return "".join(
+            UNWRITTEN if column.generated or (column.is_key and old == new) else Op.SET.code
+            for column, old, new in zip(self._columns, before, after, strict=True)
+        )
+
+    @on_failure(_unknown)
     def _make(self, fits: tuple[bool, ...], idle: tuple[int, ...]) -> Reading:
         candidates = [candidate for candidate, fit in zip(self._shape.candidates, fits, strict=True) if fit]
         firings, elsewhere = self._firings(candidates), frozenset[str]()
@@ -62,24 +76,31 @@ class Inference:
             reads = (*self._shape.callers_read, *(read for firing in firings for read in firing.reads))
             elsewhere = attached.columns_read(reads) | attached.tested_by_policies
         names = {self._columns[index].name for index in idle}
-        reading = self._readings[fits, idle] = Reading(candidates, self._columns, firings, elsewhere, names)
-        return reading
+        return Reading(candidates, self._columns, firings, elsewhere, names)
 
+    @on_failure(_all_set)
     def codes(self, before: Image, after: Image) -> str:
         """One letter for each column: "." if it was not written, else its op's code."""
         return self.reading(before, after).codes(before, after)
 
     def writes(self, before: Image, after: Image, codes: str | None = None, inverse: bool = False) -> list[Write]:
         """The row's writes. Given `codes` are trusted; `inverse` says that the images are those of an undo."""
-        reading = self.reading(before, after)
         if codes is None:
-            codes = reading.codes(after, before) if inverse else reading.codes(before, after)
-        return reading.writes(before, after, codes, inverse)
+            codes = self.codes(after, before) if inverse else self.codes(before, after)
+        return self._writes(before, after, codes, inverse)
 
+    @on_failure(lambda self, *row: self._unknown().writes(*row))
+    def _writes(self, before: Image, after: Image, codes: str, inverse: bool) -> list[Write]:
+        return self.reading(before, after).writes(before, after, codes, inverse)
+
+    def _all_read(self) -> tuple[str, list[str], set[int]]:
+        return "s" * len(self._columns), [], set()
+
+    @on_failure(_all_read)
     def outline(self) -> tuple[str, list[str], set[int]]:
         """Reading.outline at its most cautious, which holds for any row whose listed columns are unchanged."""
         if len(self._spared) != 1:  # which candidate wrote a row decides its op
-            return "s" * len(self._columns), [], set()
+            return self._all_read()
         return *self._make((True,), ()).outline(), set(self._spared[0])
 
 

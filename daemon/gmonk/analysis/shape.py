@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import Function, TableName
+from gmonk.analysis.fallback import on_failure
 from gmonk.analysis.routine import Routine, reads_for_calls
 from gmonk.analysis.script import Script, Writer
 from gmonk.analysis.survey import EVERYTHING, Read
@@ -65,6 +66,7 @@ class Shape:
         self._code, self.candidates, self._callers_read = code, candidates, callers_read
 
     @cached_property
+    @on_failure(lambda *_: [EVERYTHING])
     def callers_read(self) -> list[Read]:
         """What the code around the statement may have gone by."""
         return self._callers_read()
@@ -92,6 +94,7 @@ class Shape:
         """The names in the same row from which an assigned column was computed."""
         return frozenset(name for template, _ in self.candidates for name in template.inputs.get(column, ()))
 
+    @on_failure(lambda *_: False)
     def rules_out(self, column: Column, value: str | None, chosen: Set[str | None]) -> bool:
         """Whether it certainly passes over a row with this value, given the values of the rows that it wrote."""
         return self.known and all(
@@ -99,6 +102,7 @@ class Shape:
             for template, literals in self.candidates
         )
 
+    @on_failure(lambda *_: False)
     def confines(self, column: Column, count: int) -> bool:
         """Whether it requires the column to be one of at most this many values."""
         return self.known and all(
@@ -116,6 +120,7 @@ class Shape:
         return any(template.offers > inserted for template, _ in self.candidates)
 
     @cached_property
+    @on_failure(lambda *_: [EVERYTHING])
     def reads(self) -> list[Read]:
         """Of other rows, those behind views, functions and variables too."""
         if self._code is None:
@@ -127,6 +132,7 @@ class Shape:
 UNKNOWN = Shape(None, ())
 
 
+@on_failure(lambda *_: UNKNOWN)
 def shape_of(code: Code, table: TableName, kind: str, origin: Origin) -> Shape:
     """The shape of the statement behind one firing of a table's statement-level trigger. `kind` is i, u or d."""
     text, ordinal, callers, calls = origin
@@ -243,6 +249,7 @@ def _callers_read(code: Code, kind: str, callers: Sequence[Caller], calls: str) 
     return reads + code.remember(("calls", calls, kind), lambda: reads_of_calls(code, calls, kind), len(calls))
 
 
+@on_failure(lambda *_: [EVERYTHING])
 def reads_of_calls(code: Code, text: str, kind: str) -> list[Read]:
     """What may decide the writes of the functions and blocks that a string calls."""
     reads = [read for block in blocks_in(code, text) for read in block.deciding(kind)]
@@ -254,6 +261,7 @@ def reads_of_calls(code: Code, text: str, kind: str) -> list[Read]:
     return list(dict.fromkeys(reads))
 
 
+@on_failure(lambda *_: [EVERYTHING])
 def reads_of_create(code: Code, text: str) -> list[Read]:
     """For CREATE TABLE AS, SELECT INTO and CREATE MATERIALIZED VIEW."""
     return [read for statement in statements(text) or [""] for read in code.query(statement).reads()]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gmonk.analysis.code import Code
 from gmonk.analysis.conditions import Facts, contrasted, row_field, verdict
 from gmonk.analysis.definitions import TableName
+from gmonk.analysis.fallback import on_failure
 from gmonk.analysis.plpgsql import Role, Step
 from gmonk.analysis.query import Query
 from gmonk.analysis.routine import Routine, Slice
@@ -62,6 +63,7 @@ class Trigger(NamedTuple):
         return bool(self.body.get("timing") == _INSTEAD)
 
 
+@on_failure(lambda *_: None)
 def triggers_in(code: Code, definitions: Iterable[tuple[int, str]]) -> list[Trigger] | None:
     """None if one cannot be read."""
     queries = [(function, code.query(text)) for function, text in definitions]
@@ -79,7 +81,7 @@ class Attached:
         if any(relation.is_unknown for relation in relations):
             self.triggers = None
         self.cascades = [columns for relation in relations for columns in relation.cascades]
-        self._policies = [code.query(f"SELECT {test}") for relation in relations for test in relation.policies]
+        self._policies = [f"SELECT {test}" for relation in relations for test in relation.policies]
 
     def columns_read(self, reads: Iterable[Read]) -> frozenset[str]:
         return self._code.columns_read(self.table, reads) if self.table else frozenset()
@@ -89,18 +91,21 @@ class Attached:
         return self.triggers is None or any(each.is_before and not each.body.get("row") for each in self.triggers)
 
     @property
+    @on_failure(lambda _: _ALL)
     def tested_by_policies(self) -> frozenset[str]:
-        named = {name[-1] for policy in self._policies for name in policy.names}
-        return self.columns_read(read for policy in self._policies for read in policy.reads()) | named
+        policies = [self._code.query(text) for text in self._policies]
+        named = {name[-1] for policy in policies for name in policy.names}
+        return self.columns_read(read for policy in policies for read in policy.reads()) | named
 
     def firings(self, kind: str, assigned: Set[str] | None = None, columns: Set[str] = frozenset()) -> list[Firing]:
         """For a statement that assigns these of the table's stored columns; None if that is not known."""
         key = "firings", self, kind, assigned if assigned is None else frozenset(assigned), frozenset(columns)
         return self._code.remember(key, lambda: self._firings(kind, assigned, columns))
 
+    @on_failure(lambda *_: _of_unknown_triggers())
     def _firings(self, kind: str, assigned: Set[str] | None, columns: Set[str]) -> list[Firing]:
         if self.triggers is None:
-            return [_unreadable("of unknown definition", may_assign=True, is_constraint=False)]
+            return _of_unknown_triggers()
         triggers = [trigger for trigger in self.triggers if trigger.fires(kind) and _is_watching(trigger, assigned)]
         found = list(self._each(triggers, kind, assigned, frozenset()))
         changing = {name for firing in found for name in firing.assigns} | (_ALL if assigned is None else assigned)
@@ -152,6 +157,10 @@ def _firing(code: Code, trigger: Trigger, facts: Facts, assigned: Set[str] | Non
     elif (routine := code.routine(function)).steps is not None:
         return _interpreted(trigger, routine, facts)
     return _unreadable(name, facts.is_before and facts.is_row, bool(trigger.body.get("isconstraint")))
+
+
+def _of_unknown_triggers() -> list[Firing]:
+    return [_unreadable("of unknown definition", may_assign=True, is_constraint=False)]
 
 
 def _unreadable(name: str, may_assign: bool, is_constraint: bool) -> Firing:

@@ -9,13 +9,14 @@ from gmonk.ops.lexer import pieces, redact, refill, split
 
 UNREADABLE_CALL = "EXECUTE unreadable"  # stands for statements that may have done anything
 
-_OPEN, _CLOSE, _WORDS = '["«»„「]', '["«»”“」]', '[^\n"«»„「]*'
-_NAME = r'"(?:[^"\n]|"")+"|[a-z_][a-z0-9_$]*'
+# A statement's own lines are among the frames and may hold anything. Unbounded repeats would take cubic time on them.
+_OPEN, _CLOSE, _WORDS = '["«»„「]', '["«»”“」]', '[^\n"«»„「]{0,80}'
+_NAME = r'"(?:[^"\n]|""){1,63}+"|[a-z_][a-z0-9_$]{0,62}+'
 _function_frame = re.compile(
-    rf"^(?:{_WORDS}PL/pgSQL[^\n\"(]*?(?:(?:(?P<schema>{_NAME})\.)?(?P<name>{_NAME})\(|{BLOCK})(?P<doing>[^\n]*)"
+    rf"^(?:{_WORDS}PL/pgSQL[^\n\"(]{{0,80}}?(?:(?:(?P<schema>{_NAME})\.)?(?P<name>{_NAME})\(|{BLOCK})(?P<doing>[^\n]*)"
     rf"|(?={_WORDS}(?:SQL|PL/\w+))(?={_WORDS}(?i:f[uo]n[ckzç]|функц|関数|函数|함수)){_WORDS}"
-    rf"{_OPEN} ?(?P<quoted>[^\n]*?) ?{_CLOSE}"
-    r"[^\n\d]*(?P<number>\d*)[^\n\d]*)$",
+    rf"{_OPEN} ?(?P<quoted>[^\n]{{0,63}}?) ?{_CLOSE}"
+    r"[^\n\d]{0,160}+(?P<number>\d*+)[^\n\d]{0,160}+)$",
     re.MULTILINE,
 )
 # SQL statement "...", SQL-Anweisung »...«, and so on. A foreign key's action is followed by another such frame.
