@@ -19,6 +19,7 @@ SETTINGS = {"fsync": "off"}
 def pytest_addoption(parser):
     parser.addoption("--fuzz", type=int, default=1, help="Multiply the rounds of tests/fuzz by this.")
     parser.addoption("--fuzz-seed", type=int, default=0, help="The seed of their first round.")
+    parser.addoption("--huge", action="store_true", help="Also run the tests that need several GB of memory.")
 
 
 @pytest.fixture(scope="session")

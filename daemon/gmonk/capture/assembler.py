@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -10,21 +10,30 @@ from typing import Any
 from gmonk.analysis import OPAQUE, Definitions, Origin
 from gmonk.capture import markers, pgoutput
 from gmonk.capture.actions import AgentRun, Runs
-from gmonk.capture.batch import MAX_STATEMENTS, POSTGRES_EPOCH, Action, Batch, Effect, Event, Settlement, timestamp
+from gmonk.capture.batch import (
+    MAX_STATEMENTS,
+    POSTGRES_EPOCH,
+    Action,
+    Batch,
+    Effect,
+    Event,
+    Settlement,
+    Transaction,
+    timestamp,
+)
 from gmonk.capture.commit_times import CommitTimes
 from gmonk.capture.encryption import decrypt
 from gmonk.capture.long_queries import LongQueries
 from gmonk.capture.markers import SIGNATURE, Markers, Writer, signature
-from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, DELETE, INSERT, MESSAGE, OLD_ROW, RELATION, UPDATE
+from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, INSERT, MESSAGE, OLD_ROW, RELATION, ROWS, TOO_LARGE
 from gmonk.capture.rows import MOVED_OUT, Rows
-from gmonk.capture.tables import Table, Tables
+from gmonk.capture.tables import Improvise, Table, Tables
 from gmonk.capture.texts import Texts
 from gmonk.journal.definitions import Timeline, name_of
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement, no_statement
 
 BATCH_PIECES = 40_000  # about 5,000 changes
-_KINDS = {INSERT: "i", UPDATE: "u", DELETE: "d"}
 _EIGHT, _FOUR = (8).to_bytes(4), (4).to_bytes(4)
 _commit = struct.Struct("!qI").unpack_from
 
@@ -46,7 +55,7 @@ class Start:
 
 
 class Assembler:
-    def __init__(self, start: Start, improvise: Callable[[int, list[str], list[int]], Layout | None]) -> None:
+    def __init__(self, start: Start, improvise: Improvise) -> None:
         self.lsn, self.pos, self._shared_from = start.lsn, start.pos, start.pos
         self._secret, self._encoding, self._private = start.secret, start.encoding, set(start.private)
         self.batch = Batch()
@@ -66,7 +75,9 @@ class Assembler:
         self._unsigned: dict[bytes, tuple[int, Statement]] = {}
         self._signed: dict[bytes, tuple[Writer, markers.Opening]] = {}
         self._writers: dict[bytes, Writer] = {}
-        self._begin = b""
+        self._begin, self._after = b"", start.lsn
+        self._lost: set[tuple[int | None, int | None]] = set()  # by action and table, the gaps that end at _lost_at
+        self._lost_at = 0
         self._commit_times = CommitTimes(start.last_commit_at)
         self._start_transaction()
         self._note_private()
@@ -80,31 +91,45 @@ class Assembler:
         self._early: list[int] = []  # statements that came before the action's first row
         self._reversing = False
 
+    @property
+    def transaction(self) -> Transaction | None:
+        """The last one that has begun."""
+        return Transaction(self._begin, self._after) if self._begin else None
+
+    def server_is_at(self, lsn: int) -> None:
+        """All that committed before this has been fed."""
+        if not self.in_transaction:
+            self.lsn = max(self.lsn, lsn)
+
     def feed(self, messages: Iterable[bytes]) -> None:
         streamed = self._tables.streamed
         for message in messages:
             kind = message[BODY]
-            if kind in _KINDS:
+            if kind in ROWS:
                 table = streamed.get(message[BODY + 1 : BODY + 5]) or self._table_for(message)
                 if table and not self._reversing:
                     if message[BODY + 5] == OLD_ROW or kind == INSERT:
-                        self._row(table, _KINDS[kind], pgoutput.cells(message))
+                        self._row(table, ROWS[kind], pgoutput.cells(message))
                     else:
-                        self._lose_row(table.layout, "its replica identity was not FULL")
+                        self._lose_row(table.layout.relation, "its replica identity was not FULL")
             elif kind == MESSAGE:
                 self._message(message)
             elif kind == BEGIN:
                 message = self._commit_times.localised(message)
-                self.in_transaction, self._begin = True, message
+                self.in_transaction, self._begin, self._after = True, message, self.lsn
                 self._rows.transaction = _EIGHT + message[BODY + 9 : BODY + 17] + _FOUR + message[BODY + 17 :]
             elif kind == COMMIT:
-                self._commit(message)
+                self._commit(pgoutput.commit_end(message))
             elif kind == RELATION:
                 self._tables.describe(pgoutput.relation(message))
+            elif kind == TOO_LARGE:
+                self._too_large(message)
 
     def seal(self) -> None:
         """Hand over what there is. In mid-transaction, that keeps memory bounded."""
         batch, self.batch = self.batch, Batch()
+        batch.transaction = self.transaction
+        self._lost.clear()
         if self._texts.full or len(self._rows.known_large) + len(self._writers) + len(self._signed) > 100_000:
             self.share_anew()
         if not self.in_transaction:
@@ -129,23 +154,23 @@ class Assembler:
         at, xid = _commit(self._begin, BODY + 9)
         return timestamp(at), xid
 
-    def _commit(self, message: bytes) -> None:
+    def _commit(self, end: int) -> None:
         if self._rows.leaving:
             self._rows.no_move(self.batch)
-        if self._signature is None and not self._reversing:
+        if self._signature is None and self._writer is None:
             self._updates.clear()
         else:
             self._close_action()
             self._start_transaction()
         self.in_transaction = False
-        self.lsn = pgoutput.commit_end(message)
+        self.lsn = end
         if self.hurry or len(self.batch.changes) > BATCH_PIECES:
             self.seal()
 
     def _table_for(self, message: bytes) -> Table | None:
-        oid = message[BODY + 1 : BODY + 5]
+        oid = pgoutput.oid(message)
         if oid == self._tables.inbox:
-            self._post(*map(pgoutput.value, pgoutput.cells(message)))
+            self._post(*pgoutput.inbox_fields(message))
             return None
         table, improvised = self._tables.resolve(oid)
         if table and improvised:
@@ -174,16 +199,35 @@ class Assembler:
             action.ops.add(codes)
             action.relations.add(layout.relation)
 
-    def _lose_row(self, layout: Layout, why: str) -> None:
-        last = self.batch.events[-1] if self.batch.events else None
+    def _too_large(self, message: bytes) -> None:
+        if pgoutput.oid(message) == self._tables.inbox:
+            kind, number, *_ = pgoutput.inbox_fields(message)
+            if kind != b"row":
+                raise OverflowError("a row of gmonk.inbox is too large")
+            relation = int(number or 0)
+        elif table := self._table_for(message):
+            relation = table.layout.relation
+        else:
+            return
+        if not self._reversing:
+            why = f"a row in transaction {self._committed()[1]} passes gmonk's limit of {pgoutput.LARGEST_ROW >> 20} MB"
+            self._lose_row(relation, f"{why} when written as text")
+
+    def _lose_row(self, relation: int | None, why: str) -> None:
         action = self._writer and (self._action or self._open_action(self._writer))
-        if last and (last.pos, last.kind, last.relation) == (self.pos, "gap", layout.relation):
+        if self._lost_at != self.pos:
+            self._lost.clear()
+        lost = action.id if action else None, relation
+        if lost in self._lost:
             return  # one of many such rows
         reason = json.dumps({"reason": why})
         if action:
             action.events += 1
-            self._event("uncaptured", layout.relation, None, reason)
-        self._event("gap", layout.relation, None, reason)
+            self._event("uncaptured", relation, None, reason)
+        if relation:
+            self._event("gap", relation, None, reason)
+        self._lost.add(lost)
+        self._lost_at = self.pos
 
     def _message(self, message: bytes) -> None:
         known = self._unsigned.get(message[BODY + 10 :])
@@ -285,7 +329,7 @@ class Assembler:
                 if len(cells) == len(layout.record) * (2 if before and after else 1):
                     self._row(Table(layout, layout.record), "u" if before and after else "d" if before else "i", cells)
                 else:
-                    self._lose_row(layout, "its columns changed unannounced")
+                    self._lose_row(layout.relation, "its columns changed unannounced")
         elif kind == "layout":
             self._declare(Layout.from_json(body), excluded=body["excluded"])
         elif kind == "definition":

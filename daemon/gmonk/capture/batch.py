@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from gmonk.capture import pgoutput
 from gmonk.capture.markers import Writer
 
 POSTGRES_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
@@ -12,6 +13,19 @@ MAX_STATEMENTS = 1000
 
 def timestamp(microseconds: int) -> datetime:
     return POSTGRES_EPOCH + timedelta(microseconds=microseconds)
+
+
+class Transaction(NamedTuple):
+    begin: bytes  # its BEGIN message
+    after: int  # once the journal has reached this LSN, it is the next one
+
+    @property
+    def commit_lsn(self) -> int:
+        return pgoutput.commit_lsn(self.begin)
+
+    @property
+    def xid(self) -> int:
+        return int.from_bytes(self.begin[-4:])
 
 
 @dataclass(slots=True)
@@ -67,6 +81,7 @@ class Batch:
     effects: list[Effect] = field(default_factory=list)
     agent_runs: dict[str, tuple[str, datetime | None] | None] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=lambda: {"i": 0, "u": 0, "d": 0})
+    transaction: Transaction | None = None  # the last one that it holds any of
     # Set when the batch ends between transactions. One without it stays uncommitted until one with it follows.
     lsn: int | None = None
     pos: int = 0

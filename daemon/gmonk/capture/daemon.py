@@ -4,12 +4,13 @@ import gc
 import signal
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psycopg
 import structlog
 
-from gmonk.capture.session import NETWORK, open_session
+from gmonk.capture.recovery import Recovery
+from gmonk.capture.session import NETWORK, ReopenError, open_session
 from gmonk.database import connect, scalar
 from gmonk.errors import GmonkError
 from gmonk.journal.barrier import catch_up
@@ -30,6 +31,7 @@ class Daemon:
         self._dsn = dsn
         self._systemd = Notifier()
         self._pause = 0.0
+        self._recovery = Recovery()
         self._stopping = False  # not an Event: setting one from a signal handler can deadlock
         self.pulse = Pulse(turned_at=time.monotonic())
 
@@ -61,7 +63,7 @@ class Daemon:
         return not self._stopping
 
     def _capture(self) -> None:
-        with ExitStack() as while_capturing, open_session(self._dsn) as session:
+        with suppress(ReopenError), ExitStack() as while_capturing, open_session(self._dsn, self._recovery) as session:
             store, before = session.store, self.pulse.changes.copy()
             counted = opened_at = store.lsn
             # After an error, only a stored batch shows that it is over.
@@ -115,15 +117,22 @@ def serve_once(dsn: str) -> None:
     with connect(dsn) as conn:
         require_installed(conn)
         goal = scalar(conn, "SELECT (gmonk.barrier() - '0/0')::bigint")
+        recovery = Recovery()
         for _ in range(10):  # a killed daemon's connection holds the slot for a moment
             try:
-                with open_session(dsn) as session:
-                    while session.store.lsn < goal:
-                        session.step()
+                _capture_until(dsn, goal, recovery)
                 return
             except psycopg.errors.ObjectInUse:
                 time.sleep(0.1)
         catch_up(conn)
+
+
+def _capture_until(dsn: str, goal: int, recovery: Recovery) -> None:
+    while True:
+        with suppress(ReopenError), open_session(dsn, recovery) as session:
+            while session.store.lsn < goal:
+                session.step()
+            return
 
 
 def _tune() -> None:

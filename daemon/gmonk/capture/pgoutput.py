@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 BODY = 25
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, MESSAGE = b"BCRIUDM"
+ROWS = {INSERT: "i", UPDATE: "u", DELETE: "d"}
+TOO_LARGE = ord("!")  # not the server's: see `shortened`
+# Bytes. A row is copied several times on its way, its images may double in hex, and they must fit into 1 GB.
+LARGEST_ROW = 256 << 20
 OLD_ROW = ord("O")  # anything else has at most the old key: the replica identity was not FULL
 NULL, UNCHANGED = b"\x02", b"\x03"  # the journal's own cells for these
 
@@ -38,6 +42,23 @@ def relation(message: bytes) -> Relation:
     return Relation(_length(message, BODY + 1)[0], schema, name, tuple(names), tuple(type_oids))
 
 
+def oid(row: bytes) -> bytes:
+    return row[BODY + 1 : BODY + 5]
+
+
+def shortened(message: memoryview) -> bytes:
+    """For one over LARGEST_ROW. Of a row, only enough is kept to tell which table it is of."""
+    if message[BODY] not in ROWS:
+        return bytes(message)
+    return b"".join([message[:BODY], bytes([TOO_LARGE]), message[BODY + 1 : BODY + 100]])
+
+
+def commit_lsn(begin: bytes) -> int:
+    """Where the transaction's commit record starts."""
+    start: int = _lsn(begin, BODY + 1)[0]
+    return start
+
+
 def commit_end(message: bytes) -> int:
     end: int = _lsn(message, BODY + 10)[0]
     return end
@@ -47,6 +68,21 @@ def logical_message(message: bytes) -> tuple[bool, int, bytes, bytes]:
     """Whether it is transactional, its LSN, prefix and content."""
     end = message.index(0, BODY + 10)
     return bool(message[BODY + 1]), _lsn(message, BODY + 2)[0], message[BODY + 10 : end], message[end + 5 :]
+
+
+def inbox_fields(insert: bytes) -> list[bytes | None]:
+    """A row of gmonk.inbox as text, also if it was sent in binary. Its second and third columns are integers."""
+    found: list[bytes | None] = []
+    at = BODY + 8
+    while at < len(insert):
+        if (kind := insert[at : at + 1]) == b"n":
+            found.append(None)
+            at += 1
+            continue
+        start, at = at + 5, at + 5 + _length(insert, at + 1)[0]
+        is_number = kind == b"b" and len(found) in (1, 2)
+        found.append(b"%d" % int.from_bytes(insert[start:at], signed=True) if is_number else insert[start:at])
+    return found
 
 
 def cells(message: bytes, escape: bool = False) -> list[bytes]:

@@ -45,13 +45,15 @@ class Store(threading.Thread):
         self.stored: Counter[str] = Counter()
         self.busy_since: float | None = None
         self.failure: Exception | None = None
+        self.writing: Batch | None = None  # after a failure, the batch that failed
 
     def run(self) -> None:
         try:
             while (batch := self.batches.get()) is not None:
-                self.busy_since = time.monotonic()
+                self.busy_since, self.writing = time.monotonic(), batch
                 self._write(batch)
-                self.busy_since = None
+                self.busy_since = self.writing = None
+                del batch  # it may be large, and the next one long in coming
         except Exception as error:
             self.failure = error
 

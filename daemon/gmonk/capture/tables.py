@@ -9,6 +9,8 @@ from gmonk.journal.layouts import Layout
 
 SEPARATOR, ABSENT, HIDDEN = b"\x01", b"\x03", b"\x06"
 
+Improvise = Callable[[int, list[str], list[int]], Layout | None]  # from a table's oid, column names and types
+
 
 class Table:
     """One layout, and where its columns stand among those that arrive."""
@@ -44,9 +46,7 @@ class Table:
 class Tables:
     """Each table's layout at the stream's present position."""
 
-    def __init__(
-        self, layouts: Iterable[Layout], encoding: str, improvise: Callable[[int, list[str], list[int]], Layout | None]
-    ) -> None:
+    def __init__(self, layouts: Iterable[Layout], encoding: str, improvise: Improvise) -> None:
         self._encoding = encoding
         self._improvise = improvise
         self._relations: dict[bytes, pgoutput.Relation] = {}

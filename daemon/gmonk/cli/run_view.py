@@ -63,4 +63,4 @@ def _other_work(action: ActionDetail, full: bool) -> None:
     if rest := len(action.schema_changes) - len(shown):
         line(f"... and {count(rest, 'more schema change')}; --full shows them", "dim", indent=2)
     for table in action.uncaptured:
-        line(f"not captured: it wrote to {table}, which is not covered", "red", indent=2)
+        line(f"not captured: its write to {table}", "red", indent=2)

@@ -28,7 +28,9 @@ SELECT (SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
         WHERE relnamespace = 'gmonk'::regnamespace AND relkind = 'r') AS journal_bytes,
        (SELECT count(*) FROM gmonk.run) AS runs,
        count(*) AS gaps, max(at) AS last_gap_at,
-       (array_agg(detail ->> 'reason' ORDER BY pos DESC) FILTER (WHERE at > now() - interval '1 day'))[1] AS recent_gap,
+       (array_agg(concat((SELECT format('on %I.%I, ', schema_name, table_name) FROM gmonk.layout l
+                          WHERE l.relation = event.relation ORDER BY id DESC LIMIT 1), detail ->> 'reason')
+                  ORDER BY pos DESC) FILTER (WHERE at > now() - interval '1 day'))[1] AS recent_gap,
        (SELECT coalesce(jsonb_object_agg(outcome, n), '{}') FROM (
             SELECT outcome, count(*) AS n FROM gmonk.audit WHERE command IN ('reverse-run', 'excise', 'rrr') GROUP BY 1
         ) counted) AS reversals
