@@ -123,7 +123,7 @@ BEGIN ATOMIC
                           evaluates, gmonk.violation_table() || scratch);
 END;
 
-CREATE OR REPLACE FUNCTION gmonk.check_rows(r gmonk.relation) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION gmonk.check_rows(r gmonk.relation, waived gmonk.address[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     final regclass := gmonk.final(r);
@@ -133,9 +133,11 @@ BEGIN
         SELECT why, holds, gmonk.source_attnums(r.relid, attnums) AS attnums FROM (
             SELECT format('it would break the check %I', conname), pg_get_expr(conbin, conrelid), conkey
             FROM pg_constraint c WHERE conrelid = r.relid AND contype = 'c' AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
+              AND gmonk.at('pg_constraint', c.oid) <> ALL (waived)
             UNION ALL
             SELECT 'the column may not be null', format('pg_catalog.num_nulls(%I) = 0', attname), ARRAY[attnum]
             FROM pg_attribute WHERE attrelid = r.relid AND attnum > 0 AND attnotnull AND NOT attisdropped
+              AND gmonk.at('pg_class', attrelid, attnum) <> ALL (waived)
             UNION ALL
             SELECT 'it would not belong in this partition', bound, NULL FROM pg_get_partition_constraintdef(r.relid) bound
             WHERE bound IS NOT NULL) rules (why, holds, attnums)

@@ -136,7 +136,9 @@ BEGIN
         replace(child.staged, '@columns@', names.child)), false, gone || child.scratch);
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.check_table(r gmonk.relation, relations integer[], thorough boolean, lock boolean)
+-- `waived` are the constraints, indexes and NOT NULL columns to leave out.
+CREATE OR REPLACE FUNCTION gmonk.check_table(r gmonk.relation, relations integer[], thorough boolean, lock boolean,
+                                             waived gmonk.address[])
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s record;
@@ -145,11 +147,12 @@ DECLARE
 BEGIN
     SELECT kinds ~ 'i' AS inserts, kinds ~ 'u' AS updates, kinds ~ 'd' AS deletes, written INTO s FROM gmonk.staged_summary(r);
     IF thorough AND (s.inserts OR s.updates) THEN
-        PERFORM gmonk.check_rows(r);
+        PERFORM gmonk.check_rows(r, waived);
     END IF;
     FOR i IN
         SELECT * FROM pg_index WHERE indrelid = r.relid AND indisready AND (thorough OR indisunique OR indisexclusion)
         AND (s.inserts AND (thorough OR NOT indimmediate) OR gmonk.index_attnums(indexrelid) && s.written)
+        AND gmonk.at('pg_class', indexrelid) <> ALL (waived)
     LOOP
         -- A reversal that writes is thorough once the server has refused its write, and must then find the row.
         IF gmonk.check_index_entries(r, i, exhaustive => thorough AND lock) AND (i.indisunique OR i.indisexclusion) THEN
@@ -158,7 +161,7 @@ BEGIN
     END LOOP;
     FOR k IN
         SELECT * FROM pg_constraint c WHERE contype = 'f' AND r.relid IN (conrelid, confrelid)
-        AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'
+        AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false' AND gmonk.at('pg_constraint', c.oid) <> ALL (waived)
     LOOP
         -- Partitions repeat a constraint for each pair of tables; each side is checked once, against the other's top.
         IF k.conrelid = r.relid AND (s.inserts OR gmonk.source_attnums(r.relid, k.conkey) && s.written)
@@ -179,14 +182,15 @@ BEGIN
 END $$;
 
 -- The checks' temporary tables for thousands of tables would fill the server's lock table. A rollback frees their locks.
-CREATE OR REPLACE FUNCTION gmonk.check_table_and_let_go(r gmonk.relation, relations integer[], thorough boolean)
+CREATE OR REPLACE FUNCTION gmonk.check_table_and_let_go(r gmonk.relation, relations integer[], thorough boolean,
+                                                        waived gmonk.address[])
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     violations regclass := gmonk.violation_table();
     found_here jsonb;
 BEGIN
     EXECUTE format('DELETE FROM %s', violations);
-    PERFORM gmonk.check_table(r, relations, thorough, false);
+    PERFORM gmonk.check_table(r, relations, thorough, false, waived);
     EXECUTE format('SELECT jsonb_agg(v) FROM %s v', violations) INTO found_here;
     RAISE SQLSTATE 'GMK00';
 EXCEPTION WHEN SQLSTATE 'GMK00' THEN
@@ -196,7 +200,9 @@ END $$;
 -- Unless `thorough`, this leaves out what the write itself will enforce and seldom fails. Rows that raise are reported
 -- first and alone, since the other checks could not take them into account. `steps` are the undos behind the planner's
 -- rows, from gmonk/reversal/references.py; they are null for a replay, whose rows are new and point at what is there.
-CREATE OR REPLACE FUNCTION gmonk.violations(relations integer[], thorough boolean, lock boolean, steps jsonb DEFAULT NULL)
+-- A preview leaves out the rules that are `waived`: see gmonk.waived_rules.
+CREATE OR REPLACE FUNCTION gmonk.violations(relations integer[], thorough boolean, lock boolean, steps jsonb DEFAULT NULL,
+                                            waived gmonk.address[] DEFAULT '{}')
 RETURNS TABLE (relation integer, ref bigint, subscripts integer[], is_key boolean, why text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '64MB' AS $$
 DECLARE
@@ -216,9 +222,9 @@ BEGIN
     END IF;
     FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) ORDER BY id LOOP
         IF lock OR cardinality(relations) < 100 THEN
-            PERFORM gmonk.check_table(r, relations, thorough, lock);
+            PERFORM gmonk.check_table(r, relations, thorough, lock, waived);
         ELSE
-            PERFORM gmonk.check_table_and_let_go(r, relations, thorough);
+            PERFORM gmonk.check_table_and_let_go(r, relations, thorough, waived);
         END IF;
     END LOOP;
     IF gmonk.scratch('violation') IS NOT NULL THEN
@@ -228,6 +234,9 @@ BEGIN
                                                 WHERE n IS NOT NULL AND attnum = ANY (attnums)) AS subscripts
                 FROM (SELECT DISTINCT relation, coalesce(attnums, '{}') AS attnums FROM %1$s) d OFFSET 0
             ) g ON g.relation = v.relation AND g.attnums = coalesce(v.attnums, '{}')
-            WHERE v.raised OR NOT EXISTS (SELECT FROM %1$s WHERE raised) $e$, gmonk.violation_table());
+            WHERE (v.raised OR NOT EXISTS (SELECT FROM %1$s WHERE raised))
+              -- Where rules are waived, a value that does not fit its column may fit the type that it will have.
+              AND NOT ($1 AND EXISTS (SELECT FROM %1$s WHERE raised AND attnums IS NULL)) $e$, gmonk.violation_table())
+        USING waived <> '{}';
     END IF;
 END $$;

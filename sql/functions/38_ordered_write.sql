@@ -91,7 +91,8 @@ BEGIN
             JOIN gmonk.relation r ON r.id = relation JOIN pg_class c ON c.oid = r.relid WHERE n = ANY (todo)
             -- gmonk.on_table lifts forced row security from one table only
             GROUP BY GROUPING SETS ((relowner, CASE WHEN relforcerowsecurity THEN relation END), (n))
-            ORDER BY count(*) DESC, min(n)
+            -- A key must be with its final holder before a reference to it is written, or it would cascade when it moves.
+            ORDER BY count(*) DESC, bool_and(kind = 'd') DESC, min(gmonk.parent_count(relation)), min(n)
         LOOP
             failure := gmonk.try_steps(attempt.of_relations, attempt.of_kinds);
             IF failure IS NULL THEN

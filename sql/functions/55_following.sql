@@ -99,6 +99,9 @@ DECLARE
     rel oid;
     tables oid[];
 BEGIN
+    IF NOT d.recorded THEN
+        PERFORM gmonk.post_assignments(d, touched);
+    END IF;
     IF d.tag IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN
         PERFORM gmonk.warn_if_journal_is_published();
     ELSIF d.tag = 'ALTER INDEX' AND d.words ~ ' rename to ' THEN

@@ -176,6 +176,7 @@ BEGIN
     PERFORM gmonk.drop_needless_copies(d.change, destroyed);
     c.blocked := coalesce(c.blocked, CASE WHEN destroyed <> '{}' THEN d.withheld END);
     IF differences = '{}' AND c.blocked IS NULL THEN
+        PERFORM gmonk.post_assignments(d, touched);
         RETURN NULL;
     END IF;
     c.id := coalesce(d.change, nextval('gmonk.schema_change_id_seq'));

@@ -8,8 +8,9 @@ BEGIN
             FROM gmonk.relation r, unnest(attnums) WITH ORDINALITY u (attnum, n) WHERE relid = rel::regclass);
 END $$;
 
--- What a constraint or unique index asks of its `relation`: a `check`, or of some `columns` that they be `unique`, or be
+-- What a constraint or index asks of its `relation`: a `check`, or of some `columns` that they be `unique`, or be
 -- found in the `key` of a `parent`. It is `unvalidated` if NOT VALID, and `loose` if equal values can differ as text.
+-- An index's expressions make a `check` that passes unless they raise. If it is unique, its `entries` must differ `where` it applies.
 CREATE OR REPLACE FUNCTION gmonk.rule(a gmonk.address) RETURNS jsonb LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -17,12 +18,20 @@ DECLARE
     i pg_index := (SELECT x FROM pg_index x
                    WHERE indexrelid = CASE WHEN k.oid IS NULL THEN a.objid WHEN k.contype <> 'f' THEN k.conindid END);
     rel regclass := coalesce(k.conrelid, i.indrelid);
+    computes boolean := i.indexprs IS NOT NULL OR i.indpred IS NOT NULL;
 BEGIN
     RETURN (SELECT jsonb_build_object('relation', id) || CASE
         WHEN to_jsonb(k) ->> 'conenforced' = 'false' THEN '{}'
         WHEN k.contype = 'c' THEN jsonb_build_object('check', pg_get_expr(k.conbin, rel), 'unvalidated', NOT k.convalidated,
                                                      'path', gmonk.operator_schemas(k.conbin::text))
-        WHEN i.indisunique AND i.indexprs IS NULL AND i.indpred IS NULL AND NOT i.indisexclusion
+        WHEN computes THEN (
+            SELECT jsonb_build_object(
+                'check', format('CASE WHEN %s THEN num_nulls(%s) >= 0 END', applies, string_agg(entry, ', ')),
+                'entries', CASE WHEN i.indisunique THEN string_agg(format('(%s)::text', entry), ', ') END, 'where', applies,
+                'path', gmonk.operator_schemas(concat(i.indexprs, i.indpred)))
+            FROM generate_series(1, i.indnkeyatts) n, pg_get_indexdef(i.indexrelid, n, false) entry,
+                 coalesce(pg_get_expr(i.indpred, rel), 'true') applies GROUP BY applies)
+        WHEN i.indisunique AND NOT i.indisexclusion
         THEN jsonb_build_object('unique', true, 'columns', gmonk.column_ids(rel, i.indkey[0:i.indnkeyatts - 1]))
         WHEN k.contype = 'f' THEN jsonb_build_object(
             'columns', gmonk.column_ids(rel, k.conkey), 'key', gmonk.column_ids(k.confrelid, k.confkey),
@@ -32,7 +41,7 @@ BEGIN
                 WHERE (attrelid = rel AND attnum = ANY (k.conkey) OR attrelid = k.confrelid AND attnum = ANY (k.confkey))
                   AND (atttypid <> ALL ('{int2,int4,int8,uuid,text,varchar}'::regtype[]) OR attcollation >= 16384)))
         ELSE '{}' END
-        FROM gmonk.relation WHERE relid = rel AND (k.oid IS NOT NULL OR i.indisunique));
+        FROM gmonk.relation WHERE relid = rel AND (k.oid IS NOT NULL OR i.indisunique OR computes));
 END $$;
 
 -- Whether a row of the table or of a partition passes the test.
@@ -102,7 +111,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     relation integer := rule ->> 'relation';
     rel regclass := (SELECT r.relid FROM gmonk.relation r WHERE r.id = relation);
-    own text := 'SELECT k FROM (' || gmonk.future_sql(c, relation, rule -> 'columns')
+    own text := 'SELECT k FROM (' || gmonk.future_values(c, relation, rule -> 'columns')
                 || ') r (k) WHERE array_position(k, NULL) IS NULL';
     other text := gmonk.future_sql(c, (rule ->> 'parent')::integer, rule -> 'key');
     value text[];
@@ -110,8 +119,15 @@ BEGIN
     IF rule @> '{"unvalidated": true}' OR rule @> '{"loose": true}' OR rule ->> 'path' IS NOT NULL THEN
         RETURN NULL;
     ELSIF rule ? 'check' THEN
-        RETURN CASE WHEN rel IS NULL THEN NULL WHEN gmonk.any_row(rel, format('NOT (%s)', rule ->> 'check'), evaluates => true)
-                    THEN format('a row of %s fails it', rel) END;
+        IF rel IS NULL THEN
+            RETURN NULL;
+        ELSIF gmonk.any_row(rel, format('NOT (%s)', rule ->> 'check'), evaluates => true) THEN
+            RETURN format('a row of %s fails it', rel);
+        ELSIF rule ->> 'entries' IS NOT NULL THEN
+            EXECUTE format('SELECT k FROM %s r (k) WHERE array_position(k, NULL) IS NULL GROUP BY k HAVING count(*) > 1 LIMIT 1',
+                           gmonk.rows_sql(rel, format('ARRAY[%s]', rule ->> 'entries'), rule ->> 'where', true)) INTO value;
+        END IF;
+        RETURN CASE WHEN value IS NOT NULL THEN gmonk.row_in_words(relation, value) END || ' would be there twice';
     ELSIF own IS NULL OR NOT rule ? 'unique' AND other IS NULL THEN
         RETURN NULL;
     END IF;
@@ -126,30 +142,35 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation THEN  -- its columns are no
     RETURN format('a row of %s makes it raise error %s', rel, SQLSTATE);
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.why_preview_cannot_tell(what text) RETURNS text LANGUAGE sql STABLE
+RETURN format('a preview cannot tell whether the rows written since fit %s, as row security hides them from it. '
+              'A preview can after: ALTER ROLE %I BYPASSRLS', what, current_user);
+
+-- These tables and those that they inherit from.
+CREATE OR REPLACE FUNCTION gmonk.with_ancestors(relations integer[]) RETURNS integer[] LANGUAGE sql STABLE
+RETURN ARRAY(SELECT DISTINCT unnest(r.id || l.ancestors) FROM gmonk.relation r LEFT JOIN gmonk.layout l ON l.id = r.layout
+             WHERE r.id = ANY (relations));
+
 -- Only where others have written since, and the live rows are otherwise those that the undo will find.
 CREATE OR REPLACE FUNCTION gmonk.why_rows_misfit(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
 RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET constraint_exclusion = off
 SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex AS $$
 DECLARE
-    unsettled integer[] := ARRAY(
+    unsettled integer[] := gmonk.with_ancestors(ARRAY(
         SELECT DISTINCT unnest(relations) FROM gmonk.action WHERE last_pos > since AND why_rows_misfit.undone @> id AND EXISTS (
             SELECT FROM gmonk.change WHERE pos BETWEEN greatest(id, since) AND last_pos)
-        UNION SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed) OR change = c.undoes AND kind = 'rows');
-    written integer[] := ARRAY(SELECT id FROM gmonk.relation r WHERE id <> ALL (unsettled) AND (
+        UNION SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed)));
+    written integer[] := gmonk.with_ancestors(ARRAY(SELECT id FROM gmonk.relation r WHERE (
         EXISTS (SELECT FROM gmonk.change
                 WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)
         OR EXISTS (SELECT FROM gmonk.event
-                   WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id)));
+                   WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id))));
     p gmonk.part;
     reason text;
 BEGIN
     FOR p IN
         SELECT (before).* FROM gmonk.schema_part
         WHERE change = c.id AND ((before).rule IS NOT NULL OR facet IN ('not null', 'type') AND (before).kind = 'column')
-        UNION ALL
-        SELECT x.* FROM unnest(gmonk.parts(gmonk.belongings(ARRAY(
-            SELECT gmonk.at('pg_class', relid) FROM gmonk.copied_tables(c) WHERE relid IS NOT NULL AND c.op = 'truncate'
-            AND written <> '{}')))) x WHERE x.rule ? 'columns'
     LOOP
         CONTINUE WHEN NOT ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && written
                    OR ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && unsettled;
@@ -157,8 +178,7 @@ BEGIN
             WHEN (p.facet = '' OR gmonk.is_live(p.id)) AND EXISTS (
                 SELECT FROM gmonk.relation WHERE row_security_active(relid)
                 AND id IN (p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer))
-            THEN format('a preview cannot tell whether the rows written since fit %s, as row security hides them from it. '
-                        'A preview can after: ALTER ROLE %I BYPASSRLS', p.label, current_user)
+            THEN gmonk.why_preview_cannot_tell(p.label)
             WHEN p.facet = '' THEN format('%s would not hold: ', p.label) || gmonk.why_broken(c, p.rule)
             WHEN NOT gmonk.is_live(p.id) THEN CASE WHEN p.facet = 'not null' AND gmonk.is_live(p.parent) AND NOT EXISTS (
                     SELECT FROM gmonk.schema_part WHERE change = c.id AND id = p.id AND facet IN ('default', 'generation'))
@@ -173,5 +193,5 @@ BEGIN
             THEN format('%s has since been given null values', p.label) END;
         EXIT WHEN reason IS NOT NULL;
     END LOOP;
-    RETURN reason;
+    RETURN coalesce(reason, gmonk.why_truncated_rows_misfit(c, assumed, written, unsettled));
 END $$;

@@ -173,6 +173,7 @@ END $$;
 
 -- `undone` is what the reversal takes back. A `preview` has written none of it, and has only `assumed` the newer schema
 -- changes undone. `relations` are the tables whose rows or constraints the undo would change.
+-- The status 'repeated' is drift that --by-value passes.
 -- `cleared` is the journal's position when the change was last found ready with the same `undone`, or null.
 CREATE OR REPLACE FUNCTION gmonk.judge_schema_change(id bigint, pos bigint, assumed bigint[], undone int8multirange,
                                                      preview boolean, cleared bigint,
@@ -221,4 +222,8 @@ BEGIN
                        WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL)
         UNION ALL VALUES ('noop', NULL)) f
     ORDER BY array_position('{blocked,drift,ready,noop}', f.status) LIMIT 1;
+    IF status = 'ready' THEN
+        reason := gmonk.why_repeated(c, pos);
+        status := CASE WHEN reason IS NULL THEN 'ready' ELSE 'repeated' END;
+    END IF;
 END $$;

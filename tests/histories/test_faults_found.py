@@ -34,3 +34,23 @@ def test_an_increment_by_a_sql_function_commutes(check):
         routines=("create function add(x int) returns void language sql as 'update item set n = n + x where id = 1'",),
         commutes=True,
     ))  # fmt: skip
+
+
+def test_a_parent_key_changes_hands_while_foreign_keys_are_in_force(check):
+    tally = check(History(
+        schema=(
+            "create table team(id int primary key)",
+            "create table item(id int primary key, team int references team on update cascade on delete cascade)",
+        ),
+        rows="insert into team values (1), (2); insert into item values (3, 2)",
+        steps=(
+            Write("r1", (
+                Sql("insert into item values (4, 2)"),
+                Sql("update team set id = 3 where id = 2"),
+                Sql("insert into team values (2)"),
+            )),
+            Undo("r1"),
+        ),
+        superuser=False,
+    ))  # fmt: skip
+    assert tally["undone"] == 1

@@ -3,7 +3,9 @@ import pytest
 from tests.schema.stories import Stage, Story, load
 
 
-@pytest.mark.parametrize("name", ["mixed", "others", "kinds", "added_columns", "constraints", "meanings"])
+@pytest.mark.parametrize(
+    "name", ["mixed", "others", "kinds", "added_columns", "constraints", "meanings", "previews", "repeats"]
+)
 def test_stories(world, elsewhere, name):
     version = int(world.start("select").query("show server_version_num")[0][0]) // 10000
     with Stage(world) as stage, Stage(elsewhere) as twin:

@@ -7,6 +7,7 @@ from itertools import pairwise
 import psycopg
 
 from gmonk.journal.history import PENDING
+from gmonk.ops import ConflictKind
 from gmonk.reversal import across_rows
 from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.frames import Assumed
@@ -122,8 +123,22 @@ class Rewind:
                 later = parts.between(before, PENDING, staying)
                 self._rows(spans, {r: Assumed([step.id for step in steps[:done]], later.get(r, [])) for r in spans})
         self._rows({r: own for r, own in parts.between(0, PENDING, staying).items() if r not in virtual})
+        if len(staying) == count:
+            self._check_constraints({r: own for r, own in parts.between(0, PENDING, staying).items() if r in virtual})
         if len(staying) > count:  # the schema changes were judged as if those rows would go
             raise StartAgain
+
+    def _check_constraints(self, spans: dict[int, list[Span]]) -> None:
+        """Stage the virtual tables' undo on their live rows, for the constraints that the schema changes leave alone."""
+        if spans:
+            opening = Opening(self._context, spans, {})
+            opening.find_rows(direct=False)
+            stretch = Stretch(self._context, opening.tables, {}, self._choice, None, self._assumed_ids())
+            stretch.decide(thorough=True)
+            self._stay(stretch.blocked_by_constraints())
+
+    def _assumed_ids(self) -> list[int]:
+        return [step.id for step in self._assumed]
 
     def _choice(self) -> Choice:
         request = self._context.request
@@ -159,12 +174,14 @@ class Rewind:
             if self._lock_tables(spans):
                 opening.catch_up()
         opening.find_rows(direct)
-        stretch = Stretch(context, opening.tables, opening.untrusted, self._choice, known.leeway.orphans)
+        stretch = Stretch(
+            context, opening.tables, opening.untrusted, self._choice, known.leeway.orphans, self._assumed_ids()
+        )
         self._stay(behind_rewritten_keys(stretch.tables.values()))
         self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))
         outcome = stretch.decide(self._known.thorough)
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
-        self._check_across_rows({r: own for r, own in spans.items() if r not in (virtual or {})})
+        self._check_across_rows(spans)
         result.obstacles |= outcome.obstacles
         result.effective |= outcome.effective
         result.incomplete |= outcome.incomplete
@@ -188,7 +205,7 @@ class Rewind:
         """Call once the rows are locked and the journal has caught up with them."""
         request = self._context.request
         going = {span.action for span in self._selected} - self.result.staying
-        found = across_rows.obstacles(self._context.journal, spans, going, request.by_value)
+        found = across_rows.obstacles(self._context.journal, spans, going, request.by_value, self._assumed_ids())
         self.result.obstacles |= found
         if staying := {a: o for a, o in found.items() if o.status is Status.BLOCKED or not request.force}:
             self._known.staying |= staying
@@ -216,13 +233,16 @@ class Rewind:
             return
         if context.ledger and (self._lock_tables(schema_changes=[step.id]) or not context.locks.exclusive):
             context.catch_up()
-        undone, assumed = self._undone(), [other.id for other in self._assumed]
+        undone, assumed = self._undone(), self._assumed_ids()
         asked = [step.id, step.pos, assumed, undone, context.ledger is None, self._cleared.get((step, undone))]
         status, reason, relations = conn.execute(JUDGE, asked).fetchall()[0]
         if status == Status.NOOP:
             return
-        if status != Status.READY:
-            obstacle = Obstacle(Status(status), reason)
+        repeated = status == ConflictKind.REPEATED
+        if status != Status.READY and not (repeated and context.request.by_value):
+            obstacle = (
+                Obstacle(Status.DRIFT, reason, ConflictKind.REPEATED) if repeated else Obstacle(Status(status), reason)
+            )
             if status == Status.BLOCKED or not force:
                 self._stay({step.action: obstacle})
                 return

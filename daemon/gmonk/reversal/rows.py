@@ -1,6 +1,6 @@
 """Undoing a stretch of row changes that no schema change interrupts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from gmonk.reversal.table import MustStage, TableWork
 from gmonk.reversal.unwind import Choice, Step
 
 SECOND_CHANCES = 8  # each costs a whole new plan
+VIOLATIONS = "SELECT * FROM gmonk.violations(%s::integer[], %s, %s, %s, gmonk.waived_rules(%s::bigint[]))"
 
 
 class Violation(NamedTuple):
@@ -64,9 +65,14 @@ CONTENDED = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected, p
 
 
 def violations(
-    conn: Connection, relations: list[int], thorough: bool, lock: bool, steps: Jsonb | None = None
+    conn: Connection,
+    relations: list[int],
+    thorough: bool,
+    lock: bool,
+    steps: Jsonb | None = None,
+    assumed: Sequence[int] = (),
 ) -> list[Violation]:
-    rows = conn.execute("SELECT * FROM gmonk.violations(%s::integer[], %s, %s, %s)", [relations, thorough, lock, steps])
+    rows = conn.execute(VIOLATIONS, [relations, thorough, lock, steps, list(assumed)])
     return [Violation(*row) for row in rows]
 
 
@@ -83,7 +89,10 @@ def each(report: Report, what: str, relations: list[int], work: Callable[[int], 
 
 
 class Stretch:
-    """`choice` gives a new copy of what is already decided. `untrusted` are the actions blocked from the start."""
+    """`choice` gives a new copy of what is already decided. `untrusted` are the actions blocked from the start.
+
+    `assumed` are the schema changes that a preview counts as undone.
+    """
 
     def __init__(
         self,
@@ -92,7 +101,9 @@ class Stretch:
         untrusted: dict[int, Obstacle],
         choice: Callable[[], Choice],
         orphans: dict[int, Violation] | None,
+        assumed: Sequence[int] = (),
     ) -> None:
+        self._assumed = assumed
         self._context, self.tables, self._untrusted = context, tables, untrusted
         self._given, self._orphans = choice, orphans
         self._lock = context.ledger is not None
@@ -110,6 +121,12 @@ class Stretch:
         if self._lock and parents_may_have_changed(context.conn, context.catch_up):
             self._settle(thorough)
         return self._outcome()
+
+    def blocked_by_constraints(self) -> dict[int, Obstacle]:
+        """After `decide`, the actions that constraints block, provided that nothing else has made any action stay."""
+        if self._choice.staying - self._given().staying - self._blamed.keys():
+            return {}
+        return {action: each for action, each in self._blamed.items() if each.status is Status.BLOCKED}
 
     def _settle(self, thorough: bool) -> None:
         blame = 1
@@ -145,7 +162,7 @@ class Stretch:
         for table in self.tables.values():
             table.restage(choice)
         conn = self._context.conn
-        found = violations(conn, self._staged(), thorough, self._lock, planned_steps(conn, self.tables))
+        found = violations(conn, self._staged(), thorough, self._lock, planned_steps(conn, self.tables), self._assumed)
         return found if self._orphans is None else self._excuse_removals(found, self._orphans)
 
     def _excuse_removals(self, found: list[Violation], orphans: dict[int, Violation]) -> list[Violation]:

@@ -222,7 +222,7 @@
   steps:
     - r1: truncate t
     - other: alter table t add constraint small check (n < 5)
-    - {gmonk: reverse-run r1, statuses: [blocked], reason: small, foreseen: false}
+    - {gmonk: reverse-run r1, statuses: [blocked], reason: small}
 
 - name: rows against a dropped unique constraint
   setup: *unique
