@@ -14,7 +14,8 @@ DECLARE
     r gmonk.relation;
 BEGIN
     live := format('EXISTS (SELECT FROM %s %s t WHERE %s AND %s %s)', (SELECT 'ONLY' FROM pg_class WHERE oid = rel AND relkind = 'r'),
-                   rel::regclass, matches, gmonk.unstaged(tables), CASE WHEN lock THEN 'FOR KEY SHARE OF t' END);
+                   rel::regclass, matches, gmonk.unstaged(tables),
+                   CASE WHEN lock THEN format('AND %s FOR KEY SHARE OF t', gmonk.before_each_row(rel)) END);
     FOREACH r IN ARRAY tables LOOP
         staged := concat_ws(' UNION ALL ', staged, format('SELECT @columns@ FROM %s', gmonk.final(r)));
         scratch := scratch || gmonk.final(r) || gmonk.stage(r.relid);
