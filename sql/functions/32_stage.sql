@@ -5,9 +5,11 @@
 -- kind is i, u or d; n for nothing to write; ? for a row that is not as the journal left it.
 -- ref is the position of the change that it undoes, or negative for a row that the planner worked out.
 -- There is one for each owner, so that no owner's code can reach another's rows.
-CREATE OR REPLACE FUNCTION gmonk.stage(rel regclass) RETURNS regclass LANGUAGE sql
-RETURN gmonk.scratch('stage_' || (SELECT relowner FROM pg_class WHERE oid = rel),
-                     'ref bigint, action bigint, relation integer, tid tid, kind "char", off boolean, ops text, image text');
+CREATE OR REPLACE FUNCTION gmonk.stage(rel regclass) RETURNS regclass LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN gmonk.scratch('stage_' || (SELECT relowner FROM pg_class WHERE oid = rel),
+                         'ref bigint, action bigint, relation integer, tid tid, kind "char", off boolean, ops text, image text');
+END $$;
 
 -- A table's columns, with SQL for each: `n` is its subscript in an image, and null if it is generated.
 -- `fallback` is its value in a row whose image lacks it.

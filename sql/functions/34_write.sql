@@ -138,14 +138,15 @@ DECLARE
     furthest bigint;
 BEGIN
     FOR s IN
-        SELECT DISTINCT c.n, q.* FROM gmonk.columns(r.id) c, unnest(r.relid::oid || gmonk.ancestors(r.relid)) t
-        JOIN pg_attribute a ON a.attrelid = t, pg_sequence q
-        WHERE quote_ident(a.attname) = c.name AND c.n = ANY (coalesce(among, ARRAY[c.n]))
-          AND c.base IN ('smallint', 'integer', 'bigint') AND q.seqrelid IN (
+        SELECT DISTINCT n, q.* FROM gmonk.layout l, unnest(r.relid::oid || gmonk.ancestors(r.relid)) t, LATERAL (
+            SELECT attnum, attname FROM pg_attribute WHERE attrelid = t AND (atthasdef OR attidentity <> '') OFFSET 0) a,
+        array_position(l.names, a.attname::text COLLATE "default") n, LATERAL (
             SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'i'
                AND (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, t, a.attnum)
             UNION ALL SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
-            WHERE (adrelid, adnum) = (t, a.attnum) AND refclassid = 'pg_class'::regclass)
+            WHERE (adrelid, adnum) = (t, a.attnum) AND refclassid = 'pg_class'::regclass OFFSET 0) used (oid)
+        JOIN pg_sequence q ON q.seqrelid = used.oid
+        WHERE l.id = r.layout AND l.types[n] IN ('int2', 'int4', 'int8') AND n = ANY (coalesce(among, ARRAY[n]))
     LOOP
         EXECUTE format($e$SELECT %s(id) FROM (SELECT gmonk.value(cell)::bigint AS id FROM (%s) c (cell)) ids WHERE id BETWEEN $1 AND $2$e$,
                        CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, format(cells, s.n))

@@ -7,10 +7,13 @@ RETURN gmonk.scratch('violation', 'relation integer, ref bigint, attnums smallin
                                    raised boolean DEFAULT false');
 
 -- The given columns, and all the others if one of them is generated or the whole row.
-CREATE OR REPLACE FUNCTION gmonk.source_attnums(rel oid, attnums smallint[]) RETURNS smallint[] LANGUAGE sql STABLE
-RETURN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped AND (
-    attnum = ANY (attnums) OR attnums IS NULL OR 0 = ANY (attnums)
-    OR EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = rel AND g.attnum = ANY (attnums) AND g.attgenerated <> '')));
+CREATE OR REPLACE FUNCTION gmonk.source_attnums(rel oid, attnums smallint[]) RETURNS smallint[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped AND (
+        attnum = ANY (attnums) OR attnums IS NULL OR 0 = ANY (attnums)
+        OR EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = rel AND g.attnum = ANY (attnums) AND g.attgenerated <> '')));
+END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.index_attnums(index oid) RETURNS smallint[] LANGUAGE sql STABLE
 RETURN (SELECT gmonk.source_attnums(indrelid, array_remove(indkey[0:], 0::smallint) || ARRAY(

@@ -99,7 +99,7 @@ DECLARE
     rel oid;
     tables oid[];
 BEGIN
-    IF NOT d.recorded THEN
+    IF d.recorded IS NOT TRUE AND d.tag NOT IN ('CREATE TABLE', 'DROP TABLE', 'CREATE INDEX') THEN
         PERFORM gmonk.post_assignments(d, touched);
     END IF;
     IF d.tag IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN

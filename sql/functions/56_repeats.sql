@@ -7,7 +7,9 @@ DECLARE
     parts text[];
 BEGIN
     IF d.tag IN ('CREATE VIEW', 'CREATE FUNCTION', 'CREATE PROCEDURE', 'CREATE TRIGGER', 'CREATE RULE') THEN
-        parts := ARRAY(SELECT gmonk.object_id(t) || ' ' FROM unnest(touched) t);
+        IF touched <> '{}' THEN
+            parts := ARRAY[gmonk.object_id(touched[1]) || ' '];
+        END IF;
     ELSIF d.tag = 'ALTER TABLE' AND d.words ~ ' (default|not null|type|trigger)\M' THEN
         parts := ARRAY(
             SELECT gmonk.object_id(gmonk.at('pg_class', attrelid, attnum)) || ' ' || m[2]

@@ -115,8 +115,8 @@ EXCEPTION WHEN SQLSTATE 'GMK00' THEN
     RETURN gmonk.why_preview_cannot_tell('the truncated rows');
 END $$;
 
--- The tables that give up their names, or go, when the `assumed` changes are undone.
-CREATE OR REPLACE FUNCTION gmonk.giving_up_names(assumed bigint[]) RETURNS oid[] LANGUAGE sql STABLE SECURITY DEFINER
+-- The tables that these changes created, renamed or moved.
+CREATE OR REPLACE FUNCTION gmonk.renamed_tables(changes bigint[]) RETURNS oid[] LANGUAGE sql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
-RETURN ARRAY(SELECT (gmonk.address_of(p.id)).objid FROM unnest(assumed) a, gmonk.standing_schema_change(a) s
-             JOIN gmonk.schema_part p ON p.change = s.id WHERE (after).kind = 'table' AND facet IN ('name', 'schema'));
+RETURN ARRAY(SELECT (gmonk.address_of(p.id)).objid FROM gmonk.schema_part p
+             WHERE change = ANY (changes) AND (after).kind = 'table' AND facet IN ('name', 'schema'));

@@ -1,1 +1,1 @@
-GRANT EXECUTE ON FUNCTION gmonk.waived_rules, gmonk.giving_up_names TO gmonk_reader;
+GRANT EXECUTE ON FUNCTION gmonk.waived_rules, gmonk.renamed_tables TO gmonk_reader;

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from gmonk.database import connect
+from gmonk.database import connect, scalar
+from gmonk.journal import definitions
 from gmonk.journal.barrier import catch_up
-from gmonk.reversal import engine, quiet, table
+from gmonk.reversal import engine, quiet, table, transaction
+
+_answers = {}
 
 
 @dataclass
@@ -65,13 +68,24 @@ def _steer(patch, path, observed):
 
 
 def _save_time(patch, side):
-    """Nothing writes during a reversal here, so one barrier before it is enough. Its second connection is reused."""
+    """Nothing writes during a reversal here, so one barrier before it is enough. Its second connection is reused.
+
+    No one waits for its locks, so it needs no watchdog, and no history adds a built-in function.
+    """
+    patch.setattr(transaction, "watched", lambda *_: nullcontext())
+    patch.setattr(definitions, "scalar", _asked_once)
     for name, module in list(sys.modules.items()):
         if name.startswith("gmonk.reversal."):
             if getattr(module, "catch_up", None) is catch_up:
                 patch.setattr(module, "catch_up", lambda *_, **__: None)
             if getattr(module, "connect", None) is connect:
                 patch.setattr(module, "connect", lambda *_, **__: nullcontext(side))
+
+
+def _asked_once(conn, query):
+    if query not in _answers:
+        _answers[query] = scalar(conn, query)
+    return _answers[query]
 
 
 def _rehearse(patch, read_rows, observed):

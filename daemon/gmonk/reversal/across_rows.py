@@ -12,7 +12,7 @@ from gmonk.reversal.model import Status
 from gmonk.reversal.reasons import describe_writers
 from gmonk.reversal.spans import Span, arrays, literal, multirange
 
-# A table that is still there, while another has taken a name that it had from this position on.
+# A table that is still there, while another has taken a name that it had from this position on, and is to keep it.
 REPLACED = """
 SELECT r.id, x.pos, format('%%I.%%I', l.schema_name, l.table_name), r.relid::text
 FROM gmonk.relation r, LATERAL (
@@ -21,7 +21,7 @@ FROM gmonk.relation r, LATERAL (
 JOIN gmonk.layout l ON l.id = x.ref
 JOIN pg_namespace n ON n.nspname = l.schema_name JOIN pg_class c ON (relname, relnamespace) = (l.table_name, n.oid)
 WHERE r.id = ANY (%s::integer[]) AND relkind IN ('r', 'p') AND c.oid <> r.relid::oid
-  AND c.oid <> ALL (gmonk.giving_up_names(%s::bigint[]))"""
+  AND c.oid <> ALL (gmonk.renamed_tables(%s::bigint[]))"""
 HAS_TRIGGERS = """
 SELECT EXISTS (SELECT FROM gmonk.event WHERE kind = 'definition' AND detail #> '{body,triggers}' <> '[]')
     OR EXISTS (SELECT FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
@@ -58,20 +58,20 @@ Found = Iterator[tuple[int, Obstacle]]
 
 
 def obstacles(
-    journal: Journal, spans: Spans, going: Set[int], by_value: bool, assumed: list[int]
+    journal: Journal, spans: Spans, going: Set[int], by_value: bool, schema_changes: list[int]
 ) -> dict[int, Obstacle]:
-    """For the actions that are `going` to be undone, given that all others stay and the `assumed` schema changes go."""
+    """For the actions that are `going` to be undone, with their `schema_changes`, given that all others stay."""
     own = {relation: kept for relation, each in spans.items() if (kept := [s for s in each if s.action in going])}
     if not own:
         return {}
     found = [*_lost_large_objects(journal, own)]
     if not by_value:
-        found += [*_replaced_tables(journal, own, assumed), *_vetoing_triggers(journal, own, going)]
+        found += [*_replaced_tables(journal, own, schema_changes), *_vetoing_triggers(journal, own, going)]
     return worst(found)
 
 
-def _replaced_tables(journal: Journal, spans: Spans, assumed: list[int]) -> Found:
-    for relation, until, name, now in journal.conn.execute(REPLACED, [literal(spans), assumed]).fetchall():
+def _replaced_tables(journal: Journal, spans: Spans, schema_changes: list[int]) -> Found:
+    for relation, until, name, now in journal.conn.execute(REPLACED, [literal(spans), schema_changes]).fetchall():
         why = f"Another table has since taken the name {name}, perhaps with copies of its rows. It is now {now}"
         for action in {span.action for span in spans[relation] if span.first < until}:
             yield action, Obstacle(Status.DRIFT, why, ConflictKind.READ)

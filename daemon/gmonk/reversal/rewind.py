@@ -129,7 +129,7 @@ class Rewind:
             raise StartAgain
 
     def _check_constraints(self, spans: dict[int, list[Span]]) -> None:
-        """Stage the virtual tables' undo on their live rows, for the constraints that the schema changes leave alone."""
+        """Stage the virtual tables' undo on their live rows, to check the constraints that will remain."""
         if spans:
             opening = Opening(self._context, spans, {})
             opening.find_rows(direct=False)
@@ -205,7 +205,8 @@ class Rewind:
         """Call once the rows are locked and the journal has caught up with them."""
         request = self._context.request
         going = {span.action for span in self._selected} - self.result.staying
-        found = across_rows.obstacles(self._context.journal, spans, going, request.by_value, self._assumed_ids())
+        schema_changes = [step.id for step in self._parts.schema if step.action in going]
+        found = across_rows.obstacles(self._context.journal, spans, going, request.by_value, schema_changes)
         self.result.obstacles |= found
         if staying := {a: o for a, o in found.items() if o.status is Status.BLOCKED or not request.force}:
             self._known.staying |= staying
