@@ -78,17 +78,20 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.limit_waits_or_give_way() RETURNS boolean LANGUAGE plpgsql
+-- Returns gmonk.safe_until.
+CREATE OR REPLACE FUNCTION gmonk.limit_waits_or_give_way() RETURNS timestamptz LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT gmonk.limit_waits() THEN
         RAISE lock_not_available USING MESSAGE = 'too many sessions are waiting for the undo to lock any more rows';
     END IF;
-    RETURN true;
+    RETURN now() + current_setting('gmonk.safe_until')::bigint * interval '1ms';
 END $$;
 
 -- A condition, always true, for a statement that locks or writes rows of the table: it may wait at any of them, long
--- after it began. No row of a table that the undo has locked against all writers can make it wait.
+-- after it began. No row of a table that the undo has locked against all writers can make it wait. The subquery runs once,
+-- and spares the first rows, which are usually all, from reading a setting.
 CREATE OR REPLACE FUNCTION gmonk.before_each_row(rel oid) RETURNS text LANGUAGE sql STABLE
 RETURN CASE WHEN rel = ANY (nullif(current_setting('gmonk.exclusive_tables', true), '')::oid[]) THEN 'true'
-            ELSE '(gmonk.waits_are_limited() OR gmonk.limit_waits_or_give_way())' END;
+            ELSE '(pg_catalog.clock_timestamp() OPERATOR(pg_catalog.<) (SELECT gmonk.limit_waits_or_give_way())
+                   OR gmonk.waits_are_limited() OR gmonk.limit_waits_or_give_way() IS NOT NULL)' END;
