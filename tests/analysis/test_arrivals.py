@@ -89,6 +89,31 @@ READS = {
         ),
         "read",
     ),
+    "a write that found no row": (
+        plpgsql(
+            "f() returns void",
+            "update stock set qty = 0 where id = 1 and qty < 99; if not found then update stock set sold = 1; end if",
+        ),
+        "read",
+    ),
+    "a procedure's output": (
+        "create procedure p(inout q int) language sql as 'select max(qty) from stock';"
+        + plpgsql("f() returns void", f"call p(q); if q > 99 then {TAKE}; end if", "q int;"),
+        "read",
+    ),
+    "STRICT": (
+        plpgsql("f() returns void", f"select 1 into strict q from stock where qty > 99; {TAKE}", "q int;"),
+        "read",
+    ),
+    "a cursor's position": (
+        plpgsql(
+            "f() returns void",
+            "open c; move c; update stock set sold = 1 where current of c",
+            "c cursor for select from stock order by qty desc for update;",
+        ),
+        "read",
+    ),
+    "EXISTS": (plpgsql("f() returns void", f"assert exists (select * from stock where id = 1); {TAKE}"), "ready"),
     "a function that it calls": (
         plpgsql("enough() returns void", "assert (select qty from stock where id = 1) > 99")
         + plpgsql("f() returns void", f"perform enough(); {TAKE}"),
@@ -121,6 +146,26 @@ def test_a_function_reads_what_decides_its_write(story, way):
             "ready",
         ),
         ("", ADD, "update stock set sold = qty", "read"),
+        (
+            "alter table stock add tag text generated always as (upper(note)) stored",
+            ADD,
+            f"{SELL} and tag = 'A'",
+            "ready",
+        ),
+        (
+            "alter table stock add constraint one unique (note)",
+            ADD,
+            "insert into stock (id, note) values (9, 'a') "
+            "on conflict on constraint one do update set qty = stock.qty + 1",
+            "ready",
+        ),
+        (
+            "create function above(int, int) returns bool return (select qty > $2 from stock where id = $1);"
+            "create operator >>> (function = above, leftarg = int, rightarg = int)",
+            ADD,
+            "update stock set sold = 1 where id >>> 99",
+            "read",
+        ),
         ("", ADD, "update stock set sold = 1 where qty > 10", "ready"),
         ("", ADD, "update stock set qty = case when id = 1 then qty - 1 else qty end", "ready"),
         ("", ADD, "update stock set qty = case when qty > 99 then qty - 1 else qty - 2 end", "read"),
@@ -198,3 +243,27 @@ def test_an_override_may_not_change_what_a_later_write_went_by(story):
 def test_the_runs_own_copy_that_stays_holds_back_its_source(story):
     told = story(STOCK).agent(ADD).agent("update stock set sold = (select qty from stock where id = 1) where id = 2")
     assert told.other("update stock set sold = sold + 1 where id = 2").undo() == "drift drift"
+
+
+@pytest.mark.parametrize(
+    ("setup", "copy"),
+    [
+        ("", "create temp table x as table stock; insert into log select to_jsonb(x) from x"),
+        (
+            "create function most() returns jsonb return (select to_jsonb(max(qty)) from stock);"
+            "alter table log alter entry set default most()",
+            "insert into log default values",
+        ),
+    ],
+)
+def test_excise_takes_along_a_copy_by_way_of_a_temporary_table_or_a_default(story, setup, copy):
+    told = story(STOCK + setup).agent(ADD).agent(copy)
+    assert len(told.world.gmonk("excise", told.run_id("r1"), 1).applied) == 2
+    told.is_as_if(1, 2)
+
+
+def test_a_repair_is_refused_where_a_join_might_now_find_another_row(story):
+    told = story(STOCK + "create table flag(id int primary key, up bool); insert into flag values (1, true), (2, null)")
+    told.agent("update flag set up = false where id = 2")
+    told.agent("update stock set sold = 1 from flag where flag.id = stock.id and up")
+    assert not told.repair({1: "update flag set up = true where id = 2"})

@@ -23,26 +23,62 @@ CLASSIC_AUDIT = """
         (FLOOR, "read"),
         (trigger("before update", "select 'x', least(new.qty, 999) into new.note, new.qty; return new"), "read"),
         (trigger("before update", "new := jsonb_populate_record(new, '{}'); return new"), "read"),
-        (trigger("before update", "r := new; return r", "r record;"), "read"),
+        (trigger("before update", "r := new; r.qty := least(r.qty, 999); return r", "r record;"), "read"),
         (trigger("before update", "if new.qty >= 0 then return new; end if; return null"), "read"),
         (trigger("after update", "if to_jsonb(new) -> 'qty' < '0' then raise 'no'; end if; return null"), "read"),
         (trigger("after update", "raise 'short'", clause="for each row when (new.qty < 0)"), "read"),
+        (
+            trigger(
+                "after update",
+                "r := coalesce(new, old); if r.qty < 0 then insert into log values ('1'); end if; return null",
+                "r record;",
+            ),
+            "read",
+        ),
+        (
+            trigger("after update", "insert into log select to_jsonb(qty) from stock where id = new.id; return null"),
+            "read",
+        ),
+        (
+            plpgsql("warn(s stock) returns void", "if s.qty < 0 then insert into log values ('1'); end if")
+            + trigger("after update", "perform warn(new); return null"),
+            "read",
+        ),
+        (
+            "alter table stock add low bool generated always as (qty < 0) stored;"
+            + trigger(
+                "after update",
+                "insert into log values ('1'); return null",
+                clause="for each row when (old.low <> new.low)",
+            ),
+            "read",
+        ),
+        (trigger("before update", "copy := new; copy.note := 'a'; return copy", "copy record;"), "ready"),
+        (
+            trigger("before update", "case tg_op when 'INSERT' then new.qty := 0; else null; end case; return new"),
+            "ready",
+        ),
+        (trigger("before update", "if tg_op = 'UPDATE' then return new; end if; new.qty := 0; return new"), "ready"),
+        (trigger("before update", "if to_jsonb(new) = to_jsonb(old) then return old; end if; return new"), "ready"),
         (trigger("before update of note", "new.qty := 0; return new"), "ready"),
         (trigger("before update", "if new.state <> old.state then new.qty := 0; end if; return new"), "ready"),
         (trigger("before insert or update", "if tg_op = 'INSERT' then new.qty := 0; end if; return new"), "ready"),
         (TOTAL + trigger("after update", "update total set n = n + new.qty - old.qty; return null"), "changed"),
         (
             TOTAL.replace("n int", "n int, id int primary key default 1")
-            + trigger("after update", "update total set n = n - old.qty + new.qty; return null"),
+            + trigger("after update", "update total set n = n - old.qty + coalesce(new.qty, 0); return null"),
             "ready",
         ),
         (
-            trigger("after update", "assert not exists (select from rows where qty < 0); return null",
-                    clause="referencing new table as rows for each statement"),
+            trigger(
+                "after update",
+                "assert not exists (select from rows where qty < 0); return null",
+                clause="referencing new table as rows for each statement",
+            ),
             "read",
         ),
     ],
-)  # fmt: skip
+)
 def test_a_later_debit_under_a_trigger(story, setup, expected):
     assert judged(story(STOCK + setup).agent(ADD).other(SELL)) == expected
 
@@ -147,3 +183,20 @@ def test_a_deferred_triggers_write_goes_with_the_step_that_fired_it(story):
         assert refused.applied == [] and "deferred trigger late" in refused.reasons
     assert told.undo() == "ready ready"
     assert told.rows("select sum(sold) from stock") == [(0,)]
+
+
+@pytest.mark.parametrize(("filled", "expected"), [("to_tsvector('simple', note)", "ready"), ("null", "read")])
+def test_a_search_vector_that_a_function_computes_on_every_update(story, filled, expected):
+    setup = f"{STOCK} alter table stock add words tsvector; update stock set words = {filled};"
+    told = story(setup + trigger("before update", "new.words := to_tsvector('simple', new.note); return new"))
+    assert judged(told.agent("update stock set note = 'spam' where id = 1").other(SELL)) == expected
+
+
+def test_a_write_in_place_of_one_to_a_view_may_have_read_anything(story):
+    setup = (
+        STOCK
+        + "create view v as table stock;"
+        + plpgsql("f() returns trigger", "update stock set sold = new.sold where id = old.id; return new")
+    )
+    told = story(setup + "create trigger f instead of update on v for each row execute function f()")
+    assert judged(told.agent(HOLD).other("update v set sold = 1 where state = 'held'")) == "read"

@@ -163,7 +163,7 @@ class Player:
                 if _written_over(write, self._writes):
                     self.tally["judged under later writes"] += 1
                     self.tally["ready under later writes"] += verdict.status is Status.READY
-            if verdict.applied or (verdict.status is Status.NOOP and not plan.left):
+            if verdict.applied or (verdict.status is Status.NOOP and not plan.refused):
                 self.tally[verdict.treatment or "undone"] += verdict.applied
                 version = {"replayed": write.version, "overridden": override}.get(verdict.treatment)
                 if verdict.applied or version is not write.version:

@@ -8,7 +8,9 @@ TABLE = TableName(1, 1, 1, 20_000, "public", "t", (), ())
 BUILT_IN = """abs array_append array_cat array_prepend count greatest jsonb_build_object jsonb_set jsonb_insert length
     lower max now round sum to_jsonb upper unnest cardinality array_remove jsonb_strip_nulls"""
 DEFINITIONS = Definitions(BUILT_IN.split())
-DEFINITIONS.name_table(TABLE)
+for number, name in enumerate(["t", "a", "o", "price"], 1):
+    DEFINITIONS.name_table(TABLE._replace(relation=number, table=name))
+DEFINITIONS.name_table(TABLE._replace(relation=5, schema="s", table="price"))
 CODE = Code(DEFINITIONS, 2)
 
 

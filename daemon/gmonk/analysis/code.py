@@ -1,6 +1,7 @@
 """What queries, views and functions read, by the definitions in force at one position."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 class Code:
     def __init__(self, definitions: Definitions, pos: int) -> None:
         self._definitions, self._pos = definitions, pos
+        self.operators = definitions.operators
         self._cache: Cache[Hashable, tuple[Any]] = Cache(8_000_000)
         self._open: set[Hashable] = set()
 
@@ -49,6 +51,33 @@ class Code:
 
     def is_users_function(self, name: str) -> bool:
         return any(isinstance(body, Function) for body in self._definitions.named(None, name, self._pos))
+
+    def triggers(self) -> list[tuple[int, str]]:
+        """Those of all tables and views."""
+        relations = (body for body in self._definitions.bodies(self._pos) if isinstance(body, Relation))
+        return self.remember("triggers", lambda: [trigger for relation in relations for trigger in relation.triggers])
+
+    def is_known(self, read: Read) -> bool:
+        """Whether it names something whose contents the journal accounts for, which a temporary table's it does not."""
+        return read is EVERYTHING or bool(
+            self.tables(read.schema, read.table)
+            or any(self._definitions.named(read.schema, read.table, self._pos))
+            or (read.schema or read.table).startswith(("pg_", "information_schema", "gmonk"))
+            or any(re.search(rf'TABLE AS "?{re.escape(read.table)}\b', text) for _, text in self.triggers())
+        )
+
+    def constraint_columns(self, table: TableName, name: str) -> Sequence[str]:
+        columns = self._definitions.constraints.get((table.relation, name), [WHOLE_ROW])
+        return columns if set(columns) <= set(table.columns) else [WHOLE_ROW]
+
+    def generated_from(self, table: TableName) -> dict[str, Sequence[str]]:
+        """The inputs of its generated columns, where they are known."""
+        found = self._definitions.generated.get(table.relation, {})
+        return {name: inputs for name, inputs in found.items() if set(inputs) <= set(table.columns)}
+
+    def reads_of_defaults(self, relation: int) -> list[Read]:
+        defaults = self._definitions.defaults.get(relation, ())
+        return [read for default in defaults for read in self.query(f"SELECT {default}").reads()]
 
     def function(self, oid: int) -> Function | None:
         return cast(Function | None, self._definitions.body(-oid, self._pos))

@@ -1,7 +1,10 @@
 """The tests in a trigger whose outcome is known beforehand, such as `TG_OP = 'DELETE'`."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from gmonk.analysis.plpgsql import Role, Step
+from gmonk.analysis.query import Query
 from gmonk.ops.expression import WHOLE_ROW, build
 from gmonk.ops.lexer import Literals
 from gmonk.ops.parser import Tree, names, unwrap
@@ -19,6 +22,28 @@ class Facts(NamedTuple):
             "tg_level": "ROW" if self.is_row else "STATEMENT",
             "tg_when": "BEFORE" if self.is_before else "AFTER",
         }.get(name)
+
+
+def reachable(queries: Mapping[Step, Query], facts: Facts) -> list[Step]:
+    """The steps of a trigger function that may run."""
+
+    def outcome(test: Step) -> bool | None:
+        targets = unwrap(queries[test].tree or {})[1].get("targetList", [])
+        return verdict(targets[0]["ResTarget"]["val"], queries[test].literals, facts) if len(targets) == 1 else None
+
+    outcomes = {test: outcome(test) for test in {test for step in queries for test, _ in step.branches}}
+    # A RETURN in a loop, or in a block with a handler, has that among the steps which it comes after.
+    final = {
+        step
+        for step in queries
+        if step.role is Role.RETURN and all(outcomes[test] is holds for test, holds in step.branches)
+        if all(other.role is Role.RETURN for other in step.after)
+    }
+    return [
+        step
+        for step in queries
+        if final.isdisjoint(step.after) and all(outcomes[test] in (holds, None) for test, holds in step.branches)
+    ]
 
 
 def verdict(test: Tree, literals: Literals, facts: Facts, null_fails: bool = True) -> bool | None:
@@ -59,6 +84,9 @@ def contrasted(left: Tree, right: Tree) -> list[str]:
 
 
 def _uncast(tree: Tree) -> Tree:
-    """PostgreSQL prints a varchar that it compares as cast to text."""
-    cast = tree.get("TypeCast")
-    return _uncast(cast["arg"]) if cast and names(cast["typeName"]["names"])[-1] == "text" else tree
+    """Without a wrapper that equal values come out of equal, such as the cast with which a varchar is printed."""
+    cast, call = tree.get("TypeCast"), tree.get("FuncCall", {})
+    if cast and names(cast["typeName"]["names"])[-1] == "text":
+        return _uncast(cast["arg"])
+    wraps = len(call.get("args", [])) == 1 and names(call["funcname"])[-1] in ("to_jsonb", "row_to_json", "hstore")
+    return _uncast(call["args"][0]) if wraps else tree

@@ -71,12 +71,18 @@ class Definitions:
     def __init__(self, harmless: Collection[str]) -> None:
         """`harmless` names the compiled functions that touch no table."""
         self.harmless = frozenset(harmless)
+        # These are not journaled, and come from the catalog as it is now.
+        self.constraints: dict[tuple[int, str], Sequence[str]] = {}  # the columns of each table's unique ones
+        self.defaults: dict[int, Sequence[str]] = {}  # the calls of the user's functions in each table's
+        self.generated: dict[int, dict[str, Sequence[str]]] = {}  # the inputs of each table's
+        self.operators: dict[str, Sequence[str]] = {}  # the functions of the user's, where they may read a table
         self.timelines: dict[int, list[TableName]] = defaultdict(list)
         self._versions: dict[int, list[_Version]] = defaultdict(list)
         self._refs: dict[str, set[int]] = defaultdict(set)
         self._tables: dict[str, set[int]] = defaultdict(set)
         self._descendants: dict[int, set[int]] = defaultdict(set)
         self._changes: list[int] = []
+        self._replacements: list[_Version] = []  # of functions
 
     def define(self, pos: int, ref: int, detail: dict[str, Any]) -> bool:
         """Take in an event, oldest first. Returns whether it replaces an earlier definition."""
@@ -86,6 +92,8 @@ class Definitions:
         if body == previous:
             return False
         versions.append(_Version(pos, body, detail.get("since"), detail.get("always", False)))
+        if ref < 0 and (previous or "since" in detail):
+            self._replacements.append(versions[-1])
         insort(self._changes, pos)
         if "since" in detail:
             insort(self._changes, detail["since"])
@@ -127,6 +135,9 @@ class Definitions:
             if (body := self.body(ref, pos)) and body.name == name and schema in (None, body.schema):
                 yield body
 
+    def bodies(self, pos: int) -> Iterator[Function | Relation]:
+        return (body for ref in list(self._versions) if (body := self.body(ref, pos)))
+
     def table(self, relation: int, pos: int) -> TableName | None:
         timeline = self.timelines.get(relation, [])
         index = bisect_left(timeline, pos, key=lambda name: name.pos)
@@ -148,12 +159,16 @@ class Definitions:
     def above(self, table: TableName, pos: int) -> list[TableName]:
         return [each for ancestor in table.ancestors if (each := self.table(ancestor, pos))]
 
-    def periods(self, first: int) -> Iterator[tuple[int, int]]:
-        """The stretches of positions from this one on within which no function or trigger changes."""
-        versions = [version for each in self._versions.values() for version in each]
+    def periods(self, first: int, relation: int) -> Iterator[tuple[int, int]]:
+        """The stretches of positions from this one on within which a table's triggers do the same."""
+        family = {relation}.union(*(name.ancestors for name in self.timelines[relation]))
+        oids = {name.relid for member in family for name in self.timelines[member]}
+        versions = [*self._replacements, *(version for oid in oids for version in self._versions.get(oid, ()))]
         bounds = {bound + 1 for version in versions for bound in (version.pos, version.since or 0) if bound >= first}
         starts = [first, *sorted(bounds)]
-        return zip(starts, [*(start - 1 for start in starts[1:]), sys.maxsize], strict=True)
+        events = {version.pos for version in versions}
+        ends = [*(start - 1 for start in starts[1:]), sys.maxsize]
+        return ((start, end) for start, end in zip(starts, ends, strict=True) if end > start or start not in events)
 
     def with_triggers(self) -> set[int]:
         """The tables that have ever had one, their parents' included."""

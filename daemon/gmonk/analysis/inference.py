@@ -19,20 +19,27 @@ class Inference:
     the worst is assumed.
     """
 
-    __slots__ = ("_attached", "_columns", "_derived", "_readings", "_shape", "_spared", "_tests")
+    __slots__ = ("_attached", "_columns", "_readings", "_shape", "_spared", "_tests", "_vectors")
 
     def __init__(self, shape: Shape, columns: Sequence[Column], attached: Attached | None = None) -> None:
         self._shape, self._columns, self._attached = shape, columns, attached
         self._readings: dict[Hashable, Reading] = {}
         self._spared = [self._spared_by(candidate) for candidate in shape.candidates]
         self._tests = [_getter(indexes) for indexes in self._spared]
-        firings = self._firings(shape.candidates)
-        derived = derived_by(firings, columns) if firings and self._are_saves(firings) else {}
-        self._derived = [i for i, column in enumerate(columns) if column.name in derived and not column.generated]
+        self._vectors = self._search_vectors()
 
-    @on_failure(lambda *_: False)
-    def _are_saves(self, firings: Sequence[Firing]) -> bool:
-        return all(is_save(template, self._columns, firings) for template, _ in self._shape.candidates)
+    @on_failure(lambda _: [])
+    def _search_vectors(self) -> list[int]:
+        """Those that a trigger computes from columns which the statement leaves alone, or saves as an ORM does."""
+        firings, templates = self._firings(self._shape.candidates), [t for t, _ in self._shape.candidates]
+        derived = derived_by(firings, self._columns)
+        assigned = {name for t in templates if not is_save(t, self._columns, firings) for name in t.assigned}
+        return [
+            index
+            for index, column in enumerate(self._columns)
+            if column.type == "tsvector" and column.name in derived and WHOLE_ROW not in derived[column.name]
+            if templates and assigned.isdisjoint([column.name, *derived[column.name]])
+        ]
 
     def _firings(self, candidates: Sequence[Candidate]) -> list[Firing]:
         if self._attached is None:
@@ -56,7 +63,7 @@ class Inference:
         fits = (
             (tests[0](before) == tests[0](after),) if len(tests) == 1 else tuple(t(before) == t(after) for t in tests)
         )
-        idle = tuple(index for index in self._derived if before[index] == after[index]) if self._derived else ()
+        idle = tuple(index for index in self._vectors if before[index] == after[index]) if self._vectors else ()
         return self._readings.get((fits, idle)) or self._readings.setdefault((fits, idle), self._make(fits, idle))
 
     def _unknown(self, *_: object) -> Reading:
@@ -73,10 +80,15 @@ class Inference:
         candidates = [candidate for candidate, fit in zip(self._shape.candidates, fits, strict=True) if fit]
         firings, elsewhere = self._firings(candidates), frozenset[str]()
         if attached := self._attached:
-            reads = (*self._shape.callers_read, *(read for firing in firings for read in firing.reads))
+            reads = (
+                *self._shape.callers_read,
+                *(read for firing in firings for read in (*firing.reads, *firing.rereads)),
+            )
             elsewhere = attached.columns_read(reads) | attached.tested_by_policies
         names = {self._columns[index].name for index in idle}
-        return Reading(candidates, self._columns, firings, elsewhere, names)
+        return Reading(
+            candidates, self._columns, firings, elsewhere, names, attached.generated_from if attached else None
+        )
 
     @on_failure(_all_set)
     def codes(self, before: Image, after: Image) -> str:

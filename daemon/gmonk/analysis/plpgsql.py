@@ -39,14 +39,19 @@ class Step:
     into: tuple[tuple[str, ...], ...] = ()
     branches: tuple[tuple["Step", bool], ...] = ()
     after: tuple["Step", ...] = ()  # the other steps on which it depends whether this one is reached
+    is_strict: bool = False  # it raises unless it finds exactly one row
 
 
 def steps_of(function: Function) -> list[Step] | None:
     """None if the body cannot be read."""
     scanned = split(function.source)
-    if scanned is None or re.search(r"(?i)\balias\s+for\s+(new|old)\b", scanned[0]):
+    if scanned is None:
         return None
     skeleton, literals = scanned
+    skeleton = _without_aliases(skeleton) if function.returns == "trigger" else skeleton
+    aliases = map(re.escape, re.findall(rf"(?i)({_NAME})\s+alias\s+for\b", skeleton))
+    if any(re.search(rf"(?i)\b{alias}\s*:=|\b(?:into|strict)\s+{alias}\b", skeleton) for alias in aliases):
+        return None  # the parser does not say that two names are one variable
     parsed = parse_plpgsql(*_without_types(function, skeleton, literals))
     if parsed is None:
         return None
@@ -54,6 +59,16 @@ def steps_of(function: Function) -> list[Step] | None:
         return _Flattener(parsed).steps
     except (LookupError, RecursionError):
         return None
+
+
+def _without_aliases(skeleton: str) -> str:
+    """NEW and OLD in place of their aliases, and of a variable that only ever holds a copy of NEW."""
+    for declaration, name, row in re.findall(rf"(?i)(({_NAME})\s+alias\s+for\s+(new|old)\s*;)", skeleton):
+        skeleton = re.sub(rf"(?i)(?<![\w.]){re.escape(name)}(?!\w)", row, skeleton.replace(declaration, ""))
+    for name in map(re.escape, re.findall(rf"(?i)(?<![\w.])({_NAME})\s*:?=\s*new\s*;", skeleton)):
+        if len(re.findall(rf"(?i)(?<![\w.]){name}\s*:?=|\b(?:into|strict|for)\s+{name}(?![\w.])", skeleton)) == 1:
+            skeleton = re.sub(rf"(?i)(?<![\w.]){name}(?=\s*\.)|(?<=\breturn\s){name}(?=\s*;)", "new", skeleton)
+    return skeleton
 
 
 def _without_types(function: Function, skeleton: str, literals: list[str]) -> tuple[str, str]:
@@ -70,6 +85,7 @@ def _without_types(function: Function, skeleton: str, literals: list[str]) -> tu
         holes = f"/*{HOLE * found[0].count(HOLE)}*/"
         return f"{found[1]}{type_of(found[2])}{holes}{text[found.end() :]}"
 
+    skeleton = skeleton.replace("pg_catalog.refcursor", "refcursor")
     body = _DECLARATIONS.sub(lambda found: found[1] + ";".join(map(declaration, found[2].split(";"))), skeleton)
     # The parser's output leaves out a returned variable, but not an expression.
     body = _RETURNED_NAME.sub(r"\1(\2)", body) if function.returns == "trigger" else body
@@ -83,7 +99,8 @@ def _without_types(function: Function, skeleton: str, literals: list[str]) -> tu
     row = "record" if outputs != 1 else next(type_of(name) for name, output, _ in function.parameters if output)
     returns = {"set": f"SETOF {row}", "trigger": "trigger", "value": "text"}.get(function.returns, "void")
     result = "" if outputs and function.returns != "set" else f"RETURNS {returns}"
-    return f"CREATE FUNCTION f({', '.join(parameters)}) {result}", refill(body, literals)
+    name = function.name.replace('"', '""')
+    return f"""CREATE FUNCTION "{name}"({", ".join(parameters)}) {result}""", refill(body, literals)
 
 
 def dotted(name: str) -> tuple[str, ...]:
@@ -137,11 +154,13 @@ class _Flattener:
 
         if kind == "block":
             handlers = body.get("exceptions", {}).get("PLpgSQL_exception_block", {}).get("exc_list", [])
-            blocks = [body.get("body", []), *(unwrap(handler)[1].get("action", []) for handler in handlers)]
-            return tuple(step for block in blocks for step in self._block(block, branches, after))
+            start, guard = len(self.steps), (add(Role.VALUE, "SELECT"),) if handlers else ()
+            exits = self._block(body.get("body", []), branches, after + guard)
+            tried = tuple(self.steps[start:])  # any of them may have failed
+            for _, handler in map(unwrap, handlers):
+                exits += self._block(handler.get("action", []), branches, after + tried)
+            return exits
         if kind in ("if", "case"):
-            if "t_expr" in body:
-                add(Role.VALUE, _sql(body["t_expr"]), self._variable(body["t_varno"]))
             return self._choice(body, branches, after)
         if kind == "assign":
             target = _ASSIGNMENT.fullmatch(unwrap(body["expr"])[1]["query"])
@@ -171,17 +190,24 @@ class _Flattener:
             dynamic = kind in ("dynexecute", "dynfors") or "dynquery" in body
             gives = bool(into) or kind in ("while", "return_next", "return_query")
             into += (("return",),) * kind.startswith("return")
+            if kind == "call":  # any variable among its arguments may be an output
+                arguments = re.findall(rf"[(,>]\s*({_NAME}(?:\.{_NAME})?)\s*(?=[,)])", _select(body))
+                into += tuple(name for name in map(dotted, arguments) if name != ("new",))
             role = Role.DYNAMIC if dynamic else Role.VALUE if gives and kind != "call" else Role.COMMAND
-            return self._loop(body, add(role, _select(body), into), branches, after)
+            step = Step(role, _select(body), into, branches, after, bool(body.get("strict")))
+            self.steps.append(step)
+            return self._loop(body, step, branches, after)
         return ()
 
     def _choice(self, body: Tree, branches: Branches, after: tuple[Step, ...]) -> tuple[Step, ...]:
         arms = [(body["cond"], body.get("then_body", []))] if "cond" in body else []
         for _, arm in map(unwrap, body.get("elsif_list", []) + body.get("case_when_list", [])):
             arms.append((arm.get("cond") or arm["expr"], arm.get("stmts", [])))
+        subject = "({})".format(unwrap(body.get("t_expr", {}))[1].get("query"))
         exits: tuple[Step, ...] = ()
         for condition, statements in arms:
-            test = self._add(Role.VALUE, _sql(condition), (), branches, after)
+            sql = re.sub(r'"__Case__Variable_\d+__"', lambda _: subject, _sql(condition))
+            test = self._add(Role.VALUE, sql, (), branches, after)
             exits += self._block(statements, (*branches, (test, True)), after)
             branches += ((test, False),)
         return exits + self._block(body.get("else_body") or body.get("else_stmts", []), branches, after)

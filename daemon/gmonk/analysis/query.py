@@ -40,6 +40,11 @@ class Query:
         found = {tuple(names(body["fields"])) for kind, body in self._nodes if kind == "ColumnRef"}
         return found | {(f"${body.get('number')}",) for kind, body in self._nodes if kind == "ParamRef"}
 
+    @property
+    def outputs(self) -> list[str | None]:
+        verb, body = unwrap(self.tree or {})
+        return [output_name(target["ResTarget"]) for target in body.get("targetList", []) if verb == "SelectStmt"]
+
     @cached_property
     def kinds(self) -> frozenset[str]:
         """The kinds of row change that it makes itself."""
@@ -53,6 +58,29 @@ class Query:
             return [self._code.routines("pg_temp", "")]
         called = (self._code.routines(schema, name) for schema, name, _ in calls_in(self._code, self.tree))
         return [routines for routines in called if routines]
+
+    def reads_deciding(self, kind: str) -> list[Read]:
+        """What may decide the writes of the functions that it calls, when it does not use their results itself."""
+        verb, body = unwrap(self.tree or {})
+        if not self.calls:
+            return []
+        if self.kinds or verb not in ("SelectStmt", "CallStmt"):
+            return self.reads()
+        outputs = [body, *(target["ResTarget"]["val"].get("FuncCall") for target in body.get("targetList", []))]
+        reads = self.table_reads()
+        for schema, name, call in calls_in(self._code, self.tree or {}):
+            is_output = len(self.calls) == 1 or any(call is output for output in outputs)
+            for routine in self._code.routines(schema, name):
+                reads += routine.deciding(kind) if is_output else routine.reads
+        return reads
+
+    @cached_property
+    def own_reads(self) -> list[Read]:
+        """What a writer takes from the rows of its target, which decides whether it finds any, or fails."""
+        tree = self._parse()
+        verb, body = unwrap(tree or {})
+        target = Survey(tree, self._code.has_column, body).target if tree and verb in WRITERS else None
+        return list(self._code.expand(target.read(self.literals))) if target else []
 
     @cached_property
     def called_reads(self) -> list[Read]:

@@ -1,12 +1,12 @@
 """The writes and reads of an update's row, once it is settled which statements may have written it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from gmonk.analysis.shape import Candidate
-from gmonk.analysis.template import KEY, Template
+from gmonk.analysis.template import Template
 from gmonk.analysis.triggers import Firing, Use
-from gmonk.ops.expression import WHOLE_ROW, Node
+from gmonk.ops.expression import WHOLE_ROW, Node, compose
 from gmonk.ops.form import Form, Write
 from gmonk.ops.guards import Guard, guard_of
 from gmonk.ops.lexer import Literals
@@ -23,14 +23,14 @@ _SET = Op.SET.code
 class Reading:
     """With no candidates, the statement assigned every column and read everything.
 
-    `elsewhere` are the columns that the code around the statement read. `idle` are those that a trigger computed
-    again from an ORM's save, with the same result.
+    `elsewhere` are the columns that the code around the statement read. `idle` are the search vectors that a
+    trigger computed again from the same text. Under the undo's text it would have given the undo's vector.
     """
 
     __slots__ = (
         "_columns",
         "_forms",
-        "_guards",
+        "_generated_from", "_guards", "_idle",
         "_plan",
         "_read",
         "_saves",
@@ -47,9 +47,11 @@ class Reading:
         firings: Sequence[Firing] = (),
         elsewhere: Set[str] = frozenset(),
         idle: Set[str] = frozenset(),
+        generated_from: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.candidates, self._columns, self.firings = candidates, columns, firings
         self.derived = derived_by(firings, columns, idle)  # by triggers, each with the columns that it comes from
+        self._idle, self._generated_from = idle, generated_from or {}
         self._saves = [is_save(template, columns, firings) for template, _ in candidates]
         self._guards: dict[tuple[int, bool], Guard | None] = {}
         # The forms that a column's op may take: several for a CASE, or when the statement is one of several.
@@ -78,14 +80,18 @@ class Reading:
         return _SET if written and not column.is_judged_by_value else UNWRITTEN, _SET, agreed
 
     def _recognise(self, column: Column, node: Node, literals: Literals) -> Form | None:
-        # A generated column may be computed from this one.
-        if not node.uses or any(other.generated and other.name in node.uses for other in self._columns):
+        if not node.uses or not node.uses.isdisjoint(self._generated_by(column)):
             return None
         for kind in FORMS.values():
             if kind.accepts(column) and (form := kind.recognise(column, node, literals)):
                 # A trigger can turn +5 into +3, and then the images do not give the operand.
                 return form if form.literal or column.name not in self.derived else None
         return None
+
+    def _generated_by(self, column: Column) -> frozenset[str]:
+        """The generated columns that may be computed from this one."""
+        generated = (other.name for other in self._columns if other.generated)
+        return frozenset(name for name in generated if column.name in self._generated_from.get(name, [column.name]))
 
     def _read_by_triggers(self) -> Iterable[str]:
         for index, column in enumerate(self._columns):
@@ -95,7 +101,7 @@ class Reading:
                 )
             uses = [firing.uses[column.name] for firing in self.firings if column.name in firing.uses]
             # An increment leaves NEW and OLD as far apart whatever it starts from.
-            if uses and self._plan[index][0] == _SET and not self._adds(index):
+            if uses and (column.generated or (self._plan[index][0] == _SET and not self._adds(index))):
                 yield column.name
         yield from (name for firing in self.firings for name, use in firing.uses.items() if use is Use.VALUE)
 
@@ -138,8 +144,6 @@ class Reading:
             column = self._columns[index]
             tests = [(test, literals) for template, literals in self.candidates for test in template.tests]
             tests.append((Node("other", uses=self._read), ()))
-            if column.is_key and any(KEY in template.chooses_by for template, _ in self.candidates):
-                tests.append((Node.of(column.name), ()))
             own: list[Candidate] = []
             for template, literals in self.candidates:
                 for name, node in template.assigned.items():
@@ -148,12 +152,12 @@ class Reading:
                         tests += [(test, literals) for test in node.conditions()]
                     elif not node.is_column(name) and not self._is_bookkeeping(name):
                         tests.append((Node("other", uses=node.uses), ()))
-            tests += [(Node("op", "is not null", (Node.of(column.name),), frozenset([column.name])), ())] * any(
-                firing.uses.get(column.name) is Use.DIFFERENCE for firing in self.firings
-            )
-            generated = frozenset(other.name for other in self._columns if other.generated)
+            # A difference with NULL is NULL, and a vector that was NULL would have been filled in.
+            subtracted = any(firing.uses.get(column.name) is Use.DIFFERENCE for firing in self.firings)
+            if subtracted or (column.name in self._idle and not all(self._saves)):
+                tests.append((compose("op", "is not null", Node.of(column.name)), ()))
             assignment = own[0][0].assigned[column.name] if len(own) == len(self.candidates) == 1 else None
-            self._guards[index, composes] = guard_of(column, tests, generated, assignment)
+            self._guards[index, composes] = guard_of(column, tests, self._generated_by(column), assignment)
         return self._guards[index, composes]
 
     def _is_bookkeeping(self, name: str) -> bool:

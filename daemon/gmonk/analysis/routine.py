@@ -6,13 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from gmonk.analysis.definitions import Function
 from gmonk.analysis.plpgsql import FOUND, Role, Step, steps_of
 from gmonk.analysis.survey import EVERYTHING, Read
 from gmonk.ops.lexer import split, statements, string_value
-from gmonk.ops.parser import unwrap
 
 if TYPE_CHECKING:
     from gmonk.analysis.code import Code
@@ -42,7 +42,7 @@ class Routine:
             self._assigners[f"${number}"] += self._assigners[name]
         # These are worked out now, while a recursive call still shows as one.
         itself = [Read(function.schema, function.name, frozenset()) if steps is not None else EVERYTHING]
-        self.reads = _distinct([*itself, *(read for step in self.queries for read in self.reads_of(step, True))])
+        self.reads = _distinct([*itself, *(read for step in self.queries for read in self.reads_of(step, None))])
         self.kinds: frozenset[str] = frozenset().union(*map(self.kinds_of, self.queries))
         self.raises: bool = steps is None or any(map(self.may_raise, self.queries))
         if steps is None and function.volatile:
@@ -72,26 +72,23 @@ class Routine:
         return own.union(*(routine.kinds for routine in self.called(step)))
 
     def may_raise(self, step: Step) -> bool:
-        return step.role is Role.RAISE or any(routine.raises for routine in self.called(step))
+        return step.role is Role.RAISE or step.is_strict or any(routine.raises for routine in self.called(step))
 
-    def reads_of(self, step: Step, values: bool) -> list[Read]:
-        if step.role is Role.DYNAMIC and step.into:
-            return [EVERYTHING]
-        return self.queries[step].reads(self._fields_used(step) if values else frozenset())
+    def reads_of(self, step: Step, wanted: frozenset[str] | None) -> list[Read]:
+        return [EVERYTHING] if step.role is Role.DYNAMIC and step.into else self.queries[step].reads(wanted)
 
     def _fields_used(self, step: Step) -> frozenset[str] | None:
-        """For a query into one record, the fields that the function takes from it, if that is all that it does."""
-        if (
-            len(step.into) != 1
-            or len(step.into[0]) != 1
-            or self.function.returns not in ("void", "trigger", "procedure")
-        ):
+        """For a query into one record, the fields that are taken from it other than for the function's result."""
+        if len(step.into) != 1 or len(step.into[0]) != 1:
             return None
         (record,) = step.into[0]
-        uses = [name for query in self.queries.values() for name in query.names if name[0] == record]
+        others = (query for other, query in self.queries.items() if other.role is not Role.RETURN)
+        uses = [name for query in others for name in query.names if name[0] == record]
         if record == "new" or not uses or any(len(name) != 2 or name[1] == "*" for name in uses):
             return None
-        return frozenset(name[1] for name in uses)
+        # A variable of a named type is filled by position, so its fields need not be called as the outputs are.
+        fields, outputs = frozenset(name[1] for name in uses), self.queries[step].outputs
+        return fields if outputs == ["*"] or fields.issubset(outputs) else None
 
     def slice(self, ends: Iterable[Step], among: Collection[Step] | None = None) -> Slice:
         """The steps whose results reach these, through variables or by deciding whether they run."""
@@ -121,10 +118,12 @@ class Routine:
 
     def _before(self, step: Step) -> list[Step]:
         """The queries that may have set FOUND."""
-        return [other for other in self.queries if other is not step and (other.into or other.role is Role.COMMAND)]
+        earlier = takewhile(lambda other: other is not step, self.queries)
+        return [other for other in earlier if other.into or other.role in (Role.COMMAND, Role.DYNAMIC)]
 
     def sliced_reads(self, found: Slice) -> list[Read]:
-        return [read for step, values in found.items() for read in self.reads_of(step, values)]
+        wanted = {step: self._fields_used(step) if values else frozenset[str]() for step, values in found.items()}
+        return [read for step, fields in wanted.items() for read in self.reads_of(step, fields)]
 
     def deciding(self, kind: str) -> list[Read]:
         """What may decide whether its writes of this kind are made and stand, and with which values.
@@ -138,11 +137,16 @@ class Routine:
         return self._deciding[kind]
 
     def deciding_among(self, steps: Collection[Step], kind: str) -> list[Read]:
-        ends = [step for step in steps if kind in self.kinds_of(step) or self.may_raise(step)]
-        reads = self.sliced_reads(self.slice(ends, set(steps)))
-        for step in ends:
+        writing = [step for step in steps if kind in self.kinds_of(step)]
+        raising = [step for step in steps if self.may_raise(step)]
+        # A writer's tests are judged with its rows. But where it finds none, another write may take its place.
+        to_writes = self.slice(writing, set(steps))
+        reads = self.sliced_reads(to_writes) + self.sliced_reads(self.slice(raising, set(steps)))
+        reads += (read for step in to_writes for read in self.queries[step].own_reads)
+        for step in (*writing, *raising):
             query = self.queries[step]
-            reads += query.reads() if step.role is Role.RAISE else reads_for_calls(query, kind)
+            reads += query.reads() if step.role is Role.RAISE else query.reads_deciding(kind)
+            reads += query.reads(frozenset()) if step.is_strict else ()
         return _distinct(reads)
 
     @cached_property
@@ -156,15 +160,6 @@ class Routine:
                 return None
             found += routine.writers
         return list(dict.fromkeys(found))
-
-
-def reads_for_calls(query: Query, kind: str) -> list[Read]:
-    """What may decide the writes of the functions that a statement calls, when it does not use their results itself."""
-    if not query.calls:
-        return []
-    if len(query.calls) > 1 or query.kinds or unwrap(query.tree or {})[0] not in ("SelectStmt", "CallStmt"):
-        return query.reads()
-    return query.table_reads() + [read for routine in query.calls[0] for read in routine.deciding(kind)]
 
 
 def _distinct(reads: Iterable[Read]) -> list[Read]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import Function, TableName
 from gmonk.analysis.fallback import on_failure
-from gmonk.analysis.routine import Routine, reads_for_calls
+from gmonk.analysis.routine import Routine
 from gmonk.analysis.script import Script, Writer
 from gmonk.analysis.survey import EVERYTHING, Read
 from gmonk.analysis.template import Template
-from gmonk.analysis.triggers import attached_to
+from gmonk.analysis.triggers import attached_to, may_replace_write
 from gmonk.ops.expression import WHOLE_ROW, Node
 from gmonk.ops.guards import options_of, rules_out
 from gmonk.ops.lexer import Literals, split, statements, string_value
@@ -123,10 +123,11 @@ class Shape:
     @on_failure(lambda *_: [EVERYTHING])
     def reads(self) -> list[Read]:
         """Of other rows, those behind views, functions and variables too."""
-        if self._code is None:
+        code = self._code
+        if code is None:
             return [EVERYTHING]
-        own = (read for template, literals in self.candidates for read in template.reads(self._code, literals))
-        return [*own, *self.callers_read]
+        own = (read for template, literals in self.candidates for read in template.reads(code, literals))
+        return [read if code.is_known(read) else EVERYTHING for read in (*own, *self.callers_read)]
 
 
 UNKNOWN = Shape(None, ())
@@ -245,7 +246,8 @@ def _callers_read(code: Code, kind: str, callers: Sequence[Caller], calls: str) 
         routines = _routines(code, caller, calls)
         reads += [read for routine in routines for read in routine.deciding(kind)]
         if all(routine.function.returns == "trigger" for routine in routines):
-            return reads  # what it takes from its row is a read of that row
+            # What it takes from its row is a read of that row, unless that is never written and so never journaled.
+            return reads + [EVERYTHING] * any(may_replace_write(code, routine) for routine in routines)
     return reads + code.remember(("calls", calls, kind), lambda: reads_of_calls(code, calls, kind), len(calls))
 
 
@@ -256,7 +258,7 @@ def reads_of_calls(code: Code, text: str, kind: str) -> list[Read]:
     for statement in statements(text) or ():
         if re.match(r"(?i)[\s(]*(select|with|values|call|insert|update|delete|merge|execute|fetch)\b", statement):
             reads += (
-                reads_for_calls(code.query(statement), kind) if "fetch" not in statement[:9].lower() else [EVERYTHING]
+                code.query(statement).reads_deciding(kind) if "fetch" not in statement[:9].lower() else [EVERYTHING]
             )
     return list(dict.fromkeys(reads))
 

@@ -84,6 +84,8 @@ class Survey:
             for key, value in item.items():
                 if key == "ColumnRef":
                     self._refer(value, scope)
+                elif key == "SubLink" and value["subLinkType"] == "EXISTS_SUBLINK":  # its outputs are not looked at
+                    self._query("SelectStmt", value["subselect"]["SelectStmt"] | {"targetList": []}, scope, ctes)
                 elif key == "SelectStmt" or key in WRITERS:
                     self._query(key, value, scope, ctes)
                 elif key != "A_Const" and isinstance(value, dict | list):
@@ -225,5 +227,7 @@ def calls_in(code: Code, tree: Tree) -> Iterator[tuple[str | None, str, Tree]]:
         if kind in ("FuncCall", "CallStmt"):
             *schema, name = names(body.get("funccall", body)["funcname"])
             yield schema[-1] if schema else None, name, body
+        elif kind == "A_Expr":
+            yield from ((None, function, body) for function in code.operators.get(names(body["name"])[-1], ()))
         elif kind == "ColumnRef" and len(parts := names(body["fields"])) > 1 and code.is_users_function(parts[-1]):
             yield None, parts[-1], body  # t.f is another way to write f(t)

@@ -12,8 +12,6 @@ from gmonk.ops.expression import WHOLE_ROW, Node, build, compose, conjuncts, des
 from gmonk.ops.lexer import Literals
 from gmonk.ops.parser import Tree, unwrap
 
-KEY = "\0"  # among the names of columns, those of the primary key
-
 _JOINS = ("fromClause", "usingClause", "sourceRelation", "selectStmt")
 
 
@@ -80,6 +78,12 @@ def _of_arm(code: Code, tree: Tree, table: TableName, kind: str, number: int, po
         if node in carriers or body.get("users"):
             body["reads"] = body.get("reads", frozenset()) | reread
     _add_tests(template, writer, arm, route, reread)
+    if constraint := arm.get("infer", {}).get("conname"):
+        arbiters = frozenset(code.constraint_columns(table, constraint))
+        template.chooses_by |= arbiters
+        template.tests.append(Node("other", uses=arbiters))
+    if kind == "i" or any(node == "SetToDefault" for node, _ in descend(arm)):
+        template.indirect += code.reads_of_defaults(table.relation)
     if kind == "u":
         _add_assignments(template, arm.get("targetList", []), route)
         template.inserts_otherwise = bool(_arms(name, writer, "i"))
@@ -133,8 +137,8 @@ def _add_tests(template: Template, writer: Tree, arm: Tree, route: Route, reread
     infer = arm.get("infer", {})
     others = {route.assigns(name) for item in infer.get("indexElems", []) if (name := item["IndexElem"].get("name"))}
     others |= set() if matched else own_columns(join)
-    if "conname" in infer:
-        others.add(KEY if infer["conname"].endswith("_pkey") else WHOLE_ROW)
+    if any(kind == "CurrentOfExpr" for kind, _ in descend(tests)):
+        others.add(WHOLE_ROW)
     others |= own_columns(arm.get("infer"))
     for earlier in writer.get("mergeWhenClauses", []):
         if earlier["MergeWhenClause"] is arm:

@@ -1,24 +1,26 @@
 """What a table's triggers assign to a row and read of it."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
 from gmonk.analysis.code import Code
-from gmonk.analysis.conditions import Facts, contrasted, row_field, verdict
+from gmonk.analysis.conditions import Facts, contrasted, reachable, row_field, verdict
 from gmonk.analysis.definitions import TableName
 from gmonk.analysis.fallback import on_failure
 from gmonk.analysis.plpgsql import Role, Step
 from gmonk.analysis.query import Query
-from gmonk.analysis.routine import Routine, Slice
+from gmonk.analysis.routine import ANY_KIND, Routine, Slice
 from gmonk.analysis.survey import EVERYTHING, Read
 from gmonk.ops.expression import WHOLE_ROW, build
-from gmonk.ops.parser import Tree, names, unwrap
+from gmonk.ops.parser import Tree, names
 
 _BEFORE, _INSTEAD = 2, 64
 _EVENTS = {"i": 4, "d": 8, "u": 16}
 _ALL = frozenset([WHOLE_ROW])
+_picked = re.compile(r"""[-#]>>?\s*(?:'(\w+)')?|\)\."?(\w+)""").findall  # row ->> 'key', and (row).field
 
 
 class Use(IntEnum):
@@ -40,9 +42,10 @@ class Firing:
     hands_on_row: bool = False  # whole, as to an audit log
     reads: Sequence[Read] = ()
     vetoes: Sequence[Read] = ()  # those that may decide whether it raises
-    alters_other_rows: bool = False
+    writes: frozenset[str] = frozenset()  # the kinds of change that it may make to other rows
+    rereads: Sequence[Read] = ()  # by the statements that make those
     is_raising_constraint: bool = False
-    source: str = ""  # its function's
+    definition: str = ""  # its condition, its arguments and its function's body
     unlinks: Sequence[str] = ()  # the columns whose large objects it may remove
 
 
@@ -80,6 +83,7 @@ class Attached:
         self.triggers = triggers_in(code, (each for relation in relations for each in relation.triggers))
         if any(relation.is_unknown for relation in relations):
             self.triggers = None
+        self.generated_from = code.generated_from(table) if table else {}
         self.cascades = [columns for relation in relations for columns in relation.cascades]
         self._policies = [f"SELECT {test}" for relation in relations for test in relation.policies]
 
@@ -121,12 +125,25 @@ class Attached:
             facts = Facts(kind, row, trigger.is_before, unchanged)
             if not when or verdict(when, trigger.query.literals, facts) is not False:
                 firing, function = _firing(self._code, trigger, facts, assigned), self._code.function(trigger.function)
-                firing.source = function.source if function else ""
+                firing.definition = trigger.query.text.partition(" FOR EACH ")[2] + (
+                    function.source if function else ""
+                )
                 yield _tested(firing, when)
 
 
 def attached_to(code: Code, relation: int) -> Attached:
     return code.remember(("attached", relation), lambda: Attached(code, code.table(relation)))
+
+
+def may_replace_write(code: Code, routine: Routine) -> bool:
+    """Whether a trigger function runs INSTEAD OF a write, or BEFORE one that it may skip."""
+
+    def find() -> bool:
+        own = triggers_in(code, (each for each in code.triggers() if code.function(each[0]) == routine.function))
+        skips = any(step.role is Role.RETURN and _returned(query) == "null" for step, query in routine.queries.items())
+        return any(each.is_instead or (skips and each.is_before and each.body.get("row")) for each in own or ())
+
+    return code.remember(("replaces", routine.function), find)
 
 
 def _is_watching(trigger: Trigger, assigned: Set[str] | None) -> bool:
@@ -171,7 +188,7 @@ def _unreadable(name: str, may_assign: bool, is_constraint: bool) -> Firing:
         {WHOLE_ROW: Use.VALUE},
         reads=[EVERYTHING],
         acts=True,
-        alters_other_rows=True,
+        writes=ANY_KIND,
         is_raising_constraint=is_constraint,
     )
 
@@ -198,7 +215,7 @@ def _compiled(name: str, symbol: str, arguments: list[str], assigned: Set[str] |
 
 def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
     queries, decides_row = routine.queries, facts.is_before and facts.is_row
-    steps = [step for step in queries if all(_may_be(queries[test], holds, facts) for test, holds in step.branches)]
+    steps = reachable(queries, facts)
     transitions = {each["TriggerTransition"]["name"] for each in trigger.body.get("transitionRels", [])}
 
     def leading_to(ends: list[Step]) -> Slice:
@@ -219,15 +236,19 @@ def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
     altering = [step for step in writing if routine.kinds_of(step) - {"i"}]
     raising = [step for step in steps if routine.may_raise(step)]
 
-    firing = Firing(
-        trigger.body["trigname"], acts=bool(writing or raising or skipping), alters_other_rows=bool(altering)
-    )
+    firing = Firing(trigger.body["trigname"], acts=bool(writing or raising or skipping))
+    firing.writes = frozenset[str]().union(*map(routine.kinds_of, writing))
+    firing.rereads = [read for step in writing for read in queries[step].table_reads()]
     for step, columns in assigning.items():
         inputs = {name for name, use in uses([step]).items() if use is not Use.COMPARISON}
         firing.assigns |= {column: firing.assigns.get(column, frozenset()) | inputs for column in columns}
     # Only an insert can pass the whole row on without acting on it.
     handed = uses(writing)
     firing.hands_on_row = handed.pop(WHOLE_ROW, None) is Use.VALUE
+    if firing.hands_on_row:
+        handed |= dict.fromkeys(
+            _picked_from_row(routine, [*writing, *leading_to(writing)], bool(transitions)), Use.VALUE
+        )
     firing.uses = _merged([handed, uses(altering + raising, leading_to(skipping))])
     # A statement that writes rows has a marker and reads of its own.
     computing = dict.fromkeys((step for step in (*assigning, *writing, *raising) if not queries[step].kinds), True)
@@ -238,9 +259,16 @@ def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
     return firing
 
 
-def _may_be(test: Query, holds: bool, facts: Facts) -> bool:
-    targets = unwrap(test.tree or {})[1].get("targetList", [])
-    return len(targets) != 1 or verdict(targets[0]["ResTarget"]["val"], test.literals, facts) is not (not holds)
+def _picked_from_row(routine: Routine, steps: Iterable[Step], bare_names: bool, depth: int = 0) -> Iterator[str]:
+    """The columns that these steps, or the functions that they call, may take out of a copy of the whole row."""
+    for step in steps:
+        named = (name for name in routine.queries[step].names if bare_names or len(name) > 1)
+        yield from (name[-1] for name in named if name[-1] != WHOLE_ROW and name[0] not in ("new", "old"))
+        yield from (key or field for key, field in _picked(step.sql) if key or field)
+        if any(picked == ("", "") for test, _ in step.branches for picked in _picked(test.sql)):
+            yield WHOLE_ROW  # it tests a key that is not spelled out
+        for called in routine.called(step) if depth < 8 else ():
+            yield from _picked_from_row(called, called.queries, False, depth + 1)
 
 
 def _returned(query: Query) -> str:
@@ -269,7 +297,7 @@ def _uses(item: object) -> Iterator[tuple[str, Use]]:
         elif symbol in ("=", "<>") and (compared := contrasted(operator["lexpr"], operator["rexpr"])):
             yield from ((name, Use.COMPARISON) for name in compared)
         elif symbol in ("+", "-"):
-            terms = [(sign, row_field(term), term) for sign, term in _terms(item, 1)]
+            terms = [(sign, row_field(_unless_null(term)), term) for sign, term in _terms(item, 1)]
             fields = [(sign, *found) for sign, found, _ in terms if found]
             for sign, row, name in fields:
                 balanced = sum(s for s, _, n in fields if n == name) == 0 and (-sign, _OTHER[row], name) in fields
@@ -280,6 +308,12 @@ def _uses(item: object) -> Iterator[tuple[str, Use]]:
 
 
 _OTHER = {"new": "old", "old": "new"}
+
+
+def _unless_null(term: Tree) -> Tree:
+    """The x of coalesce(x, 0)."""
+    arguments = term.get("CoalesceExpr", {}).get("args", [])
+    return arguments[0] if len(arguments) == 2 and "A_Const" in arguments[1] else term
 
 
 def _terms(tree: Tree, sign: int) -> Iterator[tuple[int, Tree]]:

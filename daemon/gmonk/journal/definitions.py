@@ -14,6 +14,27 @@ UNRECORDED = "SELECT ref, detail::text FROM gmonk.unrecorded_definitions()"
 NAMES = """
 SELECT e.pos, l.id, l.relation, l.relid, l.schema_name, l.table_name, l.ancestors, l.record
 FROM gmonk.event e JOIN gmonk.layout l ON l.id = e.ref WHERE e.kind = 'layout' ORDER BY e.pos"""
+CONSTRAINTS = """
+SELECT r.id, conname::text,
+       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey))
+FROM pg_constraint JOIN gmonk.relation r ON r.relid = conrelid::regclass WHERE contype IN ('p', 'u')"""
+DEFAULTS = """
+SELECT r.id, array_agg(refobjid::regproc || '()')
+FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = (d.tableoid, d.oid)
+JOIN gmonk.relation r ON r.relid = adrelid::regclass WHERE refclassid = 'pg_proc'::regclass GROUP BY r.id"""
+# Up to 14 a generated column depends on its inputs itself, and from 15 on its expression does.
+GENERATED = """
+SELECT r.id, g.attname::text, array_agg(i.attname::text)
+FROM pg_attribute g JOIN gmonk.relation r ON r.relid = g.attrelid::regclass
+JOIN pg_attrdef e ON (adrelid, adnum) = (g.attrelid, g.attnum), LATERAL (
+    SELECT refobjid, refobjsubid FROM pg_depend WHERE (classid, objid) = (e.tableoid, e.oid)
+    UNION SELECT refobjid, refobjsubid FROM pg_depend
+    WHERE (classid, objid, objsubid) = ('pg_class'::regclass, g.attrelid, g.attnum)) d
+JOIN pg_attribute i ON (i.attrelid, i.attnum) = (refobjid, refobjsubid)
+WHERE g.attgenerated <> '' AND i.attrelid = g.attrelid GROUP BY 1, 2"""
+OPERATORS = """
+SELECT oprname::text, array_agg(proname::text) FROM pg_operator o JOIN pg_proc p ON p.oid = oprcode
+WHERE o.oid >= 16384 AND provolatile <> 'i' AND NOT gmonk.is_harmless_function(p) GROUP BY 1"""
 
 NOW = sys.maxsize
 MOST_EPOCHS = 64
@@ -52,6 +73,11 @@ def journaled(conn: Connection) -> Definitions:
 def with_unrecorded(conn: Connection) -> Definitions:
     """Also what has changed in the catalog with no DDL hook to see it."""
     definitions = journaled(conn)
+    definitions.constraints = {(table, name): columns for table, name, columns in conn.execute(CONSTRAINTS)}
+    definitions.defaults = dict(conn.execute(DEFAULTS).fetchall())
+    definitions.operators = dict(conn.execute(OPERATORS).fetchall())
+    for table, name, inputs in conn.execute(GENERATED):
+        definitions.generated.setdefault(table, {})[name] = inputs
     for ref, detail in conn.execute(UNRECORDED).fetchall():
         definitions.define(NOW - 1, ref, json.loads(detail))
     return definitions

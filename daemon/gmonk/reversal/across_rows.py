@@ -12,11 +12,11 @@ from gmonk.reversal.model import Status
 from gmonk.reversal.reasons import describe_writers
 from gmonk.reversal.spans import Span, arrays, literal, multirange
 
-# A table that is still there, while another has taken a name that it had from this position on, and is to keep it.
+# A table that is still there, while another has taken a name that it had between two positions, and is to keep it.
 REPLACED = """
-SELECT r.id, x.pos, format('%%I.%%I', l.schema_name, l.table_name), r.relid::text
+SELECT r.id, x.since, x.until, format('%%I.%%I', l.schema_name, l.table_name), r.relid::text
 FROM gmonk.relation r, LATERAL (
-    SELECT ref, lead(pos, 1, 1::bigint << 62) OVER (ORDER BY pos) AS pos FROM gmonk.event
+    SELECT ref, pos AS since, lead(pos, 1, 1::bigint << 62) OVER (ORDER BY pos) AS until FROM gmonk.event
     WHERE kind = 'layout' AND relation = r.id) x
 JOIN gmonk.layout l ON l.id = x.ref
 JOIN pg_namespace n ON n.nspname = l.schema_name JOIN pg_class c ON (relname, relnamespace) = (l.table_name, n.oid)
@@ -71,9 +71,10 @@ def obstacles(
 
 
 def _replaced_tables(journal: Journal, spans: Spans, schema_changes: list[int]) -> Found:
-    for relation, until, name, now in journal.conn.execute(REPLACED, [literal(spans), schema_changes]).fetchall():
+    replaced = journal.conn.execute(REPLACED, [literal(spans), schema_changes]).fetchall()
+    for relation, since, until, name, now in replaced:
         why = f"Another table has since taken the name {name}, perhaps with copies of its rows. It is now {now}"
-        for action in {span.action for span in spans[relation] if span.first < until}:
+        for action in {span.action for span in spans[relation] if since <= span.last and span.first < until}:
             yield action, Obstacle(Status.DRIFT, why, ConflictKind.READ)
 
 
@@ -101,12 +102,10 @@ def _vetoing_triggers(journal: Journal, spans: Spans, going: Set[int]) -> Found:
 def _raising_triggers(journal: Journal, first: int) -> Iterator[tuple[int, str, int, int, Firing]]:
     """Each with its table, the kind of change that fires it, and the positions between which it was so defined."""
     definitions = journal.timeline.definitions
-    tables = definitions.with_triggers()
-    for since, until in definitions.periods(first):
-        code = journal.timeline.code(since)
-        for relation in tables:
+    for relation in definitions.with_triggers():
+        for since, until in definitions.periods(first, relation):
             for kind in "iud":
-                firings = attached_to(code, relation).firings(kind)
+                firings = attached_to(journal.timeline.code(since), relation).firings(kind)
                 yield from ((relation, kind, since, until, f) for f in firings if f.vetoes or f.is_raising_constraint)
 
 

@@ -34,15 +34,16 @@ class Doubts:
                 if in_full:
                     yield from _in_triggers(change, _differences(fork, change))
         for statement, own in written.items():
-            yield from self._in_reads(statement, own)
+            yield from self._in_reads(statement, own, in_full)
             if in_full:
                 yield from self._in_choice(statement, own)
 
-    def _in_reads(self, statement: Statement, own: Sequence[Change]) -> Iterator[str]:
+    def _in_reads(self, statement: Statement, own: Sequence[Change], in_full: bool) -> Iterator[str]:
         for relation, read in self._resolve(statement):
             if relation not in self._tables or not (table := self._tables[relation].divergence).differing:
                 continue
-            values = _required(read, own)
+            # What a join finds for a row that it passed over may now make it write that row.
+            values = _required(read, own if not in_full or wrote_all_it_named(statement.shape, own) else ())
             for _, fork in table.among(read.columns, values):
                 rows = [row for row in fork.rows if row is not None and _may_match(table.layout, row, values)]
                 columns = () if fork.lopsided else table.changed(fork, read.columns)

@@ -6,6 +6,7 @@ Taking the definition back leaves what those writes made of it.
 from collections.abc import Iterator, Sequence
 
 from gmonk.analysis import Code, attached_to
+from gmonk.analysis.definitions import Function, Relation
 from gmonk.database import scalar
 from gmonk.journal.history import Journal
 from gmonk.journal.layouts import Layout
@@ -27,7 +28,8 @@ WHERE a.id IN (SELECT unnest(%s::bigint[])) AND e.kind IN ('definition', 'layout
 GROUP BY a.id HAVING bool_or(e.kind = 'definition')"""
 NAMING = """
 SELECT s.id FROM gmonk.statement s JOIN gmonk.statement t ON t.id = s.source
-WHERE s.id > %s AND s.kind IN ('i', 'u', 'd') AND strpos(lower(concat(t.text, s.stack)), lower(%s)) > 0"""
+WHERE s.id > %s AND s.kind IN ('i', 'u', 'd')
+  AND EXISTS (SELECT FROM unnest(%s::text[]) name WHERE strpos(lower(concat(t.text, s.stack)), name) > 0)"""
 STANDING = """
 SELECT min(pos) FROM unnest(%s::integer[]) r, gmonk.standing_changes(r, %s, %s::int8multirange)
 WHERE negated IS NOT TRUE AND (kind = ANY (%s::"char"[]) OR statement = ANY (%s::bigint[]))"""
@@ -51,21 +53,32 @@ def _uses(
     """Each thing redefined, with the tables whose changes used it: those of some kinds, or of some statements."""
     definitions = journal.timeline.definitions
     before, after = journal.timeline.code(first), journal.timeline.code(last + 1)
+    replaces_function = any(ref < 0 and definitions.body(ref, first) for ref in refs)
     for relation in definitions.with_triggers():
-        if before.table(relation) and (table := after.table(relation)):
+        table = after.table(relation) if before.table(relation) else None
+        if table and (replaces_function or any(each.relid in refs for each in (table, *after.above(table)))):
             layout = journal.layouts([table.layout])[table.layout]
-            if kinds := "".join(k for k in "iud" if _effects(before, layout, k) != _effects(after, layout, k)):
+            if kinds := "".join(kind for kind in "iud" if _differ(before, after, layout, kind)):
                 yield f"the triggers of {layout.name}", [relation], kinds, []
     for ref in set(refs):
         old, new = definitions.body(ref, first), definitions.body(ref, last + 1)
         if new is None or new.meaning is None or (old and (old.meaning == new.meaning or (ref > 0 and alters_tables))):
             continue
-        found = journal.statements([id for (id,) in journal.conn.execute(NAMING, [last, new.name])])
+        names = _leading_to(new.name, list(definitions.bodies(last + 1)))
+        found = journal.statements([id for (id,) in journal.conn.execute(NAMING, [last, names])])
         using = [statement for statement in found.values() if _names(statement, new.name)]
         named = {statement.target.relation for statement in using if statement.target}
         relations = named.union(*map(definitions.descendants, named))
         if using:
             yield f"{new.schema}.{new.name}", list(relations), "", [statement.id for statement in using]
+
+
+def _leading_to(name: str, bodies: list[Function | Relation]) -> list[str]:
+    """The name, and those of the functions and views that may use it, however indirectly."""
+    names = [name.lower()]
+    for known in names:
+        names += {body.name.lower() for body in bodies if known in (body.meaning or "").lower()}.difference(names)
+    return names
 
 
 def _names(statement: Statement, name: str) -> bool:
@@ -74,8 +87,21 @@ def _names(statement: Statement, name: str) -> bool:
     )
 
 
-def _effects(code: Code, layout: Layout, kind: str) -> set[str]:
-    """The bodies of the triggers that alter rows. One that only keeps a log, or stamps the row, does not count."""
+def _differ(before: Code, after: Code, layout: Layout, kind: str) -> bool:
+    """Whether the triggers alter rows in another way, or one that wrote any is gone. A new log does not count."""
+    if _effects(before, layout, kind, logs=False) != _effects(after, layout, kind, logs=False):
+        return True
+    return not _effects(before, layout, kind, logs=True) <= _effects(after, layout, kind, logs=True)
+
+
+def _effects(code: Code, layout: Layout, kind: str, logs: bool) -> set[str]:
+    """The definitions of the triggers that do more than stamp the row, and of the functions that those call."""
     bookkeeping = {column.name for column in layout.columns if column.bookkeeping}
-    firings = attached_to(code, layout.relation).firings(kind)
-    return {firing.source for firing in firings if firing.alters_other_rows or firing.assigns.keys() - bookkeeping}
+    firings = [
+        firing
+        for firing in attached_to(code, layout.relation).firings(kind)
+        if firing.writes - (set() if logs else {"i"}) or firing.assigns.keys() - bookkeeping
+    ]
+    helpers = (read for firing in firings for read in firing.reads if code.is_users_function(read.table))
+    called = {routine.function.source for read in helpers for routine in code.routines(read.schema, read.table)}
+    return called | {firing.definition for firing in firings}
