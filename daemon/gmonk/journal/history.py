@@ -193,7 +193,4 @@ def _project(frame: Layout, picks: Sequence[int | None], row: Row | None, before
 
 def open_journal(conn: Connection) -> Journal:
     """Keys and hex cells are made of bytes in the database's own encoding."""
-    from psycopg._encodings import pg2pyenc
-
-    name = conn.info.parameter_status("server_encoding") or "UTF8"
-    return Journal(conn, pg2pyenc(name.encode()))
+    return Journal(conn, conn.info.encoding)
