@@ -173,7 +173,7 @@ END $$;
 
 -- `undone` is what the reversal takes back. A `preview` has written none of it, and has only `assumed` the newer schema
 -- changes undone. `relations` are the tables whose rows or constraints the undo would change.
--- The status 'repeated' is drift that --by-value passes.
+-- The statuses 'repeated' and 'read' are drift that --by-value passes.
 -- `cleared` is the journal's position when the change was last found ready with the same `undone`, or null.
 CREATE OR REPLACE FUNCTION gmonk.judge_schema_change(id bigint, pos bigint, assumed bigint[], undone int8multirange,
                                                      preview boolean, cleared bigint,
@@ -223,7 +223,8 @@ BEGIN
         UNION ALL VALUES ('noop', NULL)) f
     ORDER BY array_position('{blocked,drift,ready,noop}', f.status) LIMIT 1;
     IF status = 'ready' THEN
-        reason := gmonk.why_repeated(c, pos);
-        status := CASE WHEN reason IS NULL THEN 'ready' ELSE 'repeated' END;
+        SELECT f.status, f.reason INTO status, reason FROM (VALUES
+            ('repeated', gmonk.why_repeated(c, pos)), ('read', gmonk.why_relied_on(c, pos, undone, assumed)), ('ready', NULL)
+        ) f (status, reason) WHERE f.reason IS NOT NULL OR f.status = 'ready' LIMIT 1;
     END IF;
 END $$;

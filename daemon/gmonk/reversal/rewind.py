@@ -135,7 +135,7 @@ class Rewind:
             opening.find_rows(direct=False)
             stretch = Stretch(self._context, opening.tables, {}, self._choice, None, self._assumed_ids())
             stretch.decide(thorough=True)
-            self._stay(stretch.blocked_by_constraints())
+            self._stay(stretch.held_by_constraints())
 
     def _assumed_ids(self) -> list[int]:
         return [step.id for step in self._assumed]
@@ -239,10 +239,10 @@ class Rewind:
         status, reason, relations = conn.execute(JUDGE, asked).fetchall()[0]
         if status == Status.NOOP:
             return
-        repeated = status == ConflictKind.REPEATED
-        if status != Status.READY and not (repeated and context.request.by_value):
+        relied_on = status in (ConflictKind.REPEATED, ConflictKind.READ)
+        if status != Status.READY and not (relied_on and context.request.by_value):
             obstacle = (
-                Obstacle(Status.DRIFT, reason, ConflictKind.REPEATED) if repeated else Obstacle(Status(status), reason)
+                Obstacle(Status.DRIFT, reason, ConflictKind(status)) if relied_on else Obstacle(Status(status), reason)
             )
             if status == Status.BLOCKED or not force:
                 self._stay({step.action: obstacle})

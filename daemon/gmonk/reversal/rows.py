@@ -122,11 +122,11 @@ class Stretch:
             self._settle(thorough)
         return self._outcome()
 
-    def blocked_by_constraints(self) -> dict[int, Obstacle]:
-        """After `decide`, the actions that constraints block, provided that nothing else has made any action stay."""
+    def held_by_constraints(self) -> dict[int, Obstacle]:
+        """After `decide`, the actions that constraints hold back, unless something else has made one stay."""
         if self._choice.staying - self._given().staying - self._blamed.keys():
             return {}
-        return {action: each for action, each in self._blamed.items() if each.status is Status.BLOCKED}
+        return self._blamed
 
     def _settle(self, thorough: bool) -> None:
         blame = 1

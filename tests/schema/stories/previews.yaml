@@ -63,3 +63,11 @@
     - r1: delete from t where id = 1
     - r1: alter table t rename to old; create table t as table old
     - {gmonk: reverse-run r1}
+
+- name: the old key of a row behind a schema change is taken
+  setup: *indexed
+  steps:
+    - r1: update t set id = 4 where id = 1
+    - r1: alter table t drop name
+    - other: insert into t values (1, 1)
+    - {gmonk: reverse-run r1, statuses: [drift, ready], compare: false, without: [2]}

@@ -1,4 +1,4 @@
-# DDL that changes nothing, because a run has made the same change before.
+# Later statements that relied on a run's schema change, though they left its objects as they were.
 - name: the same view again
   setup: &schema |
     create table t(id int primary key, n int); create view v as select id from t;
@@ -30,4 +30,22 @@
     - r1: alter table t alter n set not null
     - r1: alter table t alter n set not null
     - other: alter table t alter n set default 1
+    - {gmonk: reverse-run r1}
+
+- name: a later row took the default
+  setup: *schema
+  steps:
+    - r1: alter table t alter n set default 1
+    - other: insert into t values (1)
+    - {gmonk: reverse-run r1, statuses: [drift], reason: taken the default}
+    - other: delete from t; insert into t values (2, 2)
+    - {gmonk: reverse-run r1}
+
+- name: a type was changed while a view on the column was away
+  setup: *schema
+  steps:
+    - r1: drop view v
+    - r2: alter table t alter id type bigint
+    - {gmonk: reverse-run r1, statuses: [drift], reason: type was changed}
+    - {gmonk: reverse-run r2}
     - {gmonk: reverse-run r1}
