@@ -29,9 +29,9 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- Replaced by the engine's, which loads later.
+-- The reversal that this transaction is, if any.
 CREATE OR REPLACE FUNCTION gmonk.reversing() RETURNS bigint LANGUAGE sql STABLE
-RETURN (SELECT max(id) FROM gmonk.reversal WHERE xact = pg_current_xact_id_if_assigned());
+RETURN (SELECT id FROM gmonk.reversal WHERE xact = pg_current_xact_id_if_assigned() AND started_at = now());
 
 -- DDL nests, as in an extension's script, so each statement holds the one around it.
 CREATE OR REPLACE FUNCTION gmonk.open_ddl() RETURNS gmonk.ddl LANGUAGE sql

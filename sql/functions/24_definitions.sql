@@ -44,6 +44,7 @@ BEGIN
                            ELSE coalesce(pg_get_function_sqlbody(proc), prosrc) END,
             'returns', CASE WHEN prokind = 'a' THEN 'aggregate' WHEN prokind = 'p' THEN 'procedure' WHEN proretset THEN 'set'
                             WHEN prorettype IN ('trigger'::regtype, 'void'::regtype) THEN prorettype::regtype::text ELSE 'value' END,
+            'defaults', coalesce(pg_get_expr(proargdefaults, 0), ''),
             'parameters', ARRAY(
                 SELECT jsonb_build_array(coalesce(name, ''), coalesce(mode, 'i') NOT IN ('i', 'v'), type = 'refcursor'::regtype)
                 FROM unnest(coalesce(proallargtypes, proargtypes::oid[]), proargnames, proargmodes) u (type, name, mode)))

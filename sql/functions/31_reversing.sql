@@ -1,8 +1,5 @@
 -- A reversal's transaction: opening it, and the rights that its statements run with.
 
-CREATE OR REPLACE FUNCTION gmonk.reversing() RETURNS bigint LANGUAGE sql STABLE
-RETURN (SELECT id FROM gmonk.reversal WHERE xact = pg_current_xact_id_if_assigned() AND started_at = now());
-
 CREATE OR REPLACE FUNCTION gmonk.require_reversal() RETURNS bigint LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

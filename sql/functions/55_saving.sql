@@ -72,9 +72,12 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     limit_mb numeric := coalesce(gmonk.setting('schema_changes', 'max_saved_mb')::numeric, 1024);
     filled regclass[] := ARRAY(SELECT t FROM unnest(tables) t WHERE gmonk.has_rows(t));
+    screened regclass := (SELECT min(t::oid) FROM unnest(filled) t WHERE row_security_active(t) AND gmonk.reversing() IS NULL);
 BEGIN
     bytes := bytes + (SELECT coalesce(sum(pg_table_size(t)), 0) FROM unnest(filled) t);
     reason := CASE
+        WHEN screened IS NOT NULL
+        THEN format('%s forces row security, and gmonk''s owner would need BYPASSRLS to copy all its rows', screened)
         WHEN filled = '{}' THEN NULL
         WHEN current_setting('transaction_isolation') NOT LIKE 'read %'
         THEN format('a copy made under %s could miss rows of %s that others have committed; use READ COMMITTED',

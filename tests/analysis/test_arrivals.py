@@ -42,7 +42,21 @@ def test_an_update_in_a_function_that_an_untagged_update_calls(story):
 
 
 TAKE = "update stock set qty = qty - 120 where id = 1"
+QTY = "select qty from stock where id = 1"
 READS = {
+    "a parameter's default": (
+        f"create function q() returns int language sql as '{QTY}';"
+        + plpgsql("f(x int default q()) returns void", "update stock set sold = x where id = 1"),
+        "read",
+    ),
+    "a setting": (
+        plpgsql(
+            "f() returns void",
+            f"perform set_config('a.b', ({QTY})::text, true); update stock set sold = current_setting('a.b')::int",
+        ),
+        "read",
+    ),
+    "a constant setting": (plpgsql("f() returns void", f"perform set_config('a.b', 'c', true); {SELL}"), "ready"),
     "a variable": (
         plpgsql(
             "f() returns void",

@@ -1,5 +1,8 @@
 """Row security, partitions' triggers and replica mode, where the journal's or the table's owner is no superuser."""
 
+import psycopg
+import pytest
+
 from tests.reversal.traffic import start_without_superuser
 from tests.security.roles import new_role
 
@@ -48,6 +51,13 @@ def test_a_preview_reads_through_forced_row_security_without_locking_the_table(w
         reader.execute("select from t")
         assert world.gmonk("reverse-run", "agent").statuses == ["ready", "ready"]
     assert world.snapshot() == world.initial
+
+
+def test_a_runs_truncate_is_refused_where_the_rows_cannot_be_read(world):
+    start_without_superuser(world, SECURED)
+    with pytest.raises(psycopg.Error, match="t forces row security, and gmonk's owner would need BYPASSRLS"):
+        world.write("truncate t", "agent")
+    assert len(world.snapshot()["public.t"]) == 3
 
 
 def test_a_preview_that_cannot_read_the_rows_goes_by_the_journal_and_says_what_it_cannot_tell(world):

@@ -22,11 +22,12 @@ class Function:
     returns: str = ""  # trigger, void, value, set, procedure or aggregate
     volatile: bool = True
     parameters: tuple[tuple[str, bool, bool], ...] = ()  # each one's name, whether it is an output, and a cursor
+    defaults: str = ""  # the parameters', as a list of expressions
 
     @property
     def meaning(self) -> str | None:
         """What decides its result. A trigger's is a matter of its tables."""
-        return None if self.returns == "trigger" else self.source
+        return None if self.returns == "trigger" else self.source + self.defaults
 
 
 @dataclass(frozen=True)

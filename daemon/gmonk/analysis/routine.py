@@ -40,6 +40,8 @@ class Routine:
                 self._assigners[variable[0]].append(step)
         for number, (name, _, _) in enumerate(function.parameters, 1):
             self._assigners[f"${number}"] += self._assigners[name]
+        # A setting is a variable that any statement may use, also in a trigger or a default.
+        self._settings = [step for step in self.queries if "set_config" in step.sql.lower()]
         # These are worked out now, while a recursive call still shows as one.
         itself = [Read(function.schema, function.name, frozenset()) if steps is not None else EVERYTHING]
         self.reads = _distinct([*itself, *(read for step in self.queries for read in self.reads_of(step, None))])
@@ -58,6 +60,10 @@ class Routine:
             texts = statements(atomic[1] if atomic else function.source)
             if texts is not None:
                 steps = [Step(Role.COMMAND, re.sub(r"(?i)^\s*return\b", "SELECT", text)) for text in texts]
+        if steps is not None and "(" in function.defaults:
+            # Last, so that a SQL function's statements keep their numbers.
+            inputs = tuple((name or f"${n}",) for n, (name, _, _) in enumerate(function.parameters, 1))
+            steps.append(Step(Role.VALUE, f"SELECT {function.defaults}", inputs))
         return cls(code, function, steps)
 
     def called(self, step: Step) -> Iterator[Routine]:
@@ -103,6 +109,7 @@ class Routine:
 
     def _needs(self, step: Step) -> Iterator[tuple[Step, bool]]:
         yield from ((test, True) for test, _ in step.branches)
+        yield from ((other, True) for other in self._settings if other is not step)
         # What an early RETURN gives has no bearing on what it skips.
         for other in step.after:
             yield from self._needs_reaching(other) if other.role is Role.RETURN else [(other, not other.into)]
