@@ -9,6 +9,7 @@ from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import Definitions, TableName
 from gmonk.analysis.inference import Inference
 from gmonk.analysis.reading import UNWRITTEN, Reading
+from gmonk.analysis.row_uses import Use
 from gmonk.analysis.shape import (
     IN_FUNCTION,
     OPAQUE,
@@ -21,7 +22,7 @@ from gmonk.analysis.shape import (
     shape_of,
 )
 from gmonk.analysis.survey import EVERYTHING, Read
-from gmonk.analysis.triggers import Attached, Firing, Use, attached_to
+from gmonk.analysis.triggers import Attached, Firing, attached_to
 
 __all__ = [
     "EVERYTHING",

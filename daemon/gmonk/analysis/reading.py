@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 
+from gmonk.analysis.row_uses import Use
 from gmonk.analysis.shape import Candidate
 from gmonk.analysis.template import Template
-from gmonk.analysis.triggers import Firing, Use
+from gmonk.analysis.triggers import Firing
 from gmonk.ops.expression import WHOLE_ROW, Node, compose
 from gmonk.ops.form import Form, Write
 from gmonk.ops.guards import Guard, guard_of

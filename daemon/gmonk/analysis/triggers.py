@@ -1,18 +1,18 @@
 """What a table's triggers assign to a row and read of it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import NamedTuple
 
 from gmonk.analysis.code import Code
-from gmonk.analysis.conditions import Facts, contrasted, reachable, row_field, verdict
+from gmonk.analysis.conditions import Facts, reachable, verdict
 from gmonk.analysis.definitions import TableName
 from gmonk.analysis.fallback import on_failure
 from gmonk.analysis.plpgsql import Role, Step
 from gmonk.analysis.query import Query
 from gmonk.analysis.routine import ANY_KIND, Routine, Slice
+from gmonk.analysis.row_uses import Use, merged, row_uses
 from gmonk.analysis.survey import EVERYTHING, Read
 from gmonk.ops.expression import WHOLE_ROW, build
 from gmonk.ops.parser import Tree, names
@@ -21,14 +21,6 @@ _BEFORE, _INSTEAD = 2, 64
 _EVENTS = {"i": 4, "d": 8, "u": 16}
 _ALL = frozenset([WHOLE_ROW])
 _picked = re.compile(r"""[-#]>>?\s*(?:'(\w+)')?|\)\."?(\w+)""").findall  # row ->> 'key', and (row).field
-
-
-class Use(IntEnum):
-    """How much a trigger learns of a column."""
-
-    COMPARISON = 0  # whether NEW and OLD are equal
-    DIFFERENCE = 1  # how far apart they are
-    VALUE = 2
 
 
 @dataclass
@@ -157,7 +149,7 @@ def _tested(firing: Firing, when: Tree | None) -> Firing:
     values = {name for name, use in uses.items() if use is Use.VALUE}
     firing.assigns = {name: inputs | values for name, inputs in firing.assigns.items()}
     if firing.acts:
-        firing.uses = _merged([firing.uses, uses])
+        firing.uses = merged([firing.uses, uses])
     return firing
 
 
@@ -225,7 +217,7 @@ def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
         found = [*ends, *leading_to(ends), *(also or ())]
         reads = (read for step in found for read in queries[step].table_reads() if read.table in transitions)
         columns = [dict.fromkeys(_ALL if read.columns is None else read.columns, Use.VALUE) for read in reads]
-        return _merged([*columns, *(row_uses(queries[step].tree) for step in found)])
+        return merged([*columns, *(row_uses(queries[step].tree) for step in found)])
 
     returned = {step: _returned(queries[step]) for step in steps if step.role is Role.RETURN and decides_row}
     assigning = {step: [(*name, WHOLE_ROW)[1] for name in step.into if name[0] == "new"] for step in steps}
@@ -249,7 +241,7 @@ def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
         handed |= dict.fromkeys(
             _picked_from_row(routine, [*writing, *leading_to(writing)], bool(transitions)), Use.VALUE
         )
-    firing.uses = _merged([handed, uses(altering + raising, leading_to(skipping))])
+    firing.uses = merged([handed, uses(altering + raising, leading_to(skipping))])
     # A statement that writes rows has a marker and reads of its own.
     computing = dict.fromkeys((step for step in (*assigning, *writing, *raising) if not queries[step].kinds), True)
     firing.reads = routine.sliced_reads(leading_to([*assigning, *writing, *raising, *skipping]) | computing)
@@ -278,57 +270,3 @@ def _returned(query: Query) -> str:
     if any(word in query.text.lower() for word in ("populate", "#=", "row")):
         return "other"
     return "new" if ("new",) in query.names else "old" if query.names else "null"
-
-
-def row_uses(tree: object) -> dict[str, Use]:
-    """How some SQL uses the fields of NEW and OLD."""
-    return _merged({name: use} for name, use in _uses(tree))
-
-
-def _uses(item: object) -> Iterator[tuple[str, Use]]:
-    if isinstance(item, list):
-        for each in item:
-            yield from _uses(each)
-    elif isinstance(item, dict):
-        operator = item.get("A_Expr", {})
-        symbol = names(operator["name"])[-1] if "lexpr" in operator else ""
-        if found := row_field(item):
-            yield found[1], Use.VALUE
-        elif symbol in ("=", "<>") and (compared := contrasted(operator["lexpr"], operator["rexpr"])):
-            yield from ((name, Use.COMPARISON) for name in compared)
-        elif symbol in ("+", "-"):
-            terms = [(sign, row_field(_unless_null(term)), term) for sign, term in _terms(item, 1)]
-            fields = [(sign, *found) for sign, found, _ in terms if found]
-            for sign, row, name in fields:
-                balanced = sum(s for s, _, n in fields if n == name) == 0 and (-sign, _OTHER[row], name) in fields
-                yield name, Use.DIFFERENCE if balanced and name != WHOLE_ROW else Use.VALUE
-            yield from _uses([term for _, found, term in terms if not found])
-        else:
-            yield from _uses(list(item.values()))
-
-
-_OTHER = {"new": "old", "old": "new"}
-
-
-def _unless_null(term: Tree) -> Tree:
-    """The x of coalesce(x, 0)."""
-    arguments = term.get("CoalesceExpr", {}).get("args", [])
-    return arguments[0] if len(arguments) == 2 and "A_Const" in arguments[1] else term
-
-
-def _terms(tree: Tree, sign: int) -> Iterator[tuple[int, Tree]]:
-    operator = tree.get("A_Expr", {})
-    symbol = names(operator["name"])[-1] if "lexpr" in operator else ""
-    if symbol in ("+", "-"):
-        yield from _terms(operator["lexpr"], sign)
-        yield from _terms(operator["rexpr"], sign if symbol == "+" else -sign)
-    else:
-        yield sign, tree
-
-
-def _merged(uses: Iterable[Mapping[str, Use]]) -> dict[str, Use]:
-    found: dict[str, Use] = {}
-    for each in uses:
-        for name, use in each.items():
-            found[name] = max(use, found.get(name, use))
-    return found
