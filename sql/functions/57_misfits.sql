@@ -151,29 +151,55 @@ CREATE OR REPLACE FUNCTION gmonk.with_ancestors(relations integer[]) RETURNS int
 RETURN ARRAY(SELECT DISTINCT unnest(r.id || l.ancestors) FROM gmonk.relation r LEFT JOIN gmonk.layout l ON l.id = r.layout
              WHERE r.id = ANY (relations));
 
+-- A condition on the row `t`: the journal's key for it is one of these.
+CREATE OR REPLACE FUNCTION gmonk.has_key_sql(relation integer, keys text[]) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format($e$gmonk.short_key(array_to_string(ARRAY[%s], E'\x01')) = ANY (%L)$e$, coalesce(
+            string_agg(as_cell, ', ' ORDER BY n) FILTER (WHERE is_key), string_agg(as_cell, ', ' ORDER BY n)), keys)
+        FROM gmonk.columns(relation) WHERE n IS NOT NULL);
+
+-- A check, limited to the rows that the reversal will not have written by then. Null if those cannot be listed cheaply.
+CREATE OR REPLACE FUNCTION gmonk.check_on_other_rows(rule jsonb, since bigint, undone int8multirange) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    most CONSTANT integer := 10000;
+    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = (rule ->> 'relation')::integer);
+    family integer[] := gmonk.parent_relations(r.relid);
+    keys text[] := ARRAY(
+        SELECT coalesce(moved, key) FROM unnest(undone) span, gmonk.change
+        WHERE pos >= greatest(lower(span), since) AND pos < upper(span) AND relation + 0 = ANY (family) LIMIT most);
+BEGIN
+    RETURN CASE WHEN cardinality(keys) < most AND r.relid IS NOT NULL THEN rule - 'entries' || jsonb_build_object(
+        'check', format('CASE WHEN NOT %s THEN %s END', gmonk.has_key_sql(r.id, keys), rule ->> 'check')) END;
+END $$;
+
 -- Only where others have written since, and the live rows are otherwise those that the undo will find.
 CREATE OR REPLACE FUNCTION gmonk.why_rows_misfit(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
 RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET constraint_exclusion = off
 SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex AS $$
 DECLARE
-    unsettled integer[] := gmonk.with_ancestors(ARRAY(
+    refilled integer[] := gmonk.with_ancestors(ARRAY(SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed)));
+    unsettled integer[] := refilled || gmonk.with_ancestors(ARRAY(
         SELECT DISTINCT unnest(relations) FROM gmonk.action WHERE last_pos > since AND why_rows_misfit.undone @> id AND EXISTS (
-            SELECT FROM gmonk.change WHERE pos BETWEEN greatest(id, since) AND last_pos)
-        UNION SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed)));
+            SELECT FROM gmonk.change WHERE pos BETWEEN greatest(id, since) AND last_pos)));
     written integer[] := gmonk.with_ancestors(ARRAY(SELECT id FROM gmonk.relation r WHERE (
         EXISTS (SELECT FROM gmonk.change
                 WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)
         OR EXISTS (SELECT FROM gmonk.event
                    WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id))));
     p gmonk.part;
+    concerned integer[];
     reason text;
 BEGIN
     FOR p IN
         SELECT (before).* FROM gmonk.schema_part
         WHERE change = c.id AND ((before).rule IS NOT NULL OR facet IN ('not null', 'type') AND (before).kind = 'column')
     LOOP
-        CONTINUE WHEN NOT ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && written
-                   OR ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer] && unsettled;
+        concerned := ARRAY[p.relation, (p.rule ->> 'relation')::integer, (p.rule ->> 'parent')::integer];
+        CONTINUE WHEN NOT concerned && written OR concerned && refilled;
+        IF concerned && unsettled THEN
+            p.rule := CASE WHEN p.rule ? 'check' THEN gmonk.check_on_other_rows(p.rule, since, undone) END;
+            CONTINUE WHEN p.rule IS NULL;
+        END IF;
         reason := CASE
             WHEN (p.facet = '' OR gmonk.is_live(p.id)) AND EXISTS (
                 SELECT FROM gmonk.relation WHERE row_security_active(relid)

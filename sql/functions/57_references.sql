@@ -182,10 +182,8 @@ BEGIN
         BEGIN
             IF k.needs_path THEN
                 RETURN failure || ', or may';
-            ELSIF gmonk.any_row(k.relid, format(
-                $e$CASE WHEN gmonk.short_key(array_to_string(ARRAY[%s], E'\x01')) = ANY (%L) THEN NOT (%s) END$e$,
-                (SELECT coalesce(string_agg(as_cell, ', ' ORDER BY n) FILTER (WHERE is_key), string_agg(as_cell, ', ' ORDER BY n))
-                 FROM gmonk.columns(k.id) WHERE n IS NOT NULL), k.keys, k.test), evaluates => true) THEN
+            ELSIF gmonk.any_row(k.relid, format('CASE WHEN %s THEN NOT (%s) END', gmonk.has_key_sql(k.id, k.keys), k.test),
+                                evaluates => true) THEN
                 RETURN failure;
             END IF;
         EXCEPTION WHEN undefined_column THEN NULL;  -- it went with its column, which they cannot have written

@@ -71,3 +71,13 @@
     - r1: alter table t drop name
     - other: insert into t values (1, 1)
     - {gmonk: reverse-run r1, statuses: [drift, ready], compare: false, without: [2]}
+
+- name: an index returns to rows that both the run and another have written
+  setup: *indexed
+  steps:
+    - r1: drop index inverse; update t set n = 0 where id = 1
+    - other: update t set n = 7 where id = 2
+    - {gmonk: reverse-run r1}
+    - r2: drop index inverse; update t set n = 0 where id = 1
+    - other: update t set n = 0 where id = 2
+    - {gmonk: reverse-run r2, statuses: [blocked]}
