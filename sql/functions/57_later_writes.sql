@@ -139,6 +139,20 @@ BEGIN
         LIMIT 1);
 END $$;
 
+-- A delete from a table that took another's name, whose rows would take its place again.
+CREATE OR REPLACE FUNCTION gmonk.delete_from_successor(relation integer, since bigint, undone int8multirange) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM gmonk.layout own JOIN gmonk.layout older USING (schema_name, table_name)
+               JOIN gmonk.relation r ON r.id = older.relation
+               WHERE own.relation = delete_from_successor.relation AND r.id < own.relation AND (r.relid IS NOT NULL OR EXISTS (
+                   SELECT FROM gmonk.saved_copy s JOIN gmonk.event e ON e.kind = 'schema' AND e.ref = s.change
+                   WHERE s.relation = r.id AND s.rows > 0 AND undone @> e.pos))) THEN
+        RETURN (SELECT gmonk.write_in_words(c) FROM gmonk.standing_changes(relation, since, undone) c WHERE kind = 'd' LIMIT 1);
+    END IF;
+    RETURN NULL;
+END $$;
+
 -- Whether the table is live as the undo will find it: none of the `assumed` changes alters it.
 CREATE OR REPLACE FUNCTION gmonk.is_settled(relation integer, assumed bigint[]) RETURNS boolean LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
@@ -167,6 +181,10 @@ BEGIN
     FOR p IN WITH added AS (SELECT (after).* FROM gmonk.schema_part WHERE change = c.id AND facet = '' AND (before).id IS NULL)
              SELECT * FROM added WHERE relation IS NOT NULL AND (parent IS NULL OR parent NOT IN (SELECT id FROM added)) LOOP
         rel := (SELECT relid FROM gmonk.relation WHERE id = p.relation);
+        IF p.kind = 'table' AND gmonk.is_live(p.id) THEN
+            RETURN QUERY VALUES ('drift', format('dropping %s would discard a later write: ', p.label)
+                                          || gmonk.delete_from_successor(p.relation, since, undone));
+        END IF;
         CONTINUE WHEN gmonk.is_settled(p.relation, assumed)
                   AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel, snapshot => true));
         RETURN QUERY VALUES

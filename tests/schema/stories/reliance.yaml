@@ -49,3 +49,10 @@
     - {gmonk: reverse-run r1, statuses: [drift], reason: type was changed}
     - {gmonk: reverse-run r2}
     - {gmonk: reverse-run r1}
+
+- name: a row was deleted from the copy that took a table's name
+  setup: create table t(id int); insert into t values (1)
+  steps:
+    - r1: alter table t rename to old; create table t as table old
+    - other: delete from t
+    - {gmonk: reverse-run r1, statuses: [drift], reason: was deleted}
