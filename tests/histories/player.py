@@ -60,6 +60,8 @@ class Player:
     def _write(self, step):
         conn = self.db.agent if step.run else self.db.application
         for_twin, error = [], None
+        if " type " in repr(self.history.steps):
+            conn.execute("discard plans")  # as the twin does
         try:
             conn.execute(f"begin; set local gmonk.run_id = '{step.run}{self._suffix}'" if step.run else "begin")
             for statement in step.statements:
@@ -168,6 +170,15 @@ class Player:
                 version = {"replayed": write.version, "overridden": override}.get(verdict.treatment)
                 if verdict.applied or version is not write.version:
                     versions[write] = version
+        # DDL that only repeats an action of its own run is no action, and goes with that one.
+        gone = {(write.run, write.version.statements) for write, new in versions.items() if write.version and not new}
+        for write in set(self._writes) - set(self._actions.values()):
+            if (
+                write.version
+                and (write.run, write.version.statements) in gone
+                and is_ddl(repr(write.version.statements))
+            ):
+                versions[write] = None
         self._record(plan, versions, run)
 
     def _record(self, plan, versions, repaired_run=None):

@@ -54,3 +54,18 @@ def test_a_parent_key_changes_hands_while_foreign_keys_are_in_force(check):
         superuser=False,
     ))  # fmt: skip
     assert tally["undone"] == 1
+
+
+def test_a_view_that_the_undo_has_restored_is_still_read_as_it_was(check):
+    tally = check(History(
+        schema=(ITEM,),
+        rows="insert into item values (1, 100, 'low')",
+        steps=(
+            Write("r1", (Sql("update item set tier = 'high' where id = 1"),)),
+            Write(None, (Sql("update large set n = n + 1 where id = 1"),)),
+            Write("r1", (Sql("create or replace view large as select * from item"),)),
+            Undo("r1"),
+        ),
+        routines=("create view large as select * from item where id < 5",),
+    ))  # fmt: skip
+    assert tally["undone"] == 2

@@ -37,14 +37,18 @@ class Trace:
 class Twin:
     def __init__(self, conn):
         self.conn = conn
+        self._has_retyped = False  # a trigger function's plan fails once a column has another type
 
     def restart(self):
         """Go back to the first rows."""
-        self.conn.execute("rollback; begin")
+        self.conn.execute("rollback; begin" + "; discard plans" * self._has_retyped)
+        self._has_retyped = False
 
     def write(self, statements):
         """Run them as one transaction would. Returns their traces, or None if that transaction fails."""
         self.conn.execute("savepoint write")
+        if self._has_retyped:
+            self.conn.execute("discard plans")
         try:
             traces = [self._trace(statement) for statement in statements]
             self.conn.execute("set constraints all immediate; set constraints all deferred; release write")
@@ -63,6 +67,7 @@ class Twin:
         self.conn.execute(statement.text, statement.params)
         if is_ddl(statement.text):
             self.conn.execute("select inspection.trace_tables()")
+            self._has_retyped |= " type " in statement.text
         self._collect(trace)
         return trace
 

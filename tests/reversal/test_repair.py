@@ -213,7 +213,7 @@ ALLOWED = {
         QUOTES + "alter table t add check (n >= 0)", [WRONG, on_t("n = n - 500")], on_t("n = n + 600")),
     "a key that moved": (QUOTES, [WRONG, on_t("id = 9"), on_t("n = n * 2", "id = 9")], PLUS_TEN),
     "a trigger that sums differences": (SUMMING, [WRONG, on_t("n = n + 1")], PLUS_TEN),
-    "a trigger that counts changes": (COUNTING, [WRONG, DOUBLE], PLUS_TEN),
+    "a trigger that counts changes": (COUNTING, [WRONG, on_t("n = n - 5")], PLUS_TEN),
     "a block that reads": (
         QUOTES, [WRONG, on_t("n = 1", "id = 2")],
         f"do $$ declare v int; begin select n into v from t where id = 2; {on_t('n = v')}; end $$"),

@@ -15,7 +15,7 @@ _ERROR = 21  # the lowest level of RAISE that ends the transaction
 _NAME = r'(?:"[^"]+"|[^\W\d][\w$]*)'
 _DECLARATIONS = re.compile(r"(?is)(\bdeclare\b)(.*?)(?=\bbegin\b)")
 _TYPED = re.compile(
-    rf"(?is)(\s*(?:declare\s+)?({_NAME})\s+(?:constant\s+)?+)(?!refcursor\b|alias\s|(?:no\s+)?(?:scroll\s+)?cursor\b)"
+    rf"(?is)(\s*(?:declare\s+)?({_NAME})\s+(?>constant\s+)?+)(?!refcursor\b|alias\s|(?:no\s+)?(?:scroll\s+)?cursor\b)"
     r".*?(?=\s*(?::=|=|\bdefault\b|\bnot\s+null\b|\Z))"
 )
 _RETURNED_NAME = re.compile(rf"(?i)\b(return\s+)(?!next\b|query\b)({_NAME})(?=\s*;)")

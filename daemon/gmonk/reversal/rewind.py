@@ -69,6 +69,8 @@ class Rewind:
     def run(self) -> Rewound:
         before = PENDING
         if self._context.ledger and self._parts.schema:
+            # Once a definition is restored, the catalog differs from the journal, as after DDL that no hook saw.
+            self._context.journal.timeline.code(None)
             self._judge_ahead()
         for step in reversed(self._parts.schema):
             if step.action not in self.result.staying:
