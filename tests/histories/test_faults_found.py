@@ -1,6 +1,6 @@
 """Histories that once went wrong. `make histories` prints each new one in this form."""
 
-from tests.histories.model import History, Sql, Undo, Write
+from tests.histories.model import Excise, History, Redo, Sql, Undo, Write
 
 ITEM = "create table item(id int primary key, n int, tier text)"
 DERIVE = (
@@ -69,3 +69,19 @@ def test_a_view_that_the_undo_has_restored_is_still_read_as_it_was(check):
         routines=("create view large as select * from item where id < 5",),
     ))  # fmt: skip
     assert tally["undone"] == 2
+
+
+def test_an_undo_is_taken_back_after_an_older_write_was_undone(check):
+    check(History(
+        schema=(ITEM,),
+        rows="insert into item values (1, 100, 'low')",
+        steps=(
+            Write("r1", (Sql("update item set n = n + 10 where id = 1"),)),
+            Write("r2", (Sql("update item set tier = 'high' where id = 1"),)),
+            Write("r2", (Sql("update item set n = n + 5 where id = 1"),)),
+            Excise("r1", 1),
+            Excise("r2", 1),
+            Redo(back=1),
+        ),
+        commutes=True,
+    ))  # fmt: skip

@@ -15,22 +15,31 @@ def recomputed(
     history: Sequence[Change], undone: Collection[int], index: int, live: str | None, by_value: bool
 ) -> list[str | Conflict | None]:
     """The cell without the changes at the positions `undone`, as one item; none if the history does not explain it."""
-    kept = standing(history)
-    born = max((change.pos for change in kept if change.kind in "id"), default=0)
+    # To take an undo back is to make the write that it cancelled stand again.
+    now, then = standing(history), standing([change for change in history if change.pos not in undone])
+    born = _born(now)
     updates = [change for change in history if change.pos > born and change.before and change.after]
-    if not updates or any(FORCED in (change.codes or "") for change in history):
+    if not updates or _born(then) != born or any(FORCED in (change.codes or "") for change in history):
         return []
-    origin = (updates[0].before or [])[index]
-    writes = [
-        (change.pos, write.by_value() if by_value else write)
-        for change in kept
-        for write in (change.writes() if change.pos > born else ())
-        if write.index == index and not (by_value and write.before == write.after)
-    ]
-    if any(write.inverse for _, write in writes) or _through(origin, writes) != live:
+
+    def writes(changes: list[Change]) -> list[tuple[int, Write]]:
+        return [
+            (change.pos, write.by_value() if by_value else write)
+            for change in changes
+            for write in (change.writes() if change.pos > born else ())
+            if write.index == index and not (by_value and write.before == write.after)
+        ]
+
+    origin, made, remaining = (updates[0].before or [])[index], writes(now), writes(then)
+    if any(write.inverse for _, write in (*made, *remaining)) or _through(origin, made) != live:
         return []
-    value = _through(origin, [(pos, write) for pos, write in writes if pos not in undone])
+    value = _through(origin, remaining)
     return [] if isinstance(value, Conflict) and value.kind is not ConflictKind.READ else [value]
+
+
+def _born(changes: list[Change]) -> int:
+    """The position of the row's last insert or delete."""
+    return max((change.pos for change in changes if change.kind in "id"), default=0)
 
 
 def _through(value: str | None, writes: list[tuple[int, Write]]) -> str | Conflict | None:
