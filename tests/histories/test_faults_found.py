@@ -85,3 +85,33 @@ def test_an_undo_is_taken_back_after_an_older_write_was_undone(check):
         ),
         commutes=True,
     ))  # fmt: skip
+
+
+def test_a_redo_hides_no_later_reader(check):
+    tally = check(History(
+        schema=(ITEM,),
+        rows="insert into item values (1, 100, 'low')",
+        steps=(
+            Write("r1", (Sql("update item set tier = 'high' where id = 1"),)),
+            Undo("r1"),
+            Redo(),
+            Write(None, (Sql("update item set n = 0 where tier = 'high'"),)),
+            Undo("r1"),
+        ),
+    ))  # fmt: skip
+    assert tally["undone"] == 1
+
+
+def test_a_redo_is_no_reader_of_the_write_that_it_restores(check):
+    tally = check(History(
+        schema=("create table item(id int primary key, n int, doc jsonb)",),
+        rows="""insert into item values (1, 100, '{"a": 0}')""",
+        steps=(
+            Write("r1", (Sql("update item set doc = jsonb_set(doc, '{a}', to_jsonb((doc ->> 'a')::int + 1))"),)),
+            Undo("r1"),
+            Redo(),
+            Write(None, (Sql("update item set n = 0 where id = 1"),)),
+            Undo("r1"),
+        ),
+    ))  # fmt: skip
+    assert tally["undone"] == 2

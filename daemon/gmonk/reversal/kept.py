@@ -4,14 +4,14 @@ from copy import copy
 
 from gmonk.journal.history import Change
 from gmonk.journal.layouts import BOOKKEEPING, Layout
-from gmonk.ops import Cell, Conflict, Readers, Write, assignment
+from gmonk.ops import Cell, Conflict, Op, Readers, Write, assignment
 from gmonk.reversal.lines import FORCED, SEEN_TO
 
 
 class KeptWrites:
     """Each is tagged with its position. `by_value` leaves out repeated values and reads."""
 
-    __slots__ = ("_by_value", "_cells", "_layout", "_readers", "_updates", "whole")
+    __slots__ = ("_by_value", "_cancelled", "_cells", "_layout", "_readers", "_updates", "whole")
 
     def __init__(self, layout: Layout, by_value: bool) -> None:
         self._layout, self._by_value = layout, by_value
@@ -19,6 +19,7 @@ class KeptWrites:
         self.whole: dict[int, str] = {}  # the kinds of the inserts and deletes
         # Most columns are never asked about, so each one's readers catch up with this list only when they are.
         self._updates: list[tuple[Change, list[Write]] | int] = []  # a number is the tag of a cancelled undo
+        self._cancelled: set[int] = set()
         self._readers: dict[int, tuple[Readers, int]] = {}
 
     def keep(self, change: Change) -> None:
@@ -47,6 +48,7 @@ class KeptWrites:
                 self.whole.pop(undo.pos, None)
             return
         self._updates.append(undo.pos)
+        self._cancelled.add(undo.pos)
         for index, code in enumerate(codes):
             if code not in (".", FORCED):
                 self._cell(index).cancel(undo.pos)
@@ -88,6 +90,11 @@ class KeptWrites:
             change, writes = update
             own = next((write for write in writes if write.index == index), None)
             guard = own.guard if own else change.guard(index)
+            if change.undoes is not None and not change.negated:
+                # A redo vanishes with the undo that it takes back, so its value must not hide the newer readers.
+                is_plain_set = own and own.op is Op.SET and guard is None
+                if change.pos in self._cancelled or is_plain_set:
+                    continue
             if own or guard:
                 readers.keep(change.pos, (change.before or [])[index], guard, own)
         self._readers[index] = readers, len(self._updates)
