@@ -1,6 +1,6 @@
 """Histories that once went wrong. `make histories` prints each new one in this form."""
 
-from tests.histories.model import Excise, History, Redo, Sql, Undo, Write
+from tests.histories.model import Excise, History, Redo, Repair, Sql, Undo, Write
 
 ITEM = "create table item(id int primary key, n int, tier text)"
 DERIVE = (
@@ -115,3 +115,17 @@ def test_a_redo_is_no_reader_of_the_write_that_it_restores(check):
         ),
     ))  # fmt: skip
     assert tally["undone"] == 2
+
+
+def test_an_insert_is_not_replayed_onto_a_taken_key_that_a_later_delete_frees(check):
+    tally = check(History(
+        schema=(ITEM,),
+        rows="insert into item values (1, 100, 'low')",
+        steps=(
+            Write("r1", (Sql("truncate item"),)),
+            Write("r1", (Sql("insert into item values (1, 5, 'new')"),)),
+            Write("r1", (Sql("delete from item where id = 1"),)),
+            Repair("r1", 1),
+        ),
+    ))  # fmt: skip
+    assert not tally["replayed"]

@@ -76,7 +76,7 @@ def test_the_result_is_the_history_with_the_repair(story, wrong, later, override
         ("update t set n = 0 where id = 1", "update t set note = 'free' where n = 0", None, "it chose"),
         ("update t set n = 500 where id = 1", "update t set n = n - 400 where id = 1 and n >= 400", None, "it chose"),
         ("delete from t where id = 1", "update t set n = n + 1", None, "might now also have written"),
-        ("delete from t where id = 1", "insert into t values (1, 1, 'new')", None, "t_pkey"),
+        ("delete from t where id = 1", "insert into t values (1, 1, 'new')", None, "now has that key"),
     ],
 )
 def test_an_action_that_cannot_be_replayed_is_named_and_can_be_repaired_too(story, wrong, later, override, why):

@@ -117,6 +117,8 @@ class RepairTable:
         if change.before is None:
             if HIDDEN in image(change):
                 raise Unreplayable(f"{place(layout, image(change))} has an excluded column, whose value was not kept")
+            if here and self.frame.keyed:  # a later delete could hide that from the check of the net change
+                raise Unreplayable(f"it inserted {place(layout, image(change))}, and another row now has that key")
             self.slots.append(slot := Slot(None, None, None))
             after = change.after
         elif here:
