@@ -73,7 +73,7 @@ class Twin:
 
     def _collect(self, trace):
         for table, matched, before, after in self.conn.execute("delete from inspection.trace returning *"):
-            if matched:
+            if matched and (before or "merge into" not in trace.statement.text):  # MERGE inserts where it matched none
                 row = json.loads(before or after)
                 trace.matched[table, *(row.get(column) for column in IDENTIFYING)] += 1
             if before != after:
