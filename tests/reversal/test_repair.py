@@ -233,7 +233,7 @@ REFUSED = {
     "skipped a row": (
         QUOTES, ["insert into t values (4)", "insert into t values (4), (5) on conflict do nothing"], None),
     "fired the trigger": (trigger("if new.n < 1000 then delete from quote; end if"), [WRONG, DOUBLE], PLUS_TEN),
-    "t_pkey": (QUOTES, [WRONG, "insert into t values (4, 4)"], "insert into t values (4, 0)"),
+    "now has that key": (QUOTES, [WRONG, "insert into t values (4, 4)"], "insert into t values (4, 0)"),
 }  # fmt: skip
 
 
