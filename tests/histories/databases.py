@@ -72,6 +72,8 @@ class Databases(ExitStack):
             self._twin_admin.execute("select inspection.trace_tables()")
             if not self.superuser:  # no event trigger has covered the new tables
                 self._install()
+        elif wanted and not self.superuser:  # as the daemon does within a minute
+            self._admin.execute("select gmonk.record_definitions()")
         refill = f"set local session_replication_role = replica; call inspection.empty_tables(); {history.rows}"
         self._admin.execute(refill)
         if history.rows != self._rows:

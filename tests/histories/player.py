@@ -158,6 +158,8 @@ class Player:
     def _follow(self, plan, unknown=(), override=None, run=None):
         versions = dict.fromkeys(unknown)
         for verdict in plan.verdicts:
+            if plan.refused and verdict.action.run.startswith("undo-"):  # an earlier reversal that is in the way
+                continue
             write = self._actions[verdict.action.run, verdict.action.seq]
             if verdict.status is not Status.NOOP:
                 self.tally["judged"] += 1
