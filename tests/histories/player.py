@@ -20,6 +20,7 @@ from tests.histories.twin import contents, is_ddl
 ACTIONS = """
 select run_id, seq, xid::text::bigint from gmonk.action a join gmonk.run r on r.id = a.run where run_id = any (%s)"""
 UNSAVED = ("id", "region", "twice")  # an ORM assigns neither the key nor a generated column
+MIGRATED = ("remark", "extra")
 BROKEN_REFERENCES = """
 select from pg_constraint where conrelid = to_regclass('item') and contype = 'f'
 and exists (select from item where team not in (select id from team))"""
@@ -270,7 +271,9 @@ def _save(conn, save):
     row = {name: value for name, value in row.items() if name not in UNSAVED}
     changed = {name: str(save.value) for name in row if name == save.column and row[name] != str(save.value)}
     sent = ", ".join(f"{name} = %s" for name in row)
-    meant = ", ".join(f"{name} = {'%s' if name in changed else name}" for name in row)
+    # An ORM goes by the columns that it finds, so it means nothing by one that a run has added or renamed.
+    known = (name for name in row if name in changed or name not in MIGRATED)
+    meant = ", ".join(f"{name} = {'%s' if name in changed else name}" for name in known)
     return (
         Sql(f"update item set {sent} where {save.where}", tuple((row | changed).values())),
         Sql(f"update item set {meant} where {save.where}", tuple(changed.values()) or None),
