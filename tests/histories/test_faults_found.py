@@ -129,3 +129,16 @@ def test_an_insert_is_not_replayed_onto_a_taken_key_that_a_later_delete_frees(ch
         ),
     ))  # fmt: skip
     assert not tally["replayed"]
+
+
+def test_another_run_has_counted_the_rows_that_a_truncate_left(check):
+    tally = check(History(
+        schema=(ITEM, "create table team(id int primary key, total int)"),
+        rows="insert into item values (1, 100, 'low'); insert into team values (1, 7)",
+        steps=(
+            Write("r1", (Sql("truncate item"),)),
+            Write("r2", (Sql("update team set total = (select count(*) from item) where id = 1"),)),
+            Undo("r1"),
+        ),
+    ))  # fmt: skip
+    assert (tally["judged"], tally["ready"]) == (1, 0)

@@ -18,6 +18,11 @@ SELECT array_agg(id) FROM gmonk.action WHERE kind = 'write' AND EXISTS (
 GROUP BY xid, committed_at HAVING count(*) > 1 AND bool_or(id IN (SELECT unnest(%s::bigint[])))"""
 OTHERS = """
 SELECT id FROM gmonk.action WHERE id > %s AND kind = 'write' AND NOT undone EXCEPT SELECT unnest(%s::bigint[])"""
+# The tables that these actions truncated or rewrote, each with the first that did.
+WRITTEN_UNSEEN = """
+SELECT relation, min(a.id) FROM gmonk.event, LATERAL (
+    SELECT id, last_pos FROM gmonk.action WHERE id <= pos ORDER BY id DESC LIMIT 1) a
+WHERE kind = 'unseen' AND pos >= %s AND pos <= last_pos AND a.id = ANY (%s::bigint[]) GROUP BY relation"""
 UNSELECTED = 0  # in place of an action: a write that stays in any case
 
 
@@ -52,6 +57,9 @@ class Couplings:
         if not readers:
             return False
         first = {relation: action.id for action in reversed(self._selected) for relation in action.relations}
+        selected = [self._selected[0].id, literal(action.id for action in self._selected)]
+        for relation, id in self._journal.conn.execute(WRITTEN_UNSEEN, selected).fetchall():
+            first[relation] = min(id, first.get(relation, id))
         for reader, statements in self._journal.statements_of(readers).items():
             for statement in statements:
                 if (code := statement.code) and (reads := statement.reads()):
