@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/gmonk demo $(DEMO_ARGS)
 
 test: tools
-	$(BIN)/python -m compileall -q daemon/gmonk
+	$(BIN)/python -m compileall -q daemon
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 test-versions: tools
@@ -33,6 +33,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks $(BENCH_ARGS)

@@ -10,7 +10,7 @@ import pytest
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.support import World
 
 SETTINGS = {"fsync": "off"}

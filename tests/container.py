@@ -8,8 +8,8 @@ from pathlib import Path
 from psycopg.conninfo import make_conninfo
 from testcontainers.postgres import PostgresContainer
 
-from gmonk.sandbox import server_programs
-from gmonk.sandbox.cluster import DEFAULT_SETTINGS
+from gmonk_demo.sandbox import server_programs
+from gmonk_demo.sandbox.cluster import DEFAULT_SETTINGS
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.operations.truth import Replay
 from tests.operations.watching import log_of
 from tests.reversal.traffic import Clients, start_without_superuser, transfers

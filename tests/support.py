@@ -10,8 +10,8 @@ from pathlib import Path
 import psycopg
 
 from gmonk.database import connect
+from gmonk.install.installer import install
 from gmonk.journal.barrier import catch_up
-from gmonk.journal.install import install
 
 GMONK = str(Path(sys.executable).with_name("gmonk"))
 SIMPLE = """

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from gmonk.errors import GmonkError
-from gmonk.sandbox import packages, server_programs
+from gmonk_demo.sandbox import packages, server_programs
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Source:
     """Where Debian's package keeps the program."""
     pypi: str | None = None
     """A requirement that needs an environment of its own."""
+    instead: tuple[str, ...] = ()
+    """Programs that do as well, where the machine has one."""
 
 
 SOURCES = {
@@ -30,7 +32,11 @@ SOURCES = {
     "systemd-analyze": Source(debian="systemd"),
     "pgbouncer": Source(debian="pgbouncer"),
     "pgspot": Source(pypi="pgspot==0.9.4"),  # it pins an older pglast than gmonk's
-    "chromium-headless-shell": Source(debian="chromium-headless-shell", folder="usr/lib/chromium"),
+    "chromium-headless-shell": Source(
+        debian="chromium-headless-shell chromium-common",  # it looks for the latter's ICU data beside itself
+        folder="usr/lib/chromium",
+        instead=("chromium", "google-chrome"),
+    ),
 }
 
 
@@ -48,9 +54,10 @@ def tool(name: str) -> Path:
 
 def _find(name: str) -> Path | None:
     prefix = packages.cache_dir() / name
-    folders = [*os.get_exec_path(), "/usr/sbin", prefix / "bin"]
-    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
-    return Path(found) if found else None
+    system = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+    found = (shutil.which(each, path=system) for each in (name, *SOURCES[name].instead))
+    first = next(filter(None, found), None) or shutil.which(name, path=prefix / "bin")
+    return Path(first) if first else None
 
 
 def _install(name: str, source: Source) -> None:

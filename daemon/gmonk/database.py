@@ -12,18 +12,21 @@ from gmonk.errors import GmonkError
 Connection = psycopg.Connection[Any]
 
 # Images are compared as text, so whatever shapes a value's text is the same everywhere.
-PINNED = {
+OUTPUT_SETTINGS = {
     "DateStyle": "ISO, YMD",
     "IntervalStyle": "postgres",
     "TimeZone": "UTC",
     "extra_float_digits": "3",
     "bytea_output": "hex",
     "lc_monetary": "C",
-    "search_path": "pg_catalog, pg_temp",
     "quote_all_identifiers": "off",
-    "array_nulls": "on",
+}
+INPUT_SETTINGS = {"standard_conforming_strings": "on", "array_nulls": "on"}
+PINNED = {
+    **OUTPUT_SETTINGS,
+    **INPUT_SETTINGS,
+    "search_path": "pg_catalog, pg_temp",
     "xmloption": "content",
-    "standard_conforming_strings": "on",
     "row_security": "off",
     "jit": "off",
     "statement_timeout": "0",

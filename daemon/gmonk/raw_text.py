@@ -98,7 +98,7 @@ class _Characters:
         return text if text.isascii() else _euc_character.sub(letter, text), len(text)
 
 
-class _Loader(string.TextLoader):
+class _TextLoader(string.TextLoader):
     pass
 
 
@@ -125,9 +125,9 @@ def pass_bytes_through(conn: psycopg.Connection[Any], encoding: str) -> None:
         pg2pyenc.cache_clear()
     conn.execute(sql.SQL("SET client_encoding = {}").format(encoding))
     # Its compiled adapters, which it puts in place of its own classes but not of subclasses, would ignore the codec.
-    conn.adapters.register_loader(0, _Loader)  # for every type that has no loader of its own
+    conn.adapters.register_loader(0, _TextLoader)  # for every type that has no loader of its own
     for type_name in "text", "varchar", "bpchar", "name", '"char"':
-        conn.adapters.register_loader(type_name, _Loader)
+        conn.adapters.register_loader(type_name, _TextLoader)
         conn.adapters.register_loader(type_name, _BinaryLoader)
     conn.adapters.register_dumper(str, _BinaryDumper)
     conn.adapters.register_dumper(str, _Dumper)  # the last one is the default

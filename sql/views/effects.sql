@@ -1,3 +1,5 @@
+-- The view of external effects that operators read in psql.
+
 CREATE OR REPLACE VIEW gmonk.effects AS
 SELECT r.run_id, a.seq, e.tool, e.args, e.result AS captured, e.state, e.detail, e.call AS compensation, e.role,
        coalesce(a.committed_at, e.recorded_at) AS recorded_at

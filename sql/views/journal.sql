@@ -1,13 +1,13 @@
--- What operators read in psql.
+-- The views of runs, actions, changes, the audit log and coverage, which operators read in psql.
 
 CREATE OR REPLACE FUNCTION gmonk.ops_json(names text[], ops text, after text) RETURNS jsonb LANGUAGE plpgsql STABLE STRICT
-SET search_path = pg_catalog, pg_temp AS $$
+@PIN_PATH@ AS $$
 BEGIN
     RETURN (SELECT coalesce(jsonb_object_agg(name, CASE substr(ops, n::integer, 1)
                 WHEN 'a' THEN 'additive' WHEN 'm' THEN 'multiplicative' WHEN 'j' THEN 'jsonb-merge'
                 WHEN 'p' THEN 'array-append' ELSE 'set' END), '{}')
             FROM unnest(names, gmonk.cells(after)) WITH ORDINALITY AS u (name, cell, n)
-            WHERE name IS NOT NULL AND cell IS DISTINCT FROM E'\x03');
+            WHERE name IS NOT NULL AND cell IS DISTINCT FROM @ABSENT@);
 END $$;
 
 CREATE OR REPLACE VIEW gmonk.runs AS
@@ -38,8 +38,8 @@ FROM gmonk.action a JOIN gmonk.run r ON r.id = a.run;
 -- A change's key as JSON. The stored key will do unless it is hashed or coded.
 CREATE OR REPLACE FUNCTION gmonk.key_json(key_names text[], key text, names text[], subscripts integer[], before text, after text)
 RETURNS jsonb LANGUAGE sql STABLE
-RETURN CASE WHEN cardinality(subscripts) = 1 AND key ~>=~ E'\x07' THEN jsonb_object(key_names, ARRAY[key])
-            WHEN cardinality(subscripts) > 1 AND key !~ E'[\x02-\x06]' THEN jsonb_object(key_names, string_to_array(key, E'\x01'))
+RETURN CASE WHEN cardinality(subscripts) = 1 AND key ~>=~ @FIRST_PLAIN@ THEN jsonb_object(key_names, ARRAY[key])
+            WHEN cardinality(subscripts) > 1 AND key !~ @CODED@ THEN jsonb_object(key_names, string_to_array(key, @SEPARATOR@))
             ELSE gmonk.image_json(names, coalesce(before, after), NULL, nullif(subscripts, '{}')) END;
 
 CREATE OR REPLACE FUNCTION gmonk.layout_names()

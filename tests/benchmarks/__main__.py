@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import gmonk
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.benchmarks import capture, sessions, undo, wide, writers
 from tests.benchmarks.harness import Bench
 

@@ -15,9 +15,9 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from gmonk.database import connect
+from gmonk.install.installer import install
 from gmonk.journal.barrier import catch_up
-from gmonk.journal.install import install
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.conftest import drop_database
 from tests.support import GMONK, World
 

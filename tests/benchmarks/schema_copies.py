@@ -8,7 +8,7 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.conftest import drop_database
 from tests.support import World
 

@@ -118,7 +118,7 @@ def test_a_row_too_large_for_the_journal_costs_only_itself(world):
     with_low_limit = """
 import sys, gmonk.capture.pgoutput
 gmonk.capture.pgoutput.LARGEST_ROW = 1 << 20
-from gmonk.capture.daemon import serve_once
+from gmonk.service.daemon import serve_once
 serve_once(sys.argv[1])"""
     subprocess.run([sys.executable, "-c", with_low_limit, world.dsn], check=True, timeout=60)
     world.start_daemon()

@@ -2,7 +2,7 @@
 
 from gmonk.analysis import query, reading, shape, template, triggers
 from gmonk.database import connect
-from gmonk.journal.history import open_journal
+from gmonk.journal.reader import open_journal
 from gmonk.ops import additive
 from tests.operations.watching import log_of
 from tests.support import SIMPLE

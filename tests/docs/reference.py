@@ -18,7 +18,7 @@ select relname, obj_description(c.oid, 'pg_class'),
        array(select array[attname::text, format_type(atttypid, null), col_description(c.oid, attnum)]
              from pg_attribute where attrelid = c.oid and attnum > 0 order by attnum)
 from pg_class c where relnamespace = 'gmonk'::regnamespace and relkind = 'v'
-and relname not in ('lent_rows', 'definition_parts') order by 1"""
+and relname not in ('lent_rows', 'definition_parts', 'foreign_key') order by 1"""
 
 
 def commands(group=None, prefix="gmonk"):

@@ -5,13 +5,13 @@ import time
 import pytest
 
 from gmonk import Call, Outcome
-from gmonk.effects.executors import Caller, CommandExecutor
+from gmonk.effects.executors import CommandExecutor, ExecutorRunner
 
 CALL = Call("refund", {"charge": "$(date); ü"}, "k1")
 
 
 def run(*command, timeout=10):
-    return Caller().call(CommandExecutor(command, timeout), CALL)
+    return ExecutorRunner().call(CommandExecutor(command, timeout), CALL)
 
 
 def test_a_command_gets_the_descriptor_on_standard_input():
@@ -43,7 +43,7 @@ def test_a_timeout_stops_the_commands_children_too(tmp_path):
 
 @pytest.mark.parametrize("answer", [None, True, Outcome("no")])
 def test_only_an_outcome_counts_as_success(answer):
-    assert Caller().call(lambda _: answer, CALL).ok is False
+    assert ExecutorRunner().call(lambda _: answer, CALL).ok is False
 
 
 def test_what_an_executor_prints_goes_to_standard_error(capfd):
@@ -52,7 +52,7 @@ def test_what_an_executor_prints_goes_to_standard_error(capfd):
         os.system("echo from a child")
         return Outcome(True)
 
-    Caller().call(noisy, CALL)
+    ExecutorRunner().call(noisy, CALL)
     printed = capfd.readouterr()
     assert (printed.out, printed.err) == ("", "from python\nfrom a child\n")
 
@@ -61,7 +61,7 @@ def test_async_executors_share_one_event_loop():
     async def which_loop(_):
         return Outcome(True, result=asyncio.get_running_loop())
 
-    with Caller() as caller:
+    with ExecutorRunner() as caller:
         first, second = caller.call(which_loop, CALL), caller.call(which_loop, CALL)
     assert first.ok
     assert first.result is second.result

@@ -12,7 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 import gmonk
 from gmonk.effects.verdict import MASK
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.support import World
 
 EFFECTS = "select run_id, seq, tool, args, captured, state from gmonk.effects order by seq"

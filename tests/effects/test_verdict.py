@@ -6,9 +6,9 @@ import pytest
 
 from gmonk import Call, Outcome
 from gmonk.effects.registry import Compensation, Declarations
-from gmonk.effects.verdict import MASK, Effect, State, judge_effect
+from gmonk.effects.verdict import MASK, Effect, EffectState, judge_effect
 
-CHARGE = Effect(1, "night run", 4, UUID(int=255), "charge", {}, {"id": "ch_1"}, State.RECORDED, None, None)
+CHARGE = Effect(1, "night run", 4, UUID(int=255), "charge", {}, {"id": "ch_1"}, EffectState.RECORDED, None, None)
 REFUND = Compensation("charge", ("id",), (), lambda got: Call("refund", {"charge": got["id"]}), key_from="id")
 
 
@@ -35,8 +35,8 @@ def test_two_effects_on_one_object_get_different_keys():
 @pytest.mark.parametrize(
     ("change", "finding"),
     [
-        ({"state": State.UNKNOWN}, "outcome unknown"),
-        ({"state": State.RAISED, "detail": "timeout"}, "failed (timeout), but may have taken effect"),
+        ({"state": EffectState.UNKNOWN}, "outcome unknown"),
+        ({"state": EffectState.RAISED, "detail": "timeout"}, "failed (timeout), but may have taken effect"),
         ({"result": None}, 'no "id" in its result'),
         ({"result": {"id": None}}, 'null for "id"'),
         ({"result": {"id": MASK}}, "masked"),
@@ -64,7 +64,7 @@ def test_captures_reach_into_the_result_and_the_arguments():
 
 
 def test_a_retry_is_never_sent_the_mask_of_a_stored_call():
-    tried = replace(CHARGE, state=State.COMPENSATING, attempted=Call("refund", {"token": MASK}, "first"))
+    tried = replace(CHARGE, state=EffectState.COMPENSATING, attempted=Call("refund", {"token": MASK}, "first"))
     with_secret = replace(REFUND, compensate=lambda _: Call("refund", {"token": "s3cr3t"}))
     assert judge(tried, with_secret).call == Call("refund", {"token": "s3cr3t"}, "first")
     assert judge(tried, None).status == "blocked"
@@ -72,5 +72,7 @@ def test_a_retry_is_never_sent_the_mask_of_a_stored_call():
 
 def test_a_retry_keeps_its_key_and_only_a_failed_call_takes_a_corrected_declaration():
     tried = replace(CHARGE, attempted=Call("refund", {"chrage": "ch_1"}, "first"))
-    assert judge(replace(tried, state=State.COMPENSATING)).call == tried.attempted
-    assert judge(replace(tried, state=State.COMPENSATION_FAILED)).call == Call("refund", {"charge": "ch_1"}, "first")
+    assert judge(replace(tried, state=EffectState.COMPENSATING)).call == tried.attempted
+    assert judge(replace(tried, state=EffectState.COMPENSATION_FAILED)).call == Call(
+        "refund", {"charge": "ch_1"}, "first"
+    )

@@ -1,7 +1,7 @@
 """No literal of an excluded column or table reaches the database's other logical slots through gmonk."""
 
 from gmonk.database import connect
-from gmonk.journal.install import install
+from gmonk.install.installer import install
 from gmonk.settings import Exclude, Settings
 from tests.foreground.other_slot import OtherSlot
 from tests.retention.stories import reverse

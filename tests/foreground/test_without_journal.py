@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gmonk.sandbox import server_programs
+from gmonk_demo.sandbox import server_programs
 from tests.foreground.other_slot import OtherSlot
 from tests.schema.conftest import elsewhere
 from tests.schema.dumps import program

@@ -40,7 +40,7 @@ def test_what_is_encoded_is_decoded(rounds):
 
         schema, name, *names = (value.replace(b"\0", b"") for value in values(random, width + 1))
         described = (random.getrandbits(32), schema, name, tuple(names), tuple(random.getrandbits(32) for _ in names))
-        assert pgoutput.relation(wire.relation(*described)) == pgoutput.Relation(*described)
+        assert pgoutput.relation(wire.relation(*described)) == pgoutput.RelationMessage(*described)
 
         said = (random.random() < 0.5, random.getrandbits(64), name, noise.octets(random))
         assert pgoutput.logical_message(wire.message(*said)) == said

@@ -2,8 +2,8 @@
 
 from gmonk.database import connect
 from gmonk.graph import dependents
+from gmonk.journal import actions
 from gmonk.journal.barrier import catch_up
-from gmonk.reversal import actions
 
 
 def graph(world, run, *seqs):

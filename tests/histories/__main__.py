@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.histories.databases import SERVER_SETTINGS
 from tests.histories.search import FLOOR, FLOOR_UNDER_LATER_WRITES, Findings, Searcher, batches
 from tests.histories.strategies import KINDS

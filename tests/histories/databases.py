@@ -7,7 +7,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from gmonk.database import connect
-from gmonk.journal.install import install
+from gmonk.install.installer import install
 from tests.conftest import drop_database
 from tests.histories.twin import INSPECTION, TRACING, Twin, is_ddl
 from tests.support import World

@@ -9,7 +9,7 @@ import pytest
 from gmonk.database import connect, scalar
 from gmonk.journal import definitions
 from gmonk.journal.barrier import catch_up
-from gmonk.reversal import engine, quiet, table, transaction
+from gmonk.reversal import bulk, engine, table, transaction
 
 _answers = {}
 
@@ -38,18 +38,18 @@ def taking(path, side, read_rows=None):
 
 
 def _steer(patch, path, observed):
-    create, seize, compose = table.TableWork.__init__, table.TableWork.seize_quiet, quiet.Quiet.compose
+    create, find, compose = table.TableWork.__init__, table.TableWork.find_bulk, bulk.BulkChanges.compose
 
     def creating(self, *args, **options):
         create(self, *args, **options)
-        self._has_quiet = self._has_quiet and path != "planner"
+        self._has_bulk = self._has_bulk and path != "planner"
 
-    def seizing(self, may_skip):
-        seize(self, may_skip and path != "staged")
-        if self.quiet:
+    def finding(self, may_skip):
+        find(self, may_skip and path != "staged")
+        if self.bulk:
             observed.used.add("direct" if self.direct else "staged")
             observed.possible.add("staged")
-            if self.direct or (self._is_apart() and not self._quiet.needs_staging()):  # a preview always stages
+            if self.direct or (self._is_apart() and not self._bulk.needs_staging()):  # a preview always stages
                 observed.possible.add("direct")
 
     def composing(self, history, *args):
@@ -60,11 +60,11 @@ def _steer(patch, path, observed):
         return contested
 
     patch.setattr(table.TableWork, "__init__", creating)
-    patch.setattr(table.TableWork, "seize_quiet", seizing)
-    patch.setattr(quiet.Quiet, "compose", composing)
+    patch.setattr(table.TableWork, "find_bulk", finding)
+    patch.setattr(bulk.BulkChanges, "compose", composing)
     if path == "composed":
-        patch.setattr(quiet, "WORTH_COMPOSING", 1)
-        patch.setattr(quiet, "WORTH_READING", 0)
+        patch.setattr(bulk, "WORTH_COMPOSING", 1)
+        patch.setattr(bulk, "WORTH_READING", 0)
 
 
 def _save_time(patch, side):

@@ -9,7 +9,8 @@ import psycopg
 
 from gmonk.errors import GmonkError
 from gmonk.journal.barrier import catch_up
-from gmonk.reversal import engine, repair
+from gmonk.repair.rrr import repair_run
+from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request, Status
 from gmonk.settings import Settings
 from tests.histories import oracle, paths
@@ -142,7 +143,7 @@ class Player:
     def _repair(self, step, run, seq):
         request = Request("rrr", run, Mode.APPLY, whole=True)
         try:
-            plan = self._command(repair.rrr, request, step.path, {seq: step.override})
+            plan = self._command(repair_run, request, step.path, {seq: step.override})
         except GmonkError as error:
             if not (step.override and isinstance(error.__cause__, psycopg.DatabaseError)):
                 raise

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from gmonk.sandbox import Cluster
+from gmonk_demo.sandbox import Cluster
 from tests.operations.truth import BANK, Load, Replay
 from tests.operations.watching import SLOT, WAITING, Port, findings_of, log_of, wait_for_commits, wait_until
 from tests.support import World

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from psycopg.errors import InsufficientPrivilege
 
-from gmonk.sandbox import server_programs
+from gmonk_demo.sandbox import server_programs
 from tests.operations.test_install import IDENTITIES, schema_of
 from tests.operations.watching import findings_of, wait_until
 from tests.schema.dumps import program

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from gmonk.sandbox import Cluster
-from gmonk.sandbox.cluster import server_account
+from gmonk_demo.sandbox import Cluster
+from gmonk_demo.sandbox.cluster import server_account
 from tests.operations.truth import Replay
 from tests.operations.watching import SLOT, findings_of, wait_until
 from tests.support import World

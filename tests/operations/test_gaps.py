@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from gmonk.sandbox import Cluster, server_programs
 from gmonk.settings import Exclude, Settings
+from gmonk_demo.sandbox import Cluster, server_programs
 from tests.conftest import drop_database
 from tests.operations.truth import Replay
 from tests.operations.watching import SLOT, Port, findings_of, wait_until

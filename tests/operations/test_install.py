@@ -10,7 +10,7 @@ from pathlib import Path
 from psycopg.conninfo import make_conninfo
 
 import gmonk
-from gmonk.sandbox import Cluster, server_programs
+from gmonk_demo.sandbox import Cluster, server_programs
 from tests.operations.truth import BANK, Load
 from tests.operations.watching import SLOT, findings_of, log_of, wait_for_commits, wait_until
 from tests.support import SIMPLE, World

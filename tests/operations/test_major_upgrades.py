@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from gmonk.sandbox import Cluster
-from gmonk.sandbox.cluster import server_account
+from gmonk_demo.sandbox import Cluster
+from gmonk_demo.sandbox.cluster import server_account
 from tests.operations.watching import findings_of
 from tests.support import World
 

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 
 from gmonk.database import connect
 from gmonk.errors import GmonkError
-from gmonk.monitor.pulse import Pulse
+from gmonk.service.health import Pulse
 from gmonk.settings import Exclude, Retention, Settings
 from tests.operations.watching import SLOT, Port, findings_of, log_of, wait_until
 from tests.support import SIMPLE

@@ -5,7 +5,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from gmonk.sandbox import Cluster, packages
+from gmonk_demo.sandbox import Cluster, packages
 from tests.operations.watching import findings_of, wait_until
 from tests.security.roles import become, new_role
 from tests.support import SIMPLE, World

@@ -128,17 +128,18 @@ def test_under_load_no_write_fails_and_the_first_release_s_daemon_stops_writing(
 def test_a_release_that_only_changes_functions_is_noticed_and_leaves_nothing_behind(world, elsewhere, tmp_path):
     shutil.copytree(Path(gmonk.__file__).parent, tmp_path / "earlier/gmonk")
     scripts = tmp_path / "earlier/gmonk/sql"
-    (scripts / "views/zz.sql").write_text("""
+    (scripts / "zz.sql").write_text("""
         CREATE FUNCTION gmonk.renamed() RETURNS integer LANGUAGE sql RETURN 1;
         CREATE VIEW gmonk.removed AS SELECT gmonk.renamed();
         DROP FUNCTION gmonk.repair_table;
         CREATE FUNCTION gmonk.repair_table(rel regclass) RETURNS integer LANGUAGE sql RETURN 1;
         DROP VIEW gmonk.audit_log;
-        CREATE VIEW gmonk.audit_log AS SELECT 1 AS other_columns""")
-    (scripts / "privileges/zz.sql").write_text("""
+        CREATE VIEW gmonk.audit_log AS SELECT 1 AS other_columns;
         GRANT DELETE ON gmonk.audit TO gmonk_reader;
         CREATE FUNCTION gmonk.barrier(overloaded integer) RETURNS integer LANGUAGE sql RETURN 1""")
-    triggers = scripts / "functions/21_triggers.sql"
+    with (scripts / "manifest").open("a") as manifest:
+        manifest.write("zz.sql\n")
+    triggers = scripts / "capture/triggers.sql"
     triggers.write_text(triggers.read_text().replace("BEFORE INSERT OR DELETE", "BEFORE INSERT"))
     earlier = release(world, tmp_path / "earlier")
     world.write(SIMPLE)

@@ -6,7 +6,7 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gmonk.sandbox.cluster import free_port
+from gmonk_demo.sandbox.cluster import free_port
 
 SLOT = "from pg_replication_slots where database = current_database()"
 WAITING = "select pid from pg_stat_activity where %s = any (pg_blocking_pids(pid))"

@@ -6,7 +6,8 @@ import random
 import psycopg
 import pytest
 
-from gmonk.ops import Cell, Conflict, Op, redact, replay
+from gmonk.ops import Cell, Conflict, Op, replay
+from gmonk.sqlparse.lexer import redact
 from tests.ops.stories import column, inference, numeric, write
 
 ROUNDS = int(os.environ.get("GMONK_TEST_ROUNDS", "40"))

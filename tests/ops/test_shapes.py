@@ -5,7 +5,8 @@ import time
 import pytest
 
 from gmonk.analysis import UNKNOWN, Inference, Read
-from gmonk.ops import Column, Op, op_of, redact
+from gmonk.ops import Column, Op, op_of
+from gmonk.sqlparse.lexer import redact
 from tests.ops.stories import KEY, shape, write
 
 N, NOTE = Column("n", "int4", -1), Column("note", "text", -1)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from tests.tools import tool
 
 FLAGS = [
+    "--headless",
     "--remote-debugging-pipe",
     "--disable-gpu",
     "--disable-quic",

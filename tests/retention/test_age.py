@@ -116,7 +116,10 @@ def test_old_runs_go_with_all_that_they_held_unless_pinned_or_lately_reversed(wo
     assert world.cli("unpin", "pinned").code == 0
     age(world, days=31)
     prune(world)
-    left = {table: count(world, table) for table in ("change", "statement", "mark", "reversal", "schema_change", "run")}
+    left = {
+        table: count(world, table)
+        for table in ("change", "statement", "reversed_action", "reversal", "schema_change", "run")
+    }
     assert left == dict.fromkeys(left, 0) | {"run": 1}
 
 

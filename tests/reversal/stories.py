@@ -3,7 +3,8 @@
 import itertools
 
 from gmonk.database import connect
-from gmonk.reversal import engine, repair
+from gmonk.repair.rrr import repair_run
+from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.support import SIMPLE
@@ -57,7 +58,7 @@ class Story:
 
     def repair(self, repairs, keep=(), run="r1"):
         """Whether it was applied."""
-        self._rehearse_and_apply(repair.rrr, "rrr", run, [Mode.DRY_RUN], repairs, keep, whole=True)
+        self._rehearse_and_apply(repair_run, "rrr", run, [Mode.DRY_RUN], repairs, keep, whole=True)
         assert self.plan.refused == self.dry_run.refused == (self.plan.reversal is None), self.reasons
         return not self.plan.refused
 

@@ -44,14 +44,14 @@ def test_a_schema_change_that_commits_while_the_undo_waits_counts_as_if_it_had_c
 
 def undo_with(world, monkeypatch, mode, meanwhile):
     """The statements commit after the undo has read the history, and before it locks a row."""
-    seize, pending = table.TableWork.seize_quiet, list(meanwhile)
+    find, pending = table.TableWork.find_bulk, list(meanwhile)
 
-    def seizing(self, may_skip):
+    def finding(self, may_skip):
         while pending:
             world.write(pending.pop(0))
-        seize(self, may_skip)
+        find(self, may_skip)
 
-    monkeypatch.setattr(table.TableWork, "seize_quiet", seizing)
+    monkeypatch.setattr(table.TableWork, "find_bulk", finding)
     with connect(world.dsn) as conn:
         plan = engine.reverse_run(conn, world.dsn, Settings(), Request("reverse-run", "agent", mode))
     return [verdict.status for verdict in plan.verdicts]

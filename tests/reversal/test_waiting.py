@@ -104,18 +104,18 @@ def test_under_the_locks_only_the_rows_written_since_are_planned_again(world, mo
     world.start("create table t(id int primary key, n int); insert into t select generate_series(1, 50), 0")
     world.write("update t set n = n + 10", "agent")
     world.write("update t set n = n + 5")
-    unwind, seize, locked, under_locks = table.unwind, table.TableWork.seize_quiet, [], []
+    unwind, find, locked, under_locks = table.unwind, table.TableWork.find_bulk, [], []
 
-    def seizing(self, may_skip):
+    def finding(self, may_skip):
         world.write(LATER)
         locked.append(True)
-        seize(self, may_skip)
+        find(self, may_skip)
 
     def counting(line, *args):
         under_locks.extend([line.changes[0].key] if locked else [])
         return unwind(line, *args)
 
-    monkeypatch.setattr(table.TableWork, "seize_quiet", seizing)
+    monkeypatch.setattr(table.TableWork, "find_bulk", finding)
     monkeypatch.setattr(table, "unwind", counting)
     undo(world)
     assert under_locks == ["1"]

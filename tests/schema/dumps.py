@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from gmonk.database import connect
-from gmonk.sandbox.programs import server_programs
+from gmonk_demo.sandbox.programs import server_programs
 
 ROLE = "DO $$ BEGIN CREATE ROLE {} LOGIN; EXCEPTION WHEN duplicate_object THEN NULL; END $$;"
 EVERYTHING = ROLE.format("shopkeeper") + Path(__file__).with_name("everything.sql").read_text()

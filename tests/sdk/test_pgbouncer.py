@@ -9,7 +9,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import gmonk
-from gmonk.sandbox.cluster import free_port, server_account
+from gmonk_demo.sandbox.cluster import free_port, server_account
 from tests.sdk.witness import INSERT, seen, url
 from tests.tools import tool
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from gmonk.database import connect
-from gmonk.journal.install import install
+from gmonk.install.installer import install
 from gmonk.settings import Exclude, SchemaChanges, Settings
 from tests.retention.stories import holders, reverse, statuses
 

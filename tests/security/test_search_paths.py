@@ -1,15 +1,14 @@
 import re
 import subprocess
-from importlib import resources
 
 import pglast
 
 from gmonk.database import connect
-from gmonk.journal.migrations import migrate
+from gmonk.install import scripts
+from gmonk.install.migrations import migrate
 from tests.tools import tool
 
 # They run with the caller's own rights and path, and qualify every name.
-FOLDERS = ("migrations", "functions", "views", "privileges")
 UNPINNED = {"may_be_tagged", "needs_signed_marker", "note_caller", "fire_deferred"}
 GENERATED = {"may_be_tagged", "needs_signed_marker"}  # by gmonk.define_conditions
 # No other role may call it, and gmonk_hooks.mark has pinned the path.
@@ -28,9 +27,8 @@ def pgspot(script, *options):
 
 
 def test_pgspot_finds_only_the_functions_that_qualify_their_own_names(database):
-    sql = resources.files("gmonk") / "sql"
-    files = [file for part in FOLDERS for file in sorted((sql / part).iterdir())]
-    statements = [each for file in files for each in pglast.split(file.read_text())]
+    texts = [*(file.read_text() for file in scripts.migrations().values()), *scripts.repeatable()]
+    statements = [each for text in texts for each in pglast.split(text)]
     # pgspot reads neither SQL-standard bodies, which bind their names when they are created, nor PL/pgSQL that uses
     # a field of a row type. The catalog answers for those: their path is pinned, or else their bodies are read below.
     script = ";\n".join(each for each in statements if not getattr(pglast.parse_sql(each)[0].stmt, "sql_body", None))

@@ -10,7 +10,7 @@ from gmonk.analysis.definitions import Definitions, Function, Relation, TableNam
 from gmonk.analysis.query import Query
 from gmonk.analysis.routine import UNREADABLE, Routine
 from gmonk.analysis.survey import EVERYTHING, Read
-from gmonk.ops.expression import WHOLE_ROW
+from gmonk.sqlparse.expression import WHOLE_ROW
 
 T = TypeVar("T")
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from gmonk.analysis.plpgsql import Role, Step
 from gmonk.analysis.query import Query
-from gmonk.ops.expression import WHOLE_ROW, build
-from gmonk.ops.lexer import Literals
-from gmonk.ops.parser import Tree, names, unwrap
+from gmonk.kinds import ChangeKind
+from gmonk.sqlparse.expression import WHOLE_ROW, build
+from gmonk.sqlparse.lexer import Literals
+from gmonk.sqlparse.parser import Tree, names, unwrap
 
 
-class Facts(NamedTuple):
+class FiringFacts(NamedTuple):
     kind: str
     is_row: bool
     is_before: bool
@@ -18,13 +19,13 @@ class Facts(NamedTuple):
 
     def variable(self, name: str) -> str | None:
         return {
-            "tg_op": {"i": "INSERT", "u": "UPDATE", "d": "DELETE"}[self.kind],
+            "tg_op": ChangeKind(self.kind).name,
             "tg_level": "ROW" if self.is_row else "STATEMENT",
             "tg_when": "BEFORE" if self.is_before else "AFTER",
         }.get(name)
 
 
-def reachable(queries: Mapping[Step, Query], facts: Facts) -> list[Step]:
+def reachable(queries: Mapping[Step, Query], facts: FiringFacts) -> list[Step]:
     """The steps of a trigger function that may run."""
 
     def outcome(test: Step) -> bool | None:
@@ -46,7 +47,7 @@ def reachable(queries: Mapping[Step, Query], facts: Facts) -> list[Step]:
     ]
 
 
-def verdict(test: Tree, literals: Literals, facts: Facts, null_fails: bool = True) -> bool | None:
+def verdict(test: Tree, literals: Literals, facts: FiringFacts, null_fails: bool = True) -> bool | None:
     """Whether it holds; None if that depends on the row. Under NOT, a NULL no longer counts as false."""
     kind, body = unwrap(test)
     if kind == "BoolExpr":

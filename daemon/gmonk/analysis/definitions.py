@@ -1,6 +1,6 @@
 """Functions, views, triggers and table names as they were at each position of the journal.
 
-sql/functions/24_definitions.sql records them.
+sql/capture/definitions.sql records them.
 """
 
 import sys

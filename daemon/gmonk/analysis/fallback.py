@@ -1,4 +1,4 @@
-"""Analysis takes whatever the server has accepted, so no failure of it may stop capture or crash an undo."""
+"""Treating a failed analysis as an unreadable statement, so that it never stops capture or crashes an undo."""
 
 from collections.abc import Callable
 from functools import wraps

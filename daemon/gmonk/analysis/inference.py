@@ -7,9 +7,10 @@ from gmonk.analysis.fallback import on_failure
 from gmonk.analysis.reading import UNWRITTEN, Image, Reading, derived_by, is_save
 from gmonk.analysis.shape import Candidate, Shape
 from gmonk.analysis.triggers import Attached, Firing
-from gmonk.ops.expression import WHOLE_ROW
+from gmonk.kinds import UPDATE
 from gmonk.ops.form import Write
 from gmonk.ops.model import Column, Op
+from gmonk.sqlparse.expression import WHOLE_ROW
 
 
 class Inference:
@@ -47,7 +48,7 @@ class Inference:
         assigned = {name for template, _ in candidates for name in template.assigned} if candidates else None
         if assigned:  # UPDATE OF a generated column fires for those that it is made of
             assigned.update(column.name for column in self._columns if column.generated)
-        return self._attached.firings("u", assigned, {column.name for column in self._columns})
+        return self._attached.firings(UPDATE, assigned, {column.name for column in self._columns})
 
     def _spared_by(self, candidate: Candidate) -> list[int]:
         """The columns that it cannot change. An undo may move bookkeeping ones by itself."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gmonk.analysis.definitions import Function
-from gmonk.ops.lexer import HOLE, refill, split
-from gmonk.ops.parser import Tree, parse_plpgsql, unwrap
+from gmonk.sqlparse.lexer import HOLE, refill, split
+from gmonk.sqlparse.parser import Tree, parse_plpgsql, unwrap
 
 FOUND = "found"
 _ERROR = 21  # the lowest level of RAISE that ends the transaction

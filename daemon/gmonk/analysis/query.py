@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gmonk.analysis.survey import EVERYTHING, WRITERS, Read, Survey, calls_in
-from gmonk.ops.expression import WHOLE_ROW, descend
-from gmonk.ops.lexer import split
-from gmonk.ops.parser import Tree, names, parse, unwrap
+from gmonk.kinds import WRITE_KINDS
+from gmonk.sqlparse.expression import WHOLE_ROW, descend
+from gmonk.sqlparse.lexer import split
+from gmonk.sqlparse.parser import Tree, names, parse, unwrap
 
 if TYPE_CHECKING:
     from gmonk.analysis.code import Code
@@ -49,7 +50,9 @@ class Query:
     def kinds(self) -> frozenset[str]:
         """The kinds of row change that it makes itself."""
         verbs = {kind for kind, _ in self._nodes if kind in WRITERS}
-        return frozenset("".join({"MergeStmt": "iud", "InsertStmt": "i"}.get(verb, verb[0].lower()) for verb in verbs))
+        return frozenset(
+            kind for verb in verbs for kind in WRITE_KINDS if verb in ("MergeStmt", f"{kind.name.title()}Stmt")
+        )
 
     @cached_property
     def calls(self) -> list[list[Routine]]:

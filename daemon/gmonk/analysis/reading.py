@@ -1,4 +1,4 @@
-"""The writes and reads of an update's row, once it is settled which statements may have written it."""
+"""What an update assigned and read in one row, given the statements that may have written it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -7,13 +7,13 @@ from gmonk.analysis.row_uses import Use
 from gmonk.analysis.shape import Candidate
 from gmonk.analysis.template import Template
 from gmonk.analysis.triggers import Firing
-from gmonk.ops.expression import WHOLE_ROW, Node, compose
 from gmonk.ops.form import Form, Write
 from gmonk.ops.guards import Guard, guard_of
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Op, op_of
 from gmonk.ops.registry import FORMS
 from gmonk.ops.set import Set as Assignment
+from gmonk.sqlparse.expression import WHOLE_ROW, Node, compose
+from gmonk.sqlparse.lexer import Literals
 
 Image = Sequence[str | None]
 
@@ -165,7 +165,7 @@ class Reading:
         return any(column.bookkeeping and column.name == name for column in self._columns)
 
     def outline(self) -> tuple[str, list[str]]:
-        """For each column, the letter and the operand that sql/functions/33_quiet_composed.sql describes."""
+        """For each column, the letter and the operand that sql/undo/bulk_composed.sql describes."""
         letters, operands = "", []
         for index, (same, _, forms) in enumerate(self._plan):
             amount = forms[0].constant_sum() if forms and len(forms) == 1 else None

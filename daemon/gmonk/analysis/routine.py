@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 from gmonk.analysis.definitions import Function
 from gmonk.analysis.plpgsql import FOUND, Role, Step, steps_of
 from gmonk.analysis.survey import EVERYTHING, Read
-from gmonk.ops.lexer import split, statements, string_value
+from gmonk.kinds import INSERT, WRITE_KINDS
+from gmonk.sqlparse.lexer import split, statements, string_value
 
 if TYPE_CHECKING:
     from gmonk.analysis.code import Code
     from gmonk.analysis.query import Query
 
-ANY_KIND = frozenset("iud")
+ANY_KIND = frozenset(WRITE_KINDS)
 
 _atomic = re.compile(r"(?is)\s*begin\s+atomic\b(.*)\bend\s*").fullmatch
 _only_inserts = re.compile(r"(?is)\s*insert\s+into\b(?!.*(\bfrom\b|\bupdate\b|;\s*\S))").match
@@ -74,7 +75,7 @@ class Routine:
         own = self.queries[step].kinds
         if step.role is Role.DYNAMIC:
             texts = map(string_value, (split(step.sql) or ("", []))[1])
-            own = frozenset("i") if _only_inserts(" ".join(filter(None, texts))) else ANY_KIND
+            own = frozenset([INSERT]) if _only_inserts(" ".join(filter(None, texts))) else ANY_KIND
         return own.union(*(routine.kinds for routine in self.called(step)))
 
     def may_raise(self, step: Step) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 
 from gmonk.analysis.conditions import contrasted, row_field
-from gmonk.ops.expression import WHOLE_ROW
-from gmonk.ops.parser import Tree, names
+from gmonk.sqlparse.expression import WHOLE_ROW
+from gmonk.sqlparse.parser import Tree, names
 
 _OTHER = {"new": "old", "old": "new"}
 

@@ -1,4 +1,4 @@
-"""Which statement of a string fired a trigger for the n-th time."""
+"""Finding which statement of a multi-statement string fired a trigger for the n-th time."""
 
 import re
 from typing import NamedTuple
@@ -7,13 +7,13 @@ from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import TableName
 from gmonk.analysis.template import Template, analyse
 from gmonk.analysis.views import Unreadable
-from gmonk.ops.lexer import HOLE, Literals, pieces
-from gmonk.ops.parser import parse
+from gmonk.sqlparse.lexer import HOLE, Literals, pieces
+from gmonk.sqlparse.parser import parse
 
 _QUERIES = ("insert", "update", "delete", "merge", "with", "copy", "explain", "prepare")
 
 
-class Writer(NamedTuple):
+class WritingStatement(NamedTuple):
     """A statement that writes the table, and where its literals are. With no template: one that cannot be read."""
 
     template: Template | None
@@ -30,9 +30,9 @@ class Script:
 
     def __init__(self, code: Code, skeleton: str, literals: Literals, table: TableName, kind: str) -> None:
         self._code, self._table, self._kind = code, table, kind
-        self._prepared: dict[str, list[Writer]] = {}
+        self._prepared: dict[str, list[WritingStatement]] = {}
         self._savepoints: list[tuple[str, int]] = []
-        self._transactions: list[list[Writer]] = [[]]
+        self._transactions: list[list[WritingStatement]] = [[]]
         statements = list(pieces(skeleton, literals))
         self.single = len(statements) == 1
         for statement in statements:
@@ -43,7 +43,7 @@ class Script:
             # Sent again, the string's start continues the transaction that its end left open.
             self._transactions.append(self._transactions[-1] + self._transactions[0])
         # For each ordinal, who can be there in some transaction. From `_uncertain` on, it may be anyone.
-        self._places: list[list[Writer]] = []
+        self._places: list[list[WritingStatement]] = []
         self._uncertain: int | None = None
         for writers in self._transactions:
             for ordinal, writer in enumerate(writers):
@@ -62,7 +62,7 @@ class Script:
             return ordinal % len(self._places)
         return ordinal if ordinal < len(self._places) else None
 
-    def candidates(self, place: int | None) -> list[Writer]:
+    def candidates(self, place: int | None) -> list[WritingStatement]:
         return self.writers if place is None else self._places[place]
 
     def _follow(self, piece: str, literals: Literals, start: int) -> None:
@@ -85,7 +85,7 @@ class Script:
             self._savepoints.clear()
             self._transactions.append([])
         elif verb == "execute":
-            writers += self._prepared.get("".join(words[1:2]), [Writer(None)])
+            writers += self._prepared.get("".join(words[1:2]), [WritingStatement(None)])
         elif verb in _QUERIES or (verb == "create" and re.search(r"(?is)\bas\W*with\b", piece)):
             key = "writer", piece.strip(), self._table.relation, self._kind
             found = self._code.remember(key, lambda: self._analyse(piece, literals), len(piece))
@@ -96,17 +96,17 @@ class Script:
                 self._prepared["".join(words[1:2])] = caused
             elif option := re.match(r"(?is)\s*explain\s*(?:\([^)]*?)?\banaly[sz]e\b\s*(false|off|\0)?", piece):
                 # ANALYZE with a literal for its value may be on or off.
-                writers += caused if not option[1] else [Writer(None)] if option[1] == HOLE else []
+                writers += caused if not option[1] else [WritingStatement(None)] if option[1] == HOLE else []
 
-    def _analyse(self, piece: str, literals: Literals) -> Writer | None:
+    def _analyse(self, piece: str, literals: Literals) -> WritingStatement | None:
         try:
             tree = parse(piece, literals)
             if tree is None:
-                return Writer(None)
+                return WritingStatement(None)
             template, is_certain = analyse(self._code, tree, self._table, self._kind)
         except (Unreadable, RecursionError, LookupError):  # also one too deep, or that a newer parser describes anew
-            return Writer(None)
-        return Writer(template, is_certain=is_certain) if template else None
+            return WritingStatement(None)
+        return WritingStatement(template, is_certain=is_certain) if template else None
 
 
 def _fold(word: str) -> str:

@@ -1,4 +1,4 @@
-"""What a statement's text says about the rows that it wrote."""
+"""A statement's shape: what its text says about the rows that it wrote."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
@@ -9,14 +9,15 @@ from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import Function, TableName
 from gmonk.analysis.fallback import on_failure
 from gmonk.analysis.routine import Routine
-from gmonk.analysis.script import Script, Writer
+from gmonk.analysis.script import Script, WritingStatement
 from gmonk.analysis.survey import EVERYTHING, Read
 from gmonk.analysis.template import Template
 from gmonk.analysis.triggers import attached_to, may_replace_write
-from gmonk.ops.expression import WHOLE_ROW, Node
+from gmonk.kinds import UPDATE
 from gmonk.ops.guards import options_of, rules_out
-from gmonk.ops.lexer import Literals, split, statements, string_value
 from gmonk.ops.model import Column
+from gmonk.sqlparse.expression import WHOLE_ROW, Node
+from gmonk.sqlparse.lexer import Literals, split, statements, string_value
 
 Candidate = tuple[Template, Literals]
 
@@ -149,7 +150,7 @@ def shape_of(code: Code, table: TableName, kind: str, origin: Origin) -> Shape:
     else:
         candidates = _in_string(code, table, kind, text, ordinal)
         if (
-            kind == "u"
+            kind == UPDATE
             and not (callers or calls)
             and candidates is not None
             and text[:1] in "uU"
@@ -177,7 +178,7 @@ def _in_string(code: Code, table: TableName, kind: str, text: str, ordinal: int 
     return _candidates(script.candidates(place), literals)
 
 
-def _candidates(writers: list[Writer], literals: Literals) -> list[Candidate] | None:
+def _candidates(writers: list[WritingStatement], literals: Literals) -> list[Candidate] | None:
     if not all(writer.template for writer in writers):
         return None
     found = dict.fromkeys((template, tuple(literals[start:end])) for template, start, end, _ in writers if template)

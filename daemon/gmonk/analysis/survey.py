@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from gmonk.ops.expression import WHOLE_ROW, Node, build, conjuncts, descend
-from gmonk.ops.lexer import Literals
-from gmonk.ops.parser import Tree, names, unwrap
+from gmonk.sqlparse.expression import WHOLE_ROW, Node, build, conjuncts, descend
+from gmonk.sqlparse.lexer import Literals
+from gmonk.sqlparse.parser import Tree, names, unwrap
 
 if TYPE_CHECKING:
     from gmonk.analysis.code import Code

@@ -1,4 +1,4 @@
-"""What one statement, apart from its literals, does to one table."""
+"""A template: what one statement, apart from its literals, does to one table."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -8,9 +8,10 @@ from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import TableName
 from gmonk.analysis.survey import WRITERS, Read, Source, Survey, calls_in
 from gmonk.analysis.views import Route, is_ambiguous, routes
-from gmonk.ops.expression import WHOLE_ROW, Node, build, compose, conjuncts, descend, own_columns, subscripts
-from gmonk.ops.lexer import Literals
-from gmonk.ops.parser import Tree, unwrap
+from gmonk.kinds import INSERT, UPDATE
+from gmonk.sqlparse.expression import WHOLE_ROW, Node, build, compose, conjuncts, descend, own_columns, subscripts
+from gmonk.sqlparse.lexer import Literals
+from gmonk.sqlparse.parser import Tree, unwrap
 
 _JOINS = ("fromClause", "usingClause", "sourceRelation", "selectStmt")
 
@@ -39,7 +40,7 @@ def analyse(code: Code, tree: Tree, table: TableName, kind: str) -> tuple[Templa
     """None unless the statement may fire the table's trigger, and whether it certainly does. Raises Unreadable."""
     name, body = unwrap(tree)
     if name == "CopyStmt":
-        fires = kind == "i" and body.get("is_from") and routes(code, body["relation"], table, kind)
+        fires = kind == INSERT and body.get("is_from") and routes(code, body["relation"], table, kind)
         return Template() if fires else None, True
     writers = [(name, body) for name, body in descend(tree) if name in WRITERS]
     arms = [
@@ -82,11 +83,11 @@ def _of_arm(code: Code, tree: Tree, table: TableName, kind: str, number: int, po
         arbiters = frozenset(code.constraint_columns(table, constraint))
         template.chooses_by |= arbiters
         template.tests.append(Node("other", uses=arbiters))
-    if kind == "i" or any(node == "SetToDefault" for node, _ in descend(arm)):
+    if kind == INSERT or any(node == "SetToDefault" for node, _ in descend(arm)):
         template.indirect += code.reads_of_defaults(table.relation)
-    if kind == "u":
+    if kind == UPDATE:
         _add_assignments(template, arm.get("targetList", []), route)
-        template.inserts_otherwise = bool(_arms(name, writer, "i"))
+        template.inserts_otherwise = bool(_arms(name, writer, INSERT))
         template.on_conflict = "action" in arm and "whereClause" not in arm
     elif "onConflictClause" in arm and _may_skip(arm["onConflictClause"]):
         template.offers = len(arm.get("selectStmt", {}).get("SelectStmt", {}).get("valuesLists", [])) or inf
@@ -126,7 +127,7 @@ def _arms(name: str, body: Tree, kind: str) -> list[Tree]:
     if name[0].lower() == kind:
         return [body]
     conflict = body.get("onConflictClause", {})
-    return [conflict] if kind == "u" and conflict.get("action") == "ONCONFLICT_UPDATE" else []
+    return [conflict] if kind == UPDATE and conflict.get("action") == "ONCONFLICT_UPDATE" else []
 
 
 def _add_tests(template: Template, writer: Tree, arm: Tree, route: Route, reread: frozenset[str]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gmonk.analysis.code import Code
-from gmonk.analysis.conditions import Facts, reachable, verdict
+from gmonk.analysis.conditions import FiringFacts, reachable, verdict
 from gmonk.analysis.definitions import TableName
 from gmonk.analysis.fallback import on_failure
 from gmonk.analysis.plpgsql import Role, Step
@@ -14,11 +14,12 @@ from gmonk.analysis.query import Query
 from gmonk.analysis.routine import ANY_KIND, Routine, Slice
 from gmonk.analysis.row_uses import Use, merged, row_uses
 from gmonk.analysis.survey import EVERYTHING, Read
-from gmonk.ops.expression import WHOLE_ROW, build
-from gmonk.ops.parser import Tree, names
+from gmonk.kinds import DELETE, INSERT, UPDATE
+from gmonk.sqlparse.expression import WHOLE_ROW, build
+from gmonk.sqlparse.parser import Tree, names
 
 _BEFORE, _INSTEAD = 2, 64
-_EVENTS = {"i": 4, "d": 8, "u": 16}
+_EVENTS: dict[str, int] = {INSERT: 4, DELETE: 8, UPDATE: 16}
 _ALL = frozenset([WHOLE_ROW])
 _picked = re.compile(r"""[-#]>>?\s*(?:'(\w+)')?|\)\."?(\w+)""").findall  # row ->> 'key', and (row).field
 
@@ -105,7 +106,7 @@ class Attached:
         triggers = [trigger for trigger in self.triggers if trigger.fires(kind) and _is_watching(trigger, assigned)]
         found = list(self._each(triggers, kind, assigned, frozenset()))
         changing = {name for firing in found for name in firing.assigns} | (_ALL if assigned is None else assigned)
-        if kind != "u" or WHOLE_ROW in changing:
+        if kind != UPDATE or WHOLE_ROW in changing:
             return found
         return list(self._each(triggers, kind, assigned, frozenset(columns - changing)))
 
@@ -114,7 +115,7 @@ class Attached:
     ) -> Iterator[Firing]:
         for trigger in triggers:
             row, when = bool(trigger.body.get("row")), trigger.body.get("whenClause")
-            facts = Facts(kind, row, trigger.is_before, unchanged)
+            facts = FiringFacts(kind, row, trigger.is_before, unchanged)
             if not when or verdict(when, trigger.query.literals, facts) is not False:
                 firing, function = _firing(self._code, trigger, facts, assigned), self._code.function(trigger.function)
                 firing.definition = trigger.query.text.partition(" FOR EACH ")[2] + (
@@ -153,7 +154,7 @@ def _tested(firing: Firing, when: Tree | None) -> Firing:
     return firing
 
 
-def _firing(code: Code, trigger: Trigger, facts: Facts, assigned: Set[str] | None) -> Firing:
+def _firing(code: Code, trigger: Trigger, facts: FiringFacts, assigned: Set[str] | None) -> Firing:
     name, function = trigger.body["trigname"], code.function(trigger.function)
     if function is None or function.language in ("c", "internal"):
         arguments = [
@@ -205,7 +206,7 @@ def _compiled(name: str, symbol: str, arguments: list[str], assigned: Set[str] |
     return None
 
 
-def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
+def _interpreted(trigger: Trigger, routine: Routine, facts: FiringFacts) -> Firing:
     queries, decides_row = routine.queries, facts.is_before and facts.is_row
     steps = reachable(queries, facts)
     transitions = {each["TriggerTransition"]["name"] for each in trigger.body.get("transitionRels", [])}
@@ -223,9 +224,9 @@ def _interpreted(trigger: Trigger, routine: Routine, facts: Facts) -> Firing:
     assigning = {step: [(*name, WHOLE_ROW)[1] for name in step.into if name[0] == "new"] for step in steps}
     assigning = {step: columns for step, columns in assigning.items() if columns and decides_row}
     assigning |= {step: [WHOLE_ROW] for step, what in returned.items() if what == "other"}
-    skipping = [step for step, what in returned.items() if what == "null" or (what == "old" and facts.kind == "u")]
+    skipping = [step for step, what in returned.items() if what == "null" or (what == "old" and facts.kind == UPDATE)]
     writing = [step for step in steps if routine.kinds_of(step)]
-    altering = [step for step in writing if routine.kinds_of(step) - {"i"}]
+    altering = [step for step in writing if routine.kinds_of(step) - {INSERT}]
     raising = [step for step in steps if routine.may_raise(step)]
 
     firing = Firing(trigger.body["trigname"], acts=bool(writing or raising or skipping))

@@ -7,9 +7,9 @@ from gmonk.analysis.definitions import Relation, TableName
 from gmonk.analysis.query import output_name
 from gmonk.analysis.survey import Read, Survey
 from gmonk.analysis.triggers import triggers_in
-from gmonk.ops.expression import WHOLE_ROW, Node, build, conjuncts, descend
-from gmonk.ops.lexer import split
-from gmonk.ops.parser import Tree, parse
+from gmonk.sqlparse.expression import WHOLE_ROW, Node, build, conjuncts, descend
+from gmonk.sqlparse.lexer import split
+from gmonk.sqlparse.parser import Tree, parse
 
 
 class Unreadable(Exception):

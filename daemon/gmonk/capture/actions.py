@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from gmonk.capture.batch import Action, Batch
+from gmonk.capture.batch import Batch, CapturedAction
 from gmonk.capture.markers import Writer
 from gmonk.journal.agents import IDLE_MINUTES, generated_run_id
 
@@ -20,8 +20,10 @@ class Runs:
         if run is not None:
             batch.agent_runs[role] = self._agent_runs[role] = (run, None)
 
-    def action(self, batch: Batch, pos: int, writer: Writer, kind: str, at: datetime, xid: int | None) -> Action:
-        return Action(pos, writer, writer.run or self._default_run(batch, writer.role, at), kind, at, xid, pos)
+    def action(
+        self, batch: Batch, pos: int, writer: Writer, kind: str, at: datetime, xid: int | None
+    ) -> CapturedAction:
+        return CapturedAction(pos, writer, writer.run or self._default_run(batch, writer.role, at), kind, at, xid, pos)
 
     def _default_run(self, batch: Batch, role: str, at: datetime) -> str:
         run, last_at = self._agent_runs.get(role, (None, at))

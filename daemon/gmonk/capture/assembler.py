@@ -13,12 +13,12 @@ from gmonk.capture.actions import AgentRun, Runs
 from gmonk.capture.batch import (
     MAX_STATEMENTS,
     POSTGRES_EPOCH,
-    Action,
     Batch,
-    Effect,
+    CapturedAction,
+    CapturedEffect,
     Event,
     Settlement,
-    Transaction,
+    StreamTransaction,
     timestamp,
 )
 from gmonk.capture.commit_times import CommitTimes
@@ -87,14 +87,14 @@ class Assembler:
         self._updates = self._markers.current["u"]
         self._signature: bytes | None = None
         self._writer: Writer | None = None  # None while untagged
-        self._action: Action | None = None
+        self._action: CapturedAction | None = None
         self._early: list[int] = []  # statements that came before the action's first row
         self._reversing = False
 
     @property
-    def transaction(self) -> Transaction | None:
+    def transaction(self) -> StreamTransaction | None:
         """The last one that has begun."""
-        return Transaction(self._begin, self._after) if self._begin else None
+        return StreamTransaction(self._begin, self._after) if self._begin else None
 
     def server_is_at(self, lsn: int) -> None:
         """All that committed before this has been fed."""
@@ -299,7 +299,7 @@ class Assembler:
         elif len(self._action.statements) < MAX_STATEMENTS:
             self._action.statements[statement.source] = None
 
-    def _open_action(self, writer: Writer) -> Action:
+    def _open_action(self, writer: Writer) -> CapturedAction:
         kind = "reversal" if self._reversing else "write"
         self._action = self._runs.action(self.batch, self._next_pos(), writer, kind, *self._committed())
         self._action.statements = dict.fromkeys(self._early)
@@ -400,5 +400,5 @@ class Assembler:
             at = datetime.fromtimestamp(said["at"] / 1e6, UTC)
             action = self._runs.action(self.batch, self._next_pos(), writer, "effect", at, None)
             self.batch.actions.append(action)
-        self.batch.effects.append(Effect(action.id if action else None, said["role"], said["body"]))
+        self.batch.effects.append(CapturedEffect(action.id if action else None, said["role"], said["body"]))
         self.lsn = lsn

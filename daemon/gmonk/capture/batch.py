@@ -1,4 +1,4 @@
-"""What the daemon writes to the journal in one go."""
+"""A batch: the actions, changes and events that the daemon writes to the journal in one transaction."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -15,7 +15,7 @@ def timestamp(microseconds: int) -> datetime:
     return POSTGRES_EPOCH + timedelta(microseconds=microseconds)
 
 
-class Transaction(NamedTuple):
+class StreamTransaction(NamedTuple):
     begin: bytes  # its BEGIN message
     after: int  # once the journal has reached this LSN, it is the next one
 
@@ -29,7 +29,7 @@ class Transaction(NamedTuple):
 
 
 @dataclass(slots=True)
-class Action:
+class CapturedAction:
     id: int
     writer: Writer
     run: str
@@ -54,7 +54,7 @@ class Event(NamedTuple):
 
 
 class Settlement(NamedTuple):
-    """The arguments of gmonk.settle."""
+    """The arguments of gmonk.journal_reversal."""
 
     reversal: int
     first_n: int
@@ -64,7 +64,7 @@ class Settlement(NamedTuple):
     xid: int
 
 
-class Effect(NamedTuple):
+class CapturedEffect(NamedTuple):
     action: int | None
     role: str
     body: str
@@ -75,13 +75,13 @@ class Batch:
     changes: list[bytes] = field(default_factory=list)  # pieces of binary COPY data
     statements: list[bytes] = field(default_factory=list)  # likewise
     large_values: list[tuple[str, int, str]] = field(default_factory=list)
-    actions: list[Action] = field(default_factory=list)
+    actions: list[CapturedAction] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     settlements: list[Settlement] = field(default_factory=list)
-    effects: list[Effect] = field(default_factory=list)
+    effects: list[CapturedEffect] = field(default_factory=list)
     agent_runs: dict[str, tuple[str, datetime | None] | None] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=lambda: {"i": 0, "u": 0, "d": 0})
-    transaction: Transaction | None = None  # the last one that it holds any of
+    transaction: StreamTransaction | None = None  # the last one that it holds any of
     # Set when the batch ends between transactions. One without it stays uncommitted until one with it follows.
     lsn: int | None = None
     pos: int = 0

@@ -1,4 +1,4 @@
-"""When a transaction committed on this server.
+"""Finding when a transaction committed on this server.
 
 One that was replayed under a replication origin carries the origin's commit time, or 2000-01-01 if none was given, and
 would expire at once. The stream names the origin only while that exists, so the time itself is what is judged.

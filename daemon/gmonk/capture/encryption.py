@@ -1,4 +1,4 @@
-"""Reading what gmonk.encrypt has kept from the database's other logical slots."""
+"""Decrypting the markers that gmonk.encrypt has hidden from the database's other logical slots."""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""A long query is sent once. The markers of its further statements give only its id, in later transactions too."""
+"""Remembering the text of long queries, whose later markers give only an id."""
 
 ENTRIES, CHARACTERS = 1000, 24_000_000
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from gmonk.analysis import IN_FUNCTION, OPAQUE, Origin
 from gmonk.capture import pgoutput, stack
 from gmonk.capture.long_queries import LongQueries
+from gmonk.capture.tables import SEPARATOR
+from gmonk.journal import images
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement
 
@@ -32,12 +34,12 @@ class Writer:
 
 def split(marker: bytes) -> tuple[bytes, bytes, bytes]:
     """A signed marker's writer, subject and statement, as gmonk.marker joins them."""
-    *writer, subject, statement = marker[SIGNATURE:].split(b"\x01", 6)
-    return b"\x01".join(writer), subject, statement
+    *writer, subject, statement = marker[SIGNATURE:].split(SEPARATOR, 6)
+    return SEPARATOR.join(writer), subject, statement
 
 
 def writer(fields: bytes, encoding: str) -> Writer:
-    role, run, step, label, depends_on = fields.split(b"\x01")
+    role, run, step, label, depends_on = fields.split(SEPARATOR)
     named = pgoutput.value(run)
     return Writer(
         (pgoutput.value(role) or b"").decode(encoding),
@@ -48,13 +50,13 @@ def writer(fields: bytes, encoding: str) -> Writer:
     )
 
 
-class Frame(NamedTuple):
+class OpenStatement(NamedTuple):
     statement: Statement
     depth: int
     query: str | None  # for a top-level statement
 
 
-Opening = tuple[tuple[int, str], Frame]
+Opening = tuple[tuple[int, str], OpenStatement]
 Intern = Callable[[int, str, Origin], Statement]
 
 
@@ -65,19 +67,19 @@ class Markers:
         self._intern, self._layouts = intern, layouts
         # By kind, then relation. A dict keeps its order, so the last entry is the newest.
         self.current: dict[str, dict[int, Statement]] = {kind: {} for kind in "iudt"}  # t truncates a foreign table
-        self._frames: dict[tuple[int, str], list[Frame]] = {}
+        self._frames: dict[tuple[int, str], list[OpenStatement]] = {}
         self._firings: dict[tuple[int, str, str], int] = {}
         self._long_queries = long_queries
 
     def signed(self, subject: bytes, text: str) -> Statement | None:
-        """Take in a marker from gmonk.mark. Returns the statement that it opens."""
+        """Take in a marker from gmonk_hooks.mark. Returns the statement that it opens."""
         number, operation, form, level, size, *rest = subject.split()
         relation, kind, depth = int(number), chr(operation[0] | 32), int(level)
         query_id = b"".join(rest)  # none in the markers of earlier releases, which send a query in each transaction
         frames = self._frames.setdefault((relation, kind), [])
         running = self.current[kind].get(relation)
         if running and not (frames and frames[-1].statement is running):  # an unsigned marker opened it
-            frames[:] = [Frame(running, 1, running.text)]
+            frames[:] = [OpenStatement(running, 1, running.text)]
         opened = list(frames)
         while frames and frames[-1].depth >= depth:
             frames.pop()
@@ -87,20 +89,20 @@ class Markers:
             else:  # the rows that follow belong to a statement on a parent or a partition
                 self.current[kind].pop(relation, None)
             return None
-        trace, _, query = text.partition("\x01") if form.startswith(b"nested") else ("", "", text)
+        trace, _, query = text.partition(images.SEPARATOR) if form.startswith(b"nested") else ("", "", text)
         if form.endswith(b"again"):
             query = self._long_queries.recall(query_id)
         elif int(size) > 1000 and query:
             self._long_queries.keep(query_id, query)
         if not trace:
-            frame = Frame(self._intern(relation, kind, self._origin(relation, kind, query)), depth, query)
+            frame = OpenStatement(self._intern(relation, kind, self._origin(relation, kind, query)), depth, query)
         else:
             origin = self._nested(relation, kind, trace, query)
             # Such a statement has no closing marker, so its rows cannot be told from the outer one's that follow.
             around = (f for f in self._around(relation, kind, opened) if _is_running(f, depth, trace, query))
             outer = next((f for f in around if _may_resume(f.statement)), None)
             statement = self._intern(relation, kind, origin._replace(ordinal=OPAQUE) if outer else origin)
-            frame = Frame(statement, depth, None)
+            frame = OpenStatement(statement, depth, None)
             if outer and outer.depth == depth:
                 frames.append(outer)
         frames.append(frame)
@@ -123,7 +125,7 @@ class Markers:
             origin = self._origin(relation, kind, own) if own else Origin("", OPAQUE)
         return origin._replace(callers=tuple(callers), calls=";\n".join(calls))
 
-    def _around(self, relation: int, kind: str, opened: list[Frame]) -> Iterator[Frame]:
+    def _around(self, relation: int, kind: str, opened: list[OpenStatement]) -> Iterator[OpenStatement]:
         """The statements that have begun to update the table, a parent of it or a partition."""
         if kind != "u":  # only an update's rows are judged by their statement
             return
@@ -131,7 +133,7 @@ class Markers:
         own = self._layouts.get(relation)
         for other, statement in self.current[kind].items():
             if own and statement.target and (other in own.ancestors or relation in statement.target.ancestors):
-                yield from self._frames.get((other, kind)) or [Frame(statement, 1, statement.text)]
+                yield from self._frames.get((other, kind)) or [OpenStatement(statement, 1, statement.text)]
 
     def repeatable(self, subject: bytes) -> Opening | None:
         """What the marker just taken in amounts to, if it would amount to the same in any transaction."""
@@ -161,7 +163,7 @@ class Markers:
         return next((current[r] for r in reversed(current) if r == layout.relation or r in layout.ancestors), None)
 
 
-def _is_running(outer: Frame, depth: int, trace: str, query: str) -> bool:
+def _is_running(outer: OpenStatement, depth: int, trace: str, query: str) -> bool:
     """Whether a nested statement, with this call stack and query, may come from within the outer one."""
     if outer.depth > depth:
         return False

@@ -4,6 +4,8 @@ import re
 import struct
 from dataclasses import dataclass
 
+from gmonk.journal import images
+
 BODY = 25
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, MESSAGE = b"BCRIUDM"
 ROWS = {INSERT: "i", UPDATE: "u", DELETE: "d"}
@@ -11,19 +13,19 @@ TOO_LARGE = ord("!")  # not the server's: see `shortened`
 # Bytes. A row is copied several times on its way, its images may double in hex, and they must fit into 1 GB.
 LARGEST_ROW = 256 << 20
 OLD_ROW = ord("O")  # anything else has at most the old key: the replica identity was not FULL
-NULL, UNCHANGED = b"\x02", b"\x03"  # the journal's own cells for these
+NULL, UNCHANGED, HEX = images.NULL.encode(), images.ABSENT.encode(), images.HEX.encode()
 
 _length = struct.Struct("!I").unpack_from
 _lsn = struct.Struct("!Q").unpack_from
 _column_type = struct.Struct("!Ii").unpack_from
 _ALL_BUT_CODES = bytes([0, *range(7, 256)])
-_needs_hex = re.compile(b"[\x01-\x06]").search
+_needs_hex = re.compile(images.RESERVED.encode()).search
 _record_fields = re.compile(rb'[(,](?:"((?>[^"\\]++|""|\\.)*+)"|([^,)]*))', re.DOTALL).finditer
 _doubled = re.compile(rb'["\\](.)', re.DOTALL).sub
 
 
 @dataclass(frozen=True)
-class Relation:
+class RelationMessage:
     relid: int
     schema: bytes
     name: bytes
@@ -31,7 +33,7 @@ class Relation:
     type_oids: tuple[int, ...]
 
 
-def relation(message: bytes) -> Relation:
+def relation(message: bytes) -> RelationMessage:
     schema, name, rest = message[BODY + 5 :].split(b"\0", 2)
     names, type_oids, at = [], [], 3
     for _ in range(int.from_bytes(rest[1:3])):
@@ -39,7 +41,7 @@ def relation(message: bytes) -> Relation:
         names.append(rest[at + 1 : end])
         type_oids.append(_column_type(rest, end + 1)[0])
         at = end + 9
-    return Relation(_length(message, BODY + 1)[0], schema, name, tuple(names), tuple(type_oids))
+    return RelationMessage(_length(message, BODY + 1)[0], schema, name, tuple(names), tuple(type_oids))
 
 
 def oid(row: bytes) -> bytes:
@@ -109,13 +111,13 @@ def cells(message: bytes, escape: bool = False) -> list[bytes]:
 
 
 def cell(value: bytes) -> bytes:
-    return b"\x05" + value.hex().encode() if _needs_hex(value) else value
+    return HEX + value.hex().encode() if _needs_hex(value) else value
 
 
 def value(cell: bytes) -> bytes | None:
     if cell == NULL:
         return None
-    return bytes.fromhex(cell[1:].decode()) if cell.startswith(b"\x05") else cell
+    return bytes.fromhex(cell[1:].decode()) if cell.startswith(HEX) else cell
 
 
 def record_cells(record: bytes) -> list[bytes]:

@@ -10,12 +10,12 @@ from enum import IntEnum
 
 import psycopg
 
-from gmonk.capture.batch import Transaction
+from gmonk.capture.batch import StreamTransaction
 from gmonk.capture.markers import Writer
 from gmonk.errors import GmonkError
 
 
-class Request(IntEnum):
+class RetryMode(IntEnum):
     """What the server is asked to send of the transaction."""
 
     BINARY = 1  # rows in binary form, which is often smaller and shows which tables they are of
@@ -25,9 +25,9 @@ class Request(IntEnum):
 
 @dataclass
 class Salvage:
-    transaction: Transaction
+    transaction: StreamTransaction
     cause: str
-    request: Request = Request.BINARY
+    request: RetryMode = RetryMode.BINARY
     writes: dict[tuple[Writer, int | None], None] = field(default_factory=dict)  # runs' tables, as markers have shown
 
 
@@ -38,12 +38,12 @@ class Recovery:
         self.salvage: Salvage | None = None
         self.singly_until = 0  # up to this LSN transactions are stored one by one, to find which the journal refuses
 
-    def blame(self, transaction: Transaction, cause: str) -> bool:
+    def blame(self, transaction: StreamTransaction, cause: str) -> bool:
         """False if there is nothing more to try."""
         if self.salvage is None or self.salvage.transaction.commit_lsn != transaction.commit_lsn:
             self.salvage = Salvage(transaction, cause)
-        elif self.salvage.request < Request.NOTHING:
-            self.salvage.request = Request(self.salvage.request + 1)
+        elif self.salvage.request < RetryMode.NOTHING:
+            self.salvage.request = RetryMode(self.salvage.request + 1)
         else:
             return False
         return True

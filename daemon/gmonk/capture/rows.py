@@ -1,7 +1,8 @@
-"""A row change as a line of the journal. This is the daemon's hot path."""
+"""Turning a row change from the stream into a COPY line for the journal. This is the daemon's hot path."""
 
 import struct
 
+from gmonk import kinds
 from gmonk.capture.batch import Batch
 from gmonk.capture.tables import ABSENT, HIDDEN, SEPARATOR, Table
 from gmonk.journal.images import LONGEST_KEY, Codec, digest, merged
@@ -10,7 +11,7 @@ from gmonk.journal.statements import Statement
 
 COPY_COLUMNS = "pos, statement, committed_at, xid, relation, layout, kind, key, before, after, ops, moved"
 LARGE = 400  # bytes; an update stores an unchanged value of this size only once
-MOVED_OUT, MOVED_IN = b">", b"<"  # the ops of a delete and an insert that may be the halves of an update
+MOVED_OUT, MOVED_IN = kinds.MOVED_OUT.encode(), kinds.MOVED_IN.encode()
 
 _head = struct.Struct("!hiqiq20s16sici").pack  # up to the key's length
 _head_without_statement = struct.Struct("!hiqi20s16sici").pack

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from gmonk.capture import pgoutput
 from gmonk.capture.assembler import Assembler, Start
 from gmonk.capture.pgoutput import BEGIN, BODY, COMMIT, ROWS
-from gmonk.capture.recovery import Request, Salvage
+from gmonk.capture.recovery import RetryMode, Salvage
 from gmonk.capture.tables import Improvise
 from gmonk.journal.statements import Statement
 
@@ -19,7 +19,7 @@ class Salvager(Assembler):
         self._salvage = salvage
         self._arriving = False
         super().feed([salvage.transaction.begin])
-        if salvage.request is Request.NOTHING:
+        if salvage.request is RetryMode.NOTHING:
             for writer, relation in salvage.writes:
                 if writer != self._writer:
                     self._close_action()
@@ -56,11 +56,13 @@ class Salvager(Assembler):
         if self._writer:
             relation = statement.target.relation if statement.target else None
             self._salvage.writes[self._writer, relation] = None
-            if relation and self._salvage.request is Request.INBOX:
+            if relation and self._salvage.request is RetryMode.INBOX:
                 self._lose_row(relation, self._salvage.cause)
 
     def _finish(self, end: int | None = None) -> None:
-        if self._salvage.request is not Request.BINARY:  # an untagged insert or delete has no marker to name its table
+        if (
+            self._salvage.request is not RetryMode.BINARY
+        ):  # an untagged insert or delete has no marker to name its table
             detail = {"reason": self._salvage.cause, "since": self._committed()[0].isoformat()}
             self._event("gap", None, None, json.dumps(detail))
         # The server skips a transaction whose commit record starts before the position that it is asked for.

@@ -1,4 +1,4 @@
-"""One connection's worth of capture: read, assemble, store, confirm."""
+"""Capturing over one replication connection: read, assemble, store and confirm."""
 
 import json
 import queue
@@ -13,16 +13,16 @@ import structlog
 
 from gmonk.capture import pgoutput
 from gmonk.capture.assembler import Assembler, Start
-from gmonk.capture.batch import Batch, Transaction, timestamp
-from gmonk.capture.recovery import Recovery, Request, comes_from_data, describe
+from gmonk.capture.batch import Batch, StreamTransaction, timestamp
+from gmonk.capture.recovery import Recovery, RetryMode, comes_from_data, describe
 from gmonk.capture.salvager import Salvager
 from gmonk.capture.store import Store
 from gmonk.capture.stream import Stream
 from gmonk.database import Connection, connect, scalar
+from gmonk.install.migrations import require_installed
 from gmonk.journal import definitions
 from gmonk.journal.barrier import require_capture
 from gmonk.journal.layouts import Layout
-from gmonk.journal.migrations import require_installed
 
 log = structlog.get_logger()
 
@@ -127,7 +127,7 @@ class Session:
         for message in messages:
             begins = message[pgoutput.BODY] == pgoutput.BEGIN
             if salvage and begins and pgoutput.commit_lsn(message) == salvage.transaction.commit_lsn:
-                salvage.transaction = Transaction(message, assembler.lsn)
+                salvage.transaction = StreamTransaction(message, assembler.lsn)
                 return False
             is_single = assembler.lsn < self._singly_until
             assembler.feed([message])
@@ -144,7 +144,7 @@ class Session:
         self._recovery.singly_until = last.commit_lsn + 1
         raise ReopenError from None
 
-    def _failed(self, error: Exception, transaction: Transaction | None, failed_to: str) -> NoReturn:
+    def _failed(self, error: Exception, transaction: StreamTransaction | None, failed_to: str) -> NoReturn:
         if transaction and comes_from_data(error, in_binary=self._is_salvaging):
             cause = describe(error, failed_to, transaction.xid)
             if self._recovery.blame(transaction, cause):
@@ -209,7 +209,7 @@ def open_session(dsn: str, recovery: Recovery) -> Iterator[Session]:
         conn.execute("SET synchronous_commit = local")
         slot, lsn, pos = conn.execute(POSITION).fetchall()[0]
         salvage = recovery.resume(lsn)
-        tables = [] if salvage and salvage.request > Request.BINARY else scalar(conn, "SELECT gmonk.publications()")
+        tables = [] if salvage and salvage.request > RetryMode.BINARY else scalar(conn, "SELECT gmonk.publications()")
         replication = connect(dsn, replication="database", **NETWORK)
         sender, store = replication.info.backend_pid, Store(conn, lsn, pos)
         try:

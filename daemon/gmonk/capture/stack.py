@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gmonk.analysis import Caller
 from gmonk.analysis.shape import BLOCK
-from gmonk.ops.lexer import pieces, redact, refill, split
+from gmonk.sqlparse.lexer import pieces, redact, refill, split
 
 UNREADABLE_CALL = "EXECUTE unreadable"  # stands for statements that may have done anything
 

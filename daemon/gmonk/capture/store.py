@@ -11,7 +11,7 @@ import psycopg
 from psycopg import sql
 
 from gmonk.capture import rows, texts
-from gmonk.capture.batch import Action, Batch
+from gmonk.capture.batch import Batch, CapturedAction
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
 
@@ -100,7 +100,7 @@ class Store(threading.Thread):
                 for event in batch.events:
                     copy.write_row(event)
         for settlement in batch.settlements:
-            cursor.execute("SELECT gmonk.settle(%s, %s, %s, %s, %s, %s)", settlement)
+            cursor.execute("SELECT gmonk.journal_reversal(%s, %s, %s, %s, %s, %s)", settlement)
         if batch.effects:
             cursor.executemany("SELECT gmonk.store_effect(%s, %s, %s)", batch.effects)
         for role, run in batch.agent_runs.items():
@@ -108,7 +108,7 @@ class Store(threading.Thread):
             if run:
                 cursor.execute("INSERT INTO gmonk.agent_run VALUES (%s, %s, %s)", [role, *run])
 
-    def _write_actions(self, actions: list[Action]) -> None:
+    def _write_actions(self, actions: list[CapturedAction]) -> None:
         added = Counter(action.run for action in actions)
         numbered = self._conn.execute(NUMBER_ACTIONS, [list(added), list(added.values())]).fetchall()
         ids = {name: run for name, run, _ in numbered}

@@ -4,10 +4,11 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 
 from gmonk.capture import pgoutput
+from gmonk.journal import images
 from gmonk.journal.images import LONGEST_KEY, digest
 from gmonk.journal.layouts import Layout
 
-SEPARATOR, ABSENT, HIDDEN = b"\x01", b"\x03", b"\x06"
+SEPARATOR, ABSENT, HIDDEN = images.SEPARATOR.encode(), images.ABSENT.encode(), images.HIDDEN.encode()
 
 Improvise = Callable[[int, list[str], list[int]], Layout | None]  # from a table's oid, column names and types
 
@@ -49,7 +50,7 @@ class Tables:
     def __init__(self, layouts: Iterable[Layout], encoding: str, improvise: Improvise) -> None:
         self._encoding = encoding
         self._improvise = improvise
-        self._relations: dict[bytes, pgoutput.Relation] = {}
+        self._relations: dict[bytes, pgoutput.RelationMessage] = {}
         self._by_relid: dict[int, Layout] = {}
         self.layouts: dict[int, Layout] = {}
         self.streamed: dict[bytes, Table] = {}  # by the four bytes of its oid
@@ -61,7 +62,7 @@ class Tables:
         self.layouts[layout.relation] = self._by_relid[layout.relid] = layout
         self.streamed.pop(layout.relid.to_bytes(4), None)
 
-    def describe(self, relation: pgoutput.Relation) -> None:
+    def describe(self, relation: pgoutput.RelationMessage) -> None:
         oid = relation.relid.to_bytes(4)
         if (relation.schema, relation.name) == (b"gmonk", b"inbox"):
             self.inbox = oid

@@ -1,4 +1,4 @@
-"""Statement texts on their way into the journal: stored once, and without what must not be kept."""
+"""Storing each statement's text once, without passwords and excluded values."""
 
 import re
 import struct
@@ -11,7 +11,7 @@ from gmonk.capture.tables import Tables
 from gmonk.journal.definitions import Timeline
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement, stack_text
-from gmonk.ops import redact
+from gmonk.sqlparse.lexer import redact
 
 COPY_COLUMNS = "id, source, relation, layout, ordinal, kind, text, stack, query_source"
 LONGEST = 8_000_000  # characters; a longer text is cut, and its writes count as `set`

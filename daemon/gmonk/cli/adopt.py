@@ -1,4 +1,4 @@
-"""`untagged` and `adopt`."""
+"""The commands `untagged` and `adopt`."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -10,8 +10,8 @@ from gmonk.errors import UsageError
 
 if TYPE_CHECKING:
     from gmonk.database import Connection
-    from gmonk.journal.adoption import Adopted
-    from gmonk.journal.untagged import Filters, Transaction
+    from gmonk.inspect.adoption import Adopted
+    from gmonk.inspect.untagged import Filters, Transaction
 
 MOST_LISTED = 30
 
@@ -38,7 +38,7 @@ def untagged(
 
     Example: gmonk untagged --since 15m
     """
-    from gmonk.journal.untagged import find
+    from gmonk.inspect.untagged import find
 
     since = "24h" if since is None and until is None else since
     with Target(dsn, settings).journal() as conn:
@@ -79,7 +79,7 @@ def adopt(
 
     Example: gmonk adopt oops --since 15m --table orders --dry-run
     """
-    from gmonk.journal import adoption
+    from gmonk.inspect import adoption
 
     if since is None and until is None and not table and not xid:
         raise UsageError("Give at least one of --since, --until, --table and --xid. To find them: gmonk untagged")
@@ -90,8 +90,8 @@ def adopt(
 
 
 def _filters(conn: "Connection", since: str | None, until: str | None, tables: list[str], xids: list[int]) -> "Filters":
-    from gmonk.journal.times import moment
-    from gmonk.journal.untagged import Filters
+    from gmonk.inspect.times import moment
+    from gmonk.inspect.untagged import Filters
 
     start, end = (None if text is None else moment(conn, text) for text in (since, until))
     if start and end and start > end:

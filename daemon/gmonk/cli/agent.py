@@ -1,4 +1,4 @@
-"""`agent add`, `remove`, `start` and `list`."""
+"""The commands `agent add`, `remove`, `start` and `list`."""
 
 from typing import Annotated
 

@@ -88,8 +88,8 @@ class Target:
     def journal(self, *, writes: bool = False, wait: bool = True) -> Iterator["Connection"]:
         """A connection to a journal that has caught up. A command that only reads goes on with a stale one."""
         from gmonk.database import connect
+        from gmonk.install.migrations import require_installed
         from gmonk.journal.barrier import catch_up
-        from gmonk.journal.migrations import require_installed
 
         with connect(self.dsn) as conn:
             require_installed(conn)

@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The `demo` command."""
 
 import signal
 import sys
@@ -14,7 +14,7 @@ def demo(
 
     Example: gmonk demo --keep
     """
-    from gmonk.demo.story import play
+    from gmonk_demo.story import play
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # unwinding removes the server
         signal.signal(number, lambda received, _: sys.exit(128 + received))

@@ -1,4 +1,4 @@
-"""`deps`."""
+"""The `deps` command, which shows an action's dependents."""
 
 import gc
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +9,7 @@ from gmonk.cli.common import Dsn, Json, Run, SettingsFile, Target, answer
 from gmonk.errors import UsageError
 
 if TYPE_CHECKING:
-    from gmonk.graph.outline import Outline
+    from gmonk.display.graph import Outline
 
 MOST_UNTAGGED = 10
 
@@ -29,9 +29,9 @@ def deps(
 
     Example: gmonk deps nightly-7 4
     """
+    from gmonk.display.graph import Outline
     from gmonk.graph import dependents
-    from gmonk.graph.outline import Outline
-    from gmonk.reversal import actions
+    from gmonk.journal import actions
 
     if dot and json:
         raise UsageError("Give only one of --dot and --json.")

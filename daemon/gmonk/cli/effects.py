@@ -1,4 +1,4 @@
-"""`effects` and `resolve`."""
+"""The commands `effects` and `resolve`."""
 
 from json import dumps
 from typing import TYPE_CHECKING, Annotated, Any

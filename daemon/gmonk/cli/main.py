@@ -17,7 +17,6 @@ from gmonk.cli import (
     deps,
     effects,
     monitor,
-    past,
     report,
     retention,
     reverse,
@@ -27,6 +26,7 @@ from gmonk.cli import (
     wrap,
 )
 from gmonk.cli.common import warn
+from gmonk.cli.state_at import state_at
 from gmonk.errors import GmonkError, UsageError
 
 app = typer.Typer(
@@ -58,7 +58,7 @@ for command in (setup.install, setup.uninstall, setup.daemon):
     app.command()(command)
 app.command()(runs.runs)
 app.command()(show.show)
-for looking in (deps.deps, past.state_at, adopt.untagged, adopt.adopt):
+for looking in (deps.deps, state_at, adopt.untagged, adopt.adopt):
     app.command()(looking)
 app.command()(report.report)
 app.command()(monitor.status)

@@ -1,4 +1,4 @@
-"""`status` and `doctor`."""
+"""The commands `status` and `doctor`."""
 
 from typing import TYPE_CHECKING, Annotated
 

@@ -1,4 +1,4 @@
-"""A plan on the screen."""
+"""Printing a reversal's plan on the terminal."""
 
 from gmonk.display import plans
 from gmonk.display.screen import line, row_diff, table

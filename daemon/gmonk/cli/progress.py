@@ -8,11 +8,10 @@ from typing import TypeVar
 from gmonk.display.words import plain
 
 T = TypeVar("T")
-Report = Callable[[str, int, int], None]  # what is being done, how much of it is, and out of how much
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def progress() -> Iterator[Callable[[str, int, int], None]]:
     if not sys.stderr.isatty():
         yield lambda *_: None
         return

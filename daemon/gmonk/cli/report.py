@@ -1,4 +1,4 @@
-"""`report`."""
+"""The `report` command, which writes a run and its undo as one HTML page."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""`prune`, `pin`, `unpin` and `erase`."""
+"""The commands `prune`, `pin`, `unpin` and `erase`."""
 
 import sys
 from collections.abc import Sequence

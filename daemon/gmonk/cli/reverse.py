@@ -1,4 +1,4 @@
-"""`reverse-plan`, `reverse-run`, `excise` and `rrr`."""
+"""The commands `reverse-plan`, `reverse-run`, `excise` and `rrr`."""
 
 import functools
 from collections.abc import Callable
@@ -143,10 +143,11 @@ def rrr(
 
     Example: gmonk rrr nightly-7 4 --override 'update accounts set balance = balance + 10 where id = 12'
     """
-    from gmonk.reversal import repair
 
     if exclude == (override is not None):
         raise UsageError("Give exactly one of --exclude and --override SQL.")
+    from gmonk.repair.rrr import repair_run
+
     asked: list[tuple[int, str | None]] = [(seq, override), *((other, None) for other in also_exclude or [])]
     for entry in also_override or []:
         number, _, statement = entry.partition("=")
@@ -161,4 +162,4 @@ def rrr(
     ):
         raise UsageError("Name each action once, and give each override a statement.")
     request = Request("rrr", run, _mode(dry_run), approve=approve_compensations, whole=True, most_writes=limit)
-    _carry_out(Target(dsn, settings), request, json, functools.partial(repair.rrr, repairs=repairs, keep=keep or []))
+    _carry_out(Target(dsn, settings), request, json, functools.partial(repair_run, repairs=repairs, keep=keep or []))

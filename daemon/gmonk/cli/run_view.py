@@ -1,4 +1,4 @@
-"""A run's actions on the screen."""
+"""Printing a run's actions on the terminal."""
 
 import json
 import sys
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from gmonk.display.screen import line, row_diff
 from gmonk.display.words import RowDiff, clip, command, count, when
-from gmonk.journal.details import ActionDetail
-from gmonk.journal.run_list import RunSummary
+from gmonk.inspect.details import ActionDetail
+from gmonk.inspect.run_list import RunSummary
 
 MOST_STATEMENTS = 10
 

@@ -1,4 +1,4 @@
-"""`runs`."""
+"""The `runs` command, which lists runs."""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -8,10 +8,10 @@ import typer
 from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer
 
 if TYPE_CHECKING:
-    from gmonk.journal.run_list import RunSummary
+    from gmonk.inspect.run_list import RunSummary
 
 
-class State(StrEnum):
+class RunState(StrEnum):
     APPLIED = "applied"
     PARTLY_UNDONE = "partly-undone"
     UNDONE = "undone"
@@ -22,7 +22,7 @@ def runs(
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Active up to a time or an age.")] = None,
     role: Annotated[str | None, typer.Option("--role", metavar="ROLE", help="Written by this login role.")] = None,
     table: Annotated[str | None, typer.Option("--table", metavar="TABLE", help="That wrote to this table.")] = None,
-    state: Annotated[State | None, typer.Option(help="Only applied, partly-undone or undone ones.")] = None,
+    state: Annotated[RunState | None, typer.Option(help="Only applied, partly-undone or undone ones.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 20,
     dsn: Dsn = None,
     settings: SettingsFile = None,
@@ -32,15 +32,15 @@ def runs(
 
     Example: gmonk runs --since 2h --table orders
     """
-    from gmonk.journal.run_list import Filters, find_runs
-    from gmonk.journal.times import moment
+    from gmonk.inspect.run_list import RunFilters, find_runs
+    from gmonk.inspect.times import moment
 
     with Target(dsn, settings).journal() as conn:
         start, end = (None if text is None else moment(conn, text) for text in (since, until))
-        filters = Filters(since=start, until=end, role=role, table=table, state=state and state.replace("-", " "))
+        filters = RunFilters(since=start, until=end, role=role, table=table, state=state and state.replace("-", " "))
         found = find_runs(conn, filters, limit + 1)
     listed, more = found[:limit], len(found) > limit
-    answer(json, {"runs": listed, "more": more}, lambda: _render(listed, more, filtered=filters != Filters()))
+    answer(json, {"runs": listed, "more": more}, lambda: _render(listed, more, filtered=filters != RunFilters()))
 
 
 def _render(found: list["RunSummary"], more: bool, filtered: bool) -> None:

@@ -1,4 +1,4 @@
-"""`install`, `uninstall` and `daemon`."""
+"""The commands `install`, `uninstall` and `daemon`."""
 
 import signal
 import sys
@@ -30,7 +30,7 @@ def install(
 
     Example: gmonk install --dsn postgresql:///shop
     """
-    from gmonk.journal import install as installer
+    from gmonk.install import installer as installer
     from gmonk.monitor.findings import findings
     from gmonk.monitor.reading import read_facts
 
@@ -74,9 +74,9 @@ def uninstall(
 
     Example: gmonk uninstall --yes
     """
-    from gmonk.capture.daemon import serve_once
-    from gmonk.journal import uninstall as uninstaller
-    from gmonk.journal.migrations import require_installed
+    from gmonk.install import uninstaller as uninstaller
+    from gmonk.install.migrations import require_installed
+    from gmonk.service.daemon import serve_once
 
     target = Target(dsn, settings)
     with connect(target.dsn) as conn:
@@ -105,9 +105,9 @@ def daemon(
     """
     import structlog
 
-    from gmonk.capture import daemon as capture
     from gmonk.capture.session import NETWORK
-    from gmonk.journal.upkeep import Upkeep
+    from gmonk.service import daemon as capture
+    from gmonk.service.upkeep import Upkeep
 
     target = Target(dsn, settings)
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()

@@ -1,4 +1,4 @@
-"""`show`."""
+"""The `show` command, which prints a run's actions, statements and row changes."""
 
 from typing import Annotated
 
@@ -25,9 +25,9 @@ def show(
     Example: gmonk show nightly-7 4
     """
     from gmonk.cli.run_view import show_run
-    from gmonk.journal.details import describe
-    from gmonk.journal.run_list import Filters, find_runs
-    from gmonk.reversal import actions
+    from gmonk.inspect.details import describe
+    from gmonk.inspect.run_list import RunFilters, find_runs
+    from gmonk.journal import actions
 
     with Target(dsn, settings).journal() as conn:
         every = actions.of_run(conn, run)
@@ -35,7 +35,7 @@ def show(
         wanted = wanted or actions.numbered(every, [start if seq is None else seq])
         most_rows = rows if rows is not None else 5 if seq is None else 100
         details = describe(conn, [action.id for action in wanted[:limit]], most_rows)
-        (summary,) = find_runs(conn, Filters(run=run), 1)
+        (summary,) = find_runs(conn, RunFilters(run=run), 1)
     later = [action.seq for action in wanted[limit:]]
     answer(
         json,

@@ -10,7 +10,7 @@ from gmonk.reversal.model import Mode, Plan, Status, Verdict
 
 
 @dataclass(frozen=True)
-class Step:
+class NextStep:
     purpose: str
     command: str | None = None
 
@@ -80,7 +80,7 @@ def outcome(plan: Plan) -> str:
     return f"{done}{name}{f'; {left:,} left for you' if left else ''}."
 
 
-def next_steps(plan: Plan) -> list[Step]:
+def next_steps(plan: Plan) -> list[NextStep]:
     request, run = plan.request, plan.request.run
     applying = request.mode is Mode.APPLY
     waiting = [v for v in plan.verdicts if v.left or not (applying or v.status is Status.NOOP)]
@@ -90,14 +90,14 @@ def next_steps(plan: Plan) -> list[Step]:
     unapproved = not request.approve and any(v.status is Status.READY for v in effects)
     whole_run = request.command in ("reverse-plan", "reverse-run")
 
-    def again(purpose: str, *flags: str) -> Step:
+    def again(purpose: str, *flags: str) -> NextStep:
         if whole_run:
-            return Step(purpose, command("reverse-run", run, *["--by-value"] * request.by_value, *flags))
-        return Step(f"{purpose}, add {' '.join(flags)}.")
+            return NextStep(purpose, command("reverse-run", run, *["--by-value"] * request.by_value, *flags))
+        return NextStep(f"{purpose}, add {' '.join(flags)}.")
 
     steps = []
     if request.mode is Mode.DRY_RUN and waiting and not plan.refused:
-        steps.append(Step("To apply it, run the same command without --dry-run."))
+        steps.append(NextStep("To apply it, run the same command without --dry-run."))
     elif not applying and any(v.status is Status.READY for v in writes) and whole_run:
         steps.append(again("To undo the ready actions"))
     if unapproved:
@@ -110,12 +110,14 @@ def next_steps(plan: Plan) -> list[Step]:
             steps.append(again("To undo only the clean rows of what drifted", "--partial"))
         steps.append(again("To see which later writes --force would overwrite", "--force", "--dry-run"))
     if plan.refused and request.command == "rrr":
-        steps.append(Step("To settle a later action, add --also-exclude SEQ, --also-override SEQ=SQL or --keep SEQ."))
+        steps.append(
+            NextStep("To settle a later action, add --also-exclude SEQ, --also-override SEQ=SQL or --keep SEQ.")
+        )
     by_hand = (v.action for v in effects if v.status is Status.BLOCKED or (applying and request.approve))
     if effect := next(by_hand, None):
-        steps.append(Step("Once you have reversed an effect by hand", command("resolve", effect.run, effect.seq)))
+        steps.append(NextStep("Once you have reversed an effect by hand", command("resolve", effect.run, effect.seq)))
     if stuck := next((v.action for v in writes if v.status is Status.BLOCKED), None):
-        steps.append(Step("To see what a blocked action did", command("show", stuck.run, stuck.seq)))
+        steps.append(NextStep("To see what a blocked action did", command("show", stuck.run, stuck.seq)))
     if plan.reversal and any(v.applied and "effect" not in v.ops for v in plan.verdicts):
-        steps.append(Step("To take this back", command("reverse-run", plan.reversal)))
+        steps.append(NextStep("To take this back", command("reverse-run", plan.reversal)))
     return steps

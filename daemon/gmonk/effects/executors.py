@@ -36,7 +36,7 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-class Caller(ExitStack):
+class ExecutorRunner(ExitStack):
     """Async executors share one event loop, since the clients that they keep are bound to it."""
 
     def call(self, executor: Executor, call: Call) -> Outcome:

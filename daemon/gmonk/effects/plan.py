@@ -9,9 +9,9 @@ from gmonk.database import Connection
 from gmonk.effects import store
 from gmonk.effects.calls import Call, Outcome
 from gmonk.effects.declarations import load_declarations
-from gmonk.effects.executors import Caller
+from gmonk.effects.executors import ExecutorRunner
 from gmonk.effects.registry import Declarations
-from gmonk.effects.verdict import Effect, EffectVerdict, State, blocked, judge_effect
+from gmonk.effects.verdict import Effect, EffectState, EffectVerdict, blocked, judge_effect
 from gmonk.errors import GmonkError
 from gmonk.settings import Settings
 
@@ -44,7 +44,7 @@ def compensate(
     if not action_ids:
         return {}
     declarations = load_declarations(settings)
-    with Caller() as caller:
+    with ExecutorRunner() as caller:
         return {action_id: _compensate(conn, declarations, caller, action_id, reversal) for action_id in action_ids}
 
 
@@ -53,7 +53,7 @@ def compensated_by(conn: Connection, reversal: str) -> list[Compensated]:
     return [
         Compensated(effect.run_id, effect.seq, effect.tool, effect.attempted)
         for effect in store.by_reversal(conn, reversal)
-        if effect.attempted and effect.state in (State.COMPENSATED, State.COMPENSATING)
+        if effect.attempted and effect.state in (EffectState.COMPENSATED, EffectState.COMPENSATING)
     ]
 
 
@@ -66,7 +66,7 @@ def resolve(conn: Connection, run_id: str, seq: int, note: str) -> Effect:
     with store.locked(conn, action_ids[seq]):
         (effect,) = store.by_action(conn, [action_ids[seq]])
         if not effect.state.is_final:
-            store.advance(conn, effect, State.RESOLVED, outcome=Outcome(True, note))
+            store.advance(conn, effect, EffectState.RESOLVED, outcome=Outcome(True, note))
     return effect
 
 
@@ -93,7 +93,7 @@ def _key(call: Call) -> tuple[str, str]:
 
 
 def _compensate(
-    conn: Connection, declarations: Declarations, caller: Caller, action_id: int, reversal: str | None
+    conn: Connection, declarations: Declarations, caller: ExecutorRunner, action_id: int, reversal: str | None
 ) -> str | None:
     with store.locked(conn, action_id):
         # Judged again: another operator may have got here first.
@@ -103,11 +103,11 @@ def _compensate(
             return None if verdict.status == "noop" else verdict.reason
         effect, call = effects[0], verdict.call
         try:
-            store.advance(conn, effect, State.COMPENSATING, call=call, reversal=reversal)
+            store.advance(conn, effect, EffectState.COMPENSATING, call=call, reversal=reversal)
         except psycopg.errors.UniqueViolation:
             return f"{call.tool} was not called: another effect has just used the key {call.idempotency_key}."
         outcome = caller.call(declarations.executors[call.tool], call)
-        state = State.COMPENSATED if outcome.ok else State.COMPENSATION_FAILED
+        state = EffectState.COMPENSATED if outcome.ok else EffectState.COMPENSATION_FAILED
         store.advance(conn, effect, state, call=call, outcome=outcome, reversal=reversal)
         if outcome.ok:
             return None

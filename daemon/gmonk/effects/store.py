@@ -10,7 +10,7 @@ from psycopg.types.json import Jsonb
 
 from gmonk.database import Connection, scalar
 from gmonk.effects.calls import Call, Outcome
-from gmonk.effects.verdict import Effect, State
+from gmonk.effects.verdict import Effect, EffectState
 from gmonk.errors import GmonkError
 from gmonk.sdk.json_values import as_json, result_as_json
 
@@ -31,7 +31,7 @@ _UPDATE = """
     VALUES (%(command)s, %(run)s, %(reversal)s, %(outcome)s, gmonk.mask_text(%(detail)s),
             gmonk.mask_secrets(%(actions)s))
 """
-_AUDITED_AS = {State.COMPENSATING: "calling", State.COMPENSATION_FAILED: "failed"}
+_AUDITED_AS = {EffectState.COMPENSATING: "calling", EffectState.COMPENSATION_FAILED: "failed"}
 
 
 def by_action(conn: Connection, action_ids: Sequence[int]) -> list[Effect]:
@@ -66,7 +66,7 @@ def _read(conn: Connection, condition: str, values: list[Any]) -> list[Effect]:
     for action, run, seq, token, tool, args, result, state, detail, call in rows:
         attempted = Call.from_descriptor(call) if call else None
         effects.append(
-            Effect(action, run, seq, token, tool, _loads(args), _loads(result), State(state), detail, attempted)
+            Effect(action, run, seq, token, tool, _loads(args), _loads(result), EffectState(state), detail, attempted)
         )
     return effects
 
@@ -100,7 +100,7 @@ def locked(conn: Connection, action_id: int) -> Iterator[None]:
 def advance(
     conn: Connection,
     effect: Effect,
-    state: State,
+    state: EffectState,
     *,
     call: Call | None = None,
     outcome: Outcome | None = None,
@@ -123,7 +123,7 @@ def advance(
         "detail": as_json(str(outcome.detail)) if outcome and outcome.detail else None,
         "call": Jsonb(call.descriptor()) if call else None,
         "reversal": reversal,
-        "command": "resolve" if state is State.RESOLVED else "compensate",
+        "command": "resolve" if state is EffectState.RESOLVED else "compensate",
         "run": effect.run_id,
         "outcome": _AUDITED_AS.get(state, state.value),
         "actions": Jsonb([account]),

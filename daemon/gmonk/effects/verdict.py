@@ -15,7 +15,7 @@ MASK = "[gmonk:masked]"
 """What gmonk.mask_secrets leaves in a secret's place."""
 
 
-class State(StrEnum):
+class EffectState(StrEnum):
     UNKNOWN = "outcome unknown"
     RAISED = "call failed"
     RECORDED = "recorded"
@@ -26,7 +26,7 @@ class State(StrEnum):
 
     @property
     def is_final(self) -> bool:
-        return self in (State.COMPENSATED, State.RESOLVED)
+        return self in (EffectState.COMPENSATED, EffectState.RESOLVED)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Effect:
     tool: str
     args: Any
     result: Any
-    state: State
+    state: EffectState
     detail: str | None
     attempted: Call | None
     """The call of the latest attempt to compensate."""
@@ -65,8 +65,10 @@ def judge_effect(effect: Effect, declarations: Declarations) -> EffectVerdict:
     if call.tool not in declarations.executors:
         return blocked(effect, f"is reversed by {call.tool}, which has no executor", call)
     retries = {
-        State.COMPENSATING: f"An attempt to call {call.tool} has no recorded end. A retry uses the same key.",
-        State.COMPENSATION_FAILED: f"The last call of {call.tool} failed: {effect.detail}. A retry uses the same key.",
+        EffectState.COMPENSATING: f"An attempt to call {call.tool} has no recorded end. A retry uses the same key.",
+        EffectState.COMPENSATION_FAILED: (
+            f"The last call of {call.tool} failed: {effect.detail}. A retry uses the same key."
+        ),
     }
     return EffectVerdict("ready", retries.get(effect.state), call)
 
@@ -77,14 +79,14 @@ def blocked(effect: Effect, finding: str, call: Call | None = None) -> EffectVer
 
 
 def _call_for(effect: Effect, compensation: Compensation | None) -> Call:
-    if effect.state is State.UNKNOWN:
+    if effect.state is EffectState.UNKNOWN:
         raise _NoCallError("was about to be called and no result followed: outcome unknown")
-    if effect.state is State.RAISED:
+    if effect.state is EffectState.RAISED:
         raise _NoCallError(f"failed ({effect.detail}), but may have taken effect")
     # An attempt with no recorded end may have succeeded, so only the very same call is safe.
     # A secret that the declaration put into it was not stored, and has to come from there again.
     repeatable = effect.attempted if effect.attempted and MASK not in json.dumps(effect.attempted.args) else None
-    if repeatable and (effect.state is State.COMPENSATING or compensation is None):
+    if repeatable and (effect.state is EffectState.COMPENSATING or compensation is None):
         return repeatable
     if compensation is None:
         raise _NoCallError("is an external effect with no declared compensation")

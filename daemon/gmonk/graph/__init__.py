@@ -1,7 +1,7 @@
-"""Which actions depend on which.
+"""The dependency graph: which actions depend on which.
 
-`dependents` sweeps the journal once, oldest first. Each affected action leaves marks on the rows, cells, values and
-objects that it wrote, and each later change looks up only the marks that it could meet.
+`dependents` sweeps the journal once, oldest first. Each affected action leaves taints on the rows, cells, values and
+objects that it wrote, and each later change looks up only the taints that it could depend on.
 """
 
 from gmonk.graph.model import Edge, Graph, Kind, UntaggedWrite

@@ -5,17 +5,10 @@ from collections import defaultdict
 from functools import cached_property
 
 from gmonk.analysis import EVERYTHING, Read, TableName
-from gmonk.graph.watches import ForeignKey
-from gmonk.journal.history import Journal
+from gmonk.graph.key_dependencies import ForeignKeyTaints
+from gmonk.journal.foreign_keys import foreign_keys, neighbours
+from gmonk.journal.reader import Journal
 
-_LEAVES = """ARRAY(SELECT id FROM gmonk.relation
-                   WHERE relid = ANY ({0}::regclass || ARRAY(SELECT relid FROM pg_partition_tree({0}))))"""
-_COLUMNS = """ARRAY(SELECT attname::text FROM unnest({1}) WITH ORDINALITY u (attnum, n) JOIN pg_attribute USING (attnum)
-                    WHERE attrelid = {0} ORDER BY n)"""
-FOREIGN_KEYS = f"""
-SELECT {_LEAVES.format("conrelid")}, {_COLUMNS.format("conrelid", "conkey")},
-       {_LEAVES.format("confrelid")}, {_COLUMNS.format("confrelid", "confkey")}, confrelid::regclass::text
-FROM pg_constraint WHERE contype = 'f' AND conparentid = 0"""
 GENERATED = """
 SELECT r.id, attname, pg_get_expr(adbin, adrelid)
 FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
@@ -51,20 +44,20 @@ class Catalog:
         return {named.table for member in family for named in self.timelines[member]}
 
     @cached_property
-    def foreign_keys(self) -> dict[int, list[ForeignKey]]:
-        """By each table at either end."""
+    def foreign_keys(self) -> list[ForeignKeyTaints]:
+        return list(map(ForeignKeyTaints, foreign_keys(self.conn)))
+
+    @cached_property
+    def foreign_keys_of(self) -> dict[int, list[ForeignKeyTaints]]:
         found = defaultdict(list)
-        for row in self.conn.execute(FOREIGN_KEYS):
-            key = ForeignKey(*row)
-            for relation in {*key.children, *key.parents}:
-                found[relation].append(key)
+        for each in self.foreign_keys:
+            for relation in {*each.key.children, *each.key.parents}:
+                found[relation].append(each)
         return found
 
-    def neighbours(self, relation: int) -> set[int]:
-        """The tables at the other end of its foreign keys."""
-        keys = self.foreign_keys[relation]
-        sides = (side for key in keys for side in ((key.children, key.parents), (key.parents, key.children)))
-        return {other for near, far in sides if relation in near for other in far}
+    @cached_property
+    def neighbours(self) -> dict[int, set[int]]:
+        return neighbours(each.key for each in self.foreign_keys)
 
     @cached_property
     def generated(self) -> dict[tuple[int, str], str]:

@@ -1,31 +1,31 @@
-"""The affected writes to one cell, and which of them a later write does not commute with. No I/O."""
+"""The tainted writes to one cell, and which of them a later write does not commute with. No I/O."""
 
 from dataclasses import dataclass, field
 
-from gmonk.graph.marks import Fate, Followed, Mark, Marks
-from gmonk.journal.history import Change
-from gmonk.ops import Conflict, Op, Write, registers, replay
+from gmonk.graph.taint import Followed, Taint, Taints, Visibility
+from gmonk.journal.reader import Change
+from gmonk.ops import Conflict, Op, Write, composes, registers, replay
 from gmonk.ops.model import Path
 
-SET, MERGE = Op.SET.code, Op.JSONB_MERGE.code
+SET = Op.SET.code
 
 
 def write_of(change: Change, index: int) -> Write:
     return next(write for write in change.writes() if write.index == index)
 
 
-class CellMarks:
-    """`current` is the latest stretch of writes with one op. Each depends on the `previous` stretch, and so on back."""
+class CellTaints:
+    """`current` holds the latest series of writes with one op. Each of them depends on the `previous` series."""
 
     __slots__ = ("_at", "_kept", "_previous", "_under", "_values", "code", "current", "visible")
 
     def __init__(self, before: str | None) -> None:
         self.code = ""
-        self.current = Marks()
-        self._previous: Marks | None = None
-        self.visible: Marks | None = None  # those that the value is still made of
-        self._at: dict[Path, Marks] = {}
-        self._under: dict[Path, Marks] = {}
+        self.current = Taints()
+        self._previous: Taints | None = None
+        self.visible: Taints | None = None  # those that the value is still made of
+        self._at: dict[Path, Taints] = {}
+        self._under: dict[Path, Taints] = {}
         # The writes that stay, and the values that they would have found had no affected write been made.
         self._kept: list[Change] = []
         self._values: list[str | Conflict | None] = [before]
@@ -34,18 +34,18 @@ class CellMarks:
     def original(self) -> str | Conflict | None:
         return self._values[0]
 
-    def conflicts(self, change: Change, index: int, code: str) -> list[Mark]:
+    def conflicts(self, change: Change, index: int, code: str) -> list[Taint]:
         if code != self.code or code == SET:
             return self.current.take()
         found = self._previous.take() if self._previous else []
-        if code == MERGE:
+        if not composes(code):
             for path in registers(write_of(change, index)):
-                for marks in (self._under.get(path), *(self._at.get(path[:end]) for end in range(len(path) + 1))):
-                    found += marks.take() if marks else ()
+                for taints in (self._under.get(path), *(self._at.get(path[:end]) for end in range(len(path) + 1))):
+                    found += taints.take() if taints else ()
         return found
 
     def keep(self, change: Change) -> None:
-        """A write that commutes, and that stays unless `add` hears of it."""
+        """Note a write that commutes. It stays, unless `add` later taints it too."""
         self._kept.append(change)
 
     def would_pass(self, index: int) -> bool:
@@ -56,32 +56,32 @@ class CellMarks:
             values.append(value if isinstance(value, Conflict) else replay(write_of(change, index), value))
         return not isinstance(values[-1], Conflict)
 
-    def add(self, mark: Mark, change: Change, code: str) -> None:
+    def add(self, taint: Taint, change: Change, code: str) -> None:
         while self._kept and self._kept[-1].pos >= change.pos:
             self._kept.pop()
         del self._values[len(self._kept) + 1 :]
         if code == SET:
-            self.overwrite(Fate.SUPERSEDED)
+            self.overwrite(Visibility.SUPERSEDED)
         if code != self.code or code == SET:
             self._previous = self.current if self.code else None
-            self.code, self.current, self._at, self._under = code, Marks(), {}, {}
-        self.current.add(mark)
+            self.code, self.current, self._at, self._under = code, Taints(), {}, {}
+        self.current.add(taint)
         if self.visible is None:
-            self.visible = Marks()
-        self.visible.add(mark)
-        for path in registers(write_of(change, mark.column)) if code == MERGE else ():
-            self._at[path] = Marks(mark)
+            self.visible = Taints()
+        self.visible.add(taint)
+        for path in registers(write_of(change, taint.column)) if code != SET and not composes(code) else ():
+            self._at[path] = Taints(taint)
             self._under.pop(path, None)
             for end in range(len(path)):
-                self._under.setdefault(path[:end], Marks()).add(mark)
+                self._under.setdefault(path[:end], Taints()).add(taint)
 
-    def overwrite(self, fate: Fate) -> None:
-        for mark in self.visible.items if self.visible else ():
-            mark.fate = fate
+    def overwrite(self, visibility: Visibility) -> None:
+        for taint in self.visible.items if self.visible else ():
+            taint.visibility = visibility
         self.visible = None
 
 
 @dataclass(slots=True, eq=False)
-class RowMarks(Followed):
-    whole: Mark | None = None  # the insert or delete that made it so
-    cells: dict[int, CellMarks] = field(default_factory=dict)
+class RowTaints(Followed):
+    whole: Taint | None = None  # the insert or delete that made it so
+    cells: dict[int, CellTaints] = field(default_factory=dict)

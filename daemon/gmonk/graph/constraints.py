@@ -1,4 +1,4 @@
-"""A table's unique indexes and foreign keys, as watches."""
+"""Reading a table's unique indexes and foreign keys, through which one row's change can depend on another's."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -6,10 +6,10 @@ import psycopg
 from psycopg import sql
 
 from gmonk.database import scalar
-from gmonk.graph import watches
+from gmonk.graph import key_dependencies
 from gmonk.graph.catalog import Catalog, words
+from gmonk.graph.key_dependencies import KeyDependency
 from gmonk.graph.values import Value, ValueOf, folding, value_of
-from gmonk.graph.watches import Watch
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.journal.layouts import Layout
 
@@ -95,8 +95,8 @@ class Evaluated:
         return self._known.get(inputs, None if all(value is None for value in inputs) else inputs)
 
 
-def watches_on(catalog: Catalog, layout: Layout) -> Iterator[Watch]:
-    """The table's key comes first, if it has one."""
+def key_dependencies_of(catalog: Catalog, layout: Layout) -> Iterator[KeyDependency]:
+    """Yield one for each unique index and each end of a foreign key. The table's own key comes first."""
 
     def side(
         names: Sequence[str], expressions: Sequence[str] = (), predicate: str | None = None, nulls_count: bool = False
@@ -111,14 +111,14 @@ def watches_on(catalog: Catalog, layout: Layout) -> Iterator[Watch]:
 
     key = [layout.names[i] for i in layout.key]
     if key:
-        yield watches.unique(*side(key))
+        yield key_dependencies.unique(*side(key))
     for expressions, names, predicate, nulls_count in catalog.conn.execute(
         UNIQUE_INDEXES, [layout.relation]
     ).fetchall():
         if predicate or set(names) != set(key):
-            yield watches.unique(*side(names, expressions, predicate, bool(nulls_count)))
-    for foreign in catalog.foreign_keys[layout.relation]:
-        if layout.relation in foreign.children:
-            yield foreign.child_side(*side(foreign.child_columns))
-        if layout.relation in foreign.parents:
-            yield foreign.parent_side(*side(foreign.parent_columns))
+            yield key_dependencies.unique(*side(names, expressions, predicate, bool(nulls_count)))
+    for foreign in catalog.foreign_keys_of[layout.relation]:
+        if layout.relation in foreign.key.children:
+            yield foreign.child_side(*side(foreign.key.child_columns))
+        if layout.relation in foreign.key.parents:
+            yield foreign.parent_side(*side(foreign.key.parent_columns))

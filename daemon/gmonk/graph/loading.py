@@ -1,4 +1,4 @@
-"""Fetching the changes that the sweep needs: a table's only once something could depend through it."""
+"""Loading changes for the sweep. A table is loaded only once something could depend on an action through it."""
 
 import dataclasses
 import heapq
@@ -8,32 +8,31 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from gmonk.analysis import UNWRITTEN
 from gmonk.graph.catalog import Catalog
-from gmonk.graph.constraints import Evaluated, watches_on
-from gmonk.graph.table import TableMarks
+from gmonk.graph.constraints import Evaluated, key_dependencies_of
+from gmonk.graph.table import TableTaints
 from gmonk.graph.uses import Uses
-from gmonk.journal.history import Change, Journal
+from gmonk.journal.actions import Action
+from gmonk.journal.cancellation import standing_writes
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
-from gmonk.reversal import lines
-from gmonk.reversal.contested import History
-from gmonk.reversal.lines import FORCED, Frame, Line
-from gmonk.reversal.model import Action
-from gmonk.reversal.spans import Span
+from gmonk.journal.reader import Change, Journal
+from gmonk.journal.row_history import Frame, RowHistory, group
+from gmonk.journal.spans import Span
+from gmonk.journal.table_history import TableHistory
 
 BULKY = 5000  # changes; such an action is loaded whole only when its keys alone cannot settle the matter
 
 _PER_COLUMN = ("column_ids", "names", "type_oids", "types", "typmods", "declared")
 
 
-class Entry(NamedTuple):
-    """A change that stands."""
+class LoadedChange(NamedTuple):
+    """A change that stands, with its row's history and its table."""
 
     pos: int
     change: Change
-    line: Line
-    table: TableMarks
+    history: RowHistory
+    table: TableTaints
 
 
 class Loader:
@@ -44,17 +43,17 @@ class Loader:
         for action in actions:
             for relation in () if action.undone else action.relations:
                 self.writers[relation].append(action)
-        self.tables: dict[int, TableMarks] = {}
+        self.tables: dict[int, TableTaints] = {}
         self.opened_at: dict[int, int] = {}
-        self._histories: dict[int, History] = {}
+        self._histories: dict[int, TableHistory] = {}
         self._whole: set[tuple[int, int]] = set()
         # By the action that holds their positions, and for a repair's replays and overrides, the one they stand in for.
-        self._tagged: dict[tuple[int, int | None], list[Entry]] = defaultdict(list)
-        self._due: list[Entry] = []
+        self._tagged: dict[tuple[int, int | None], list[LoadedChange]] = defaultdict(list)
+        self._due: list[LoadedChange] = []
         self._passed = 0
-        self.untagged: list[Entry] = []
+        self.untagged: list[LoadedChange] = []
 
-    def open(self, relation: int, first: int) -> TableMarks:
+    def open(self, relation: int, first: int) -> TableTaints:
         """Load what actions wrote to the table from this position on, and whatever else was written to those rows."""
         if relation in self.tables:
             return self.tables[relation]
@@ -63,10 +62,10 @@ class Loader:
         known = self._journal.layouts(named.layout for named in timeline[start:])
         layouts = [known[named.layout] for named in timeline[start:]]
         frame = _frame(layouts)
-        table = TableMarks(frame, list(watches_on(self._catalog, frame.layout)), self._uses.own)
+        table = TableTaints(frame, list(key_dependencies_of(self._catalog, frame.layout)), self._uses.own)
         self.tables[relation], self.opened_at[relation] = table, first
         spans = [Span(a.id, a.last_pos, a.id) for a in self.writers[relation] if a.id >= first and a.changes <= BULKY]
-        history = self._histories[relation] = History(self._journal, frame.layout, spans, first, self.last)
+        history = self._histories[relation] = TableHistory(self._journal, frame.layout, spans, first, self.last)
         if any(layout.identity != layouts[-1].identity for layout in layouts):
             history.load_everything()
         elif spans:
@@ -75,12 +74,12 @@ class Loader:
         return table
 
     def load_bulk(self, action: Action, relation: int, whole: bool) -> None:
-        """Unless `whole`, only the rows that were written again."""
+        """Load a very large action's changes to a table: all if `whole`, else those to rows written again."""
         if (action.id, relation) not in self._whole:
             if whole:
                 self._whole.add((action.id, relation))
             span, layout = Span(action.id, action.last_pos, action.id), self.tables[relation].layout
-            self.load_keys(relation, History(self._journal, layout, [span], action.id, self.last).contested(whole))
+            self.load_keys(relation, TableHistory(self._journal, layout, [span], action.id, self.last).contested(whole))
 
     def load_keys(self, relation: int, keys: Collection[str]) -> None:
         history = self._histories[relation]
@@ -89,13 +88,15 @@ class Loader:
         self._sort(relation, known)
 
     def _sort(self, relation: int, known: int) -> None:
-        """A load brings whole histories of rows, so it can be sorted without regard to the earlier ones."""
+        """File the newly loaded changes by action. Each load brings whole histories of rows, so the earlier ones do not
+        matter.
+        """
         table, actions, ids = self.tables[relation], self._actions, self._ids
         changes = sorted(islice(self._histories[relation].changes.values(), known, None), key=lambda c: c.pos)
         self.learn(table, [row for change in changes for row in (change.before, change.after) if row])
-        for line in lines.group(changes, table.frame)[0]:
-            for change in _standing(line):
-                entry = Entry(change.pos, change, line, table)
+        for history in group(changes, table.frame)[0]:
+            for change in standing_writes(history):
+                entry = LoadedChange(change.pos, change, history, table)
                 index = bisect_right(ids, change.pos) - 1
                 if index >= 0 and change.pos <= actions[index].last_pos:
                     self._tagged[ids[index], change.owner if change.undoes is None else None].append(entry)
@@ -105,31 +106,21 @@ class Loader:
                         heapq.heappush(self._due, entry)
 
     @staticmethod
-    def learn(table: TableMarks, rows: list[Row]) -> None:
-        for watch in table.watches:
-            if isinstance(watch.of, Evaluated):
-                watch.of.learn(rows)
+    def learn(table: TableTaints, rows: list[Row]) -> None:
+        for dependency in table.key_dependencies:
+            if isinstance(dependency.of, Evaluated):
+                dependency.of.learn(rows)
 
-    def entries(self, host: Action, owner: int | None) -> list[Entry]:
+    def entries(self, host: Action, owner: int | None) -> list[LoadedChange]:
         """What is loaded of an action, oldest first."""
         entries = self._tagged.get((host.id, owner), [])
         entries.sort()
         return entries
 
-    def untagged_before(self, pos: int) -> Iterator[Entry]:
+    def untagged_before(self, pos: int) -> Iterator[LoadedChange]:
         self._passed = pos
         while self._due and self._due[0].pos < pos:
             yield heapq.heappop(self._due)
-
-
-def _standing(line: Line) -> Iterator[Change]:
-    changes = line.changes
-    for change in lines.standing(changes) if len(changes) > 1 else changes:
-        if change.undoes is not None and change.kind == "u" and change.codes and line.change_at(change.undoes):
-            # It cancels the write that it undid, but for the cells that it forced.
-            change.codes = "".join(code if code == FORCED else UNWRITTEN for code in change.codes)
-        if change.kind != "n":
-            yield change
 
 
 def _frame(layouts: list[Layout]) -> Frame:

@@ -1,4 +1,4 @@
-"""The dependency graph as its users see it."""
+"""The dependency graph's edges, and the untagged writes in its way, as `deps` shows them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gmonk.journal.history import Change
+from gmonk.journal.actions import Action
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
-from gmonk.reversal.model import Action, Values
-from gmonk.reversal.reasons import place
-from gmonk.reversal.staging import key_of
+from gmonk.journal.naming import Values, key_of, place
+from gmonk.journal.reader import Change
 
 if TYPE_CHECKING:
     import networkx
@@ -27,8 +26,8 @@ class Kind(StrEnum):
     DECLARED = "declared"
 
 
-class Clue(NamedTuple):
-    """What the later write did, as the words before and after a place. Few are ever read, so they are joined late."""
+class EdgeReason(NamedTuple):
+    """What the later write did, as the words before and after the name of a row. They are joined only when shown."""
 
     opening: str
     closing: str = ""
@@ -64,17 +63,17 @@ class Edge:
     source: Action
     target: Action
     kind: Kind
-    clue: Clue
+    reason: EdgeReason
     change: Change | None
 
     @property
     def why(self) -> str:
         """What the target did. "It" is the source."""
-        return str(self.clue)
+        return str(self.reason)
 
     def document(self) -> dict[str, Any]:
         ends = {"from": reference(self.source), "to": reference(self.target)}
-        return ends | {"kind": self.kind.value} | self.clue.document()
+        return ends | {"kind": self.kind.value} | self.reason.document()
 
 
 @dataclass(slots=True, eq=False)
@@ -83,18 +82,18 @@ class UntaggedWrite:
 
     source: Action
     kind: Kind
-    clue: Clue
+    reason: EdgeReason
     pos: int
     committed_at: datetime
     xid: int | None
 
     @property
     def why(self) -> str:
-        return str(self.clue)
+        return str(self.reason)
 
     def document(self) -> dict[str, Any]:
         when = {"xid": self.xid, "committed_at": self.committed_at}
-        return {"from": reference(self.source), "kind": self.kind.value} | when | self.clue.document()
+        return {"from": reference(self.source), "kind": self.kind.value} | when | self.reason.document()
 
 
 @dataclass

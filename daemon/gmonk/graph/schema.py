@@ -7,9 +7,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gmonk.database import Connection
-from gmonk.graph.marks import WHOLE, Hit, Mark
-from gmonk.graph.model import Clue, Kind
-from gmonk.graph.table import TableMarks
+from gmonk.graph.model import EdgeReason, Kind
+from gmonk.graph.table import TableTaints
+from gmonk.graph.taint import WHOLE, Match, Taint
+from gmonk.journal.cancellation import chain_stands
 from gmonk.journal.images import ABSENT, Row
 from gmonk.journal.layouts import Layout
 
@@ -45,7 +46,7 @@ class Part(NamedTuple):
     word: str | None  # by which a statement would name a view or a function
 
 
-class Unseen(NamedTuple):
+class UnseenEvent(NamedTuple):
     """A TRUNCATE, or a rewrite of columns."""
 
     pos: int
@@ -63,20 +64,20 @@ class SchemaChange:
     op: str
     shown: str
     parts: list[Part] = field(default_factory=list)
-    unseen: list[Unseen] = field(default_factory=list)
+    unseen: list[UnseenEvent] = field(default_factory=list)
 
 
-def load(conn: Connection, first: int, last: int) -> tuple[list[SchemaChange], list[Unseen]]:
+def load(conn: Connection, first: int, last: int) -> tuple[list[SchemaChange], list[UnseenEvent]]:
     """The schema changes that stand, and the untagged unseen writes. Of a chain of undos and redos, pairs cancel."""
     chains: dict[int, list[SchemaChange]] = defaultdict(list)
     for pos, id, root, op, shown in conn.execute(CHANGES, [first, last]):
         chains[root].append(SchemaChange(pos, id, op, shown))
-    standing = {chain[0].id: chain[0] for chain in chains.values() if len(chain) % 2}
+    standing = {chain[0].id: chain[0] for chain in chains.values() if chain_stands(len(chain))}
     if standing:
         query = "SELECT * FROM gmonk.schema_footprints(%s::bigint[])"
         for part in map(Part._make, conn.execute(query, [list(standing)])):
             standing[part.change].parts.append(part)
-    unseen = [Unseen(*row) for row in conn.execute(UNSEEN, [first, last])]
+    unseen = [UnseenEvent(*row) for row in conn.execute(UNSEEN, [first, last])]
     for write in unseen:
         if write.change in standing:
             standing[write.change].unseen.append(write)
@@ -89,68 +90,72 @@ def truncated_rows(conn: Connection, change: int, layout: Layout) -> Iterator[Ro
         yield [values.get(column, ABSENT) for column in layout.column_ids]
 
 
-def destroyed(table: TableMarks | None, verb: str, column_ids: list[int]) -> Iterator[Hit]:
+def destroyed(table: TableTaints | None, verb: str, column_ids: list[int]) -> Iterator[Match]:
     """What is lost with these columns, or with none given, with all the rows."""
     if table is None:
         return
     layout = table.layout
     columns = [index for index, column in enumerate(layout.column_ids) if column in column_ids]
-    firsts: dict[int, Mark] = {}
-    for mark in table.readable.marks:
+    firsts: dict[int, Taint] = {}
+    for taint in table.read_index.taints:
         # The undo of a delete can do without a dropped column, but not with one of another type.
-        whole = mark.column == WHOLE and (mark.before is None or verb != "dropped")
-        if not column_ids or mark.column in columns or whole:
-            firsts.setdefault(mark.action.id, mark)
-    for mark in firsts.values():
-        row = mark.image
-        written = tuple(columns) if mark.column == WHOLE else (mark.column,)
-        clue = Clue(verb if column_ids else f"{verb} the table of", ", which it wrote", layout, row, written)
-        yield Hit(Kind.WRITE if column_ids else Kind.ROW, [mark], clue)
+        whole = taint.column == WHOLE and (taint.before is None or verb != "dropped")
+        if not column_ids or taint.column in columns or whole:
+            firsts.setdefault(taint.action.id, taint)
+    for taint in firsts.values():
+        row = taint.image
+        written = tuple(columns) if taint.column == WHOLE else (taint.column,)
+        reason = EdgeReason(verb if column_ids else f"{verb} the table of", ", which it wrote", layout, row, written)
+        yield Match(Kind.WRITE if column_ids else Kind.ROW, [taint], reason)
     for wide in table.wide:
         if not column_ids or wide.column in (WHOLE, *columns):
-            yield Hit(Kind.ROW, [wide.mark], Clue(verb, f", which it {wide.verb}", layout, None, tuple(columns)))
+            yield Match(
+                Kind.ROW, [wide.taint], EdgeReason(verb, f", which it {wide.verb}", layout, None, tuple(columns))
+            )
 
 
-class ObjectMarks:
-    """The marks on catalog objects. No I/O."""
+class ObjectTaints:
+    """The taints on catalog objects. No I/O."""
 
     def __init__(self) -> None:
-        self._created: dict[str, tuple[Mark, str]] = {}
-        self._altered: dict[str, dict[str, Mark]] = defaultdict(dict)
-        self._freed: dict[str, Mark] = {}
-        self.defined: dict[str, Mark] = {}  # views and functions, by name
+        self._created: dict[str, tuple[Taint, str]] = {}
+        self._altered: dict[str, dict[str, Taint]] = defaultdict(dict)
+        self._freed: dict[str, Taint] = {}
+        self.defined: dict[str, Taint] = {}  # views and functions, by name
 
-    def hits(self, change: SchemaChange, tables: Mapping[int, TableMarks]) -> Iterator[Hit]:
+    def matches(self, change: SchemaChange, tables: Mapping[int, TableTaints]) -> Iterator[Match]:
         for part in change.parts:
             subject = f"{part.kind} {part.old_name or part.new_name}"
             removed = part.facet == "" and part.new_name is None
             for needed in (part.object, *part.needs):
                 if needed in self._created:
-                    mark, label = self._created[needed]
+                    taint, label = self._created[needed]
                     verb = "built on" if needed != part.object else "dropped" if removed else "altered"
-                    yield Hit(Kind.ROW, [mark], Clue(f"{verb} {label}", ", which it created"))
-            for facet, mark in self._altered.get(part.object, {}).items():
+                    yield Match(Kind.ROW, [taint], EdgeReason(f"{verb} {label}", ", which it created"))
+            for facet, taint in self._altered.get(part.object, {}).items():
                 if removed:
-                    yield Hit(Kind.ROW, [mark], Clue(f"dropped {subject}", ", which it altered"))
+                    yield Match(Kind.ROW, [taint], EdgeReason(f"dropped {subject}", ", which it altered"))
                 elif facet == part.facet:
-                    yield Hit(Kind.WRITE, [mark], Clue(f"changed the {facet or 'definition'} of {subject}", " again"))
+                    yield Match(
+                        Kind.WRITE, [taint], EdgeReason(f"changed the {facet or 'definition'} of {subject}", " again")
+                    )
             if part.new_name != part.old_name and part.new_name in self._freed:
-                yield Hit(
+                yield Match(
                     Kind.UNIQUE,
                     [self._freed[part.new_name]],
-                    Clue(f"took the name {part.new_name}", ", which it freed"),
+                    EdgeReason(f"took the name {part.new_name}", ", which it freed"),
                 )
             if removed and part.relation:
                 yield from destroyed(tables.get(part.relation), "dropped", [part.column] if part.column else [])
         for write in change.unseen:
             yield from destroyed(tables.get(write.relation), "rewrote" if write.columns else "truncated", write.columns)
 
-    def mark(self, mark: Mark, change: SchemaChange) -> None:
+    def taint(self, taint: Taint, change: SchemaChange) -> None:
         for part in change.parts:
             if part.facet == "" and part.old_name is None:
-                self._created[part.object] = (mark, f"{part.kind} {part.new_name}")
-            self._altered[part.object][part.facet] = mark
+                self._created[part.object] = (taint, f"{part.kind} {part.new_name}")
+            self._altered[part.object][part.facet] = taint
             if part.old_name and part.old_name != part.new_name:
-                self._freed[part.old_name] = mark
+                self._freed[part.old_name] = taint
             if part.word and part.new_name:
-                self.defined[part.word] = mark
+                self.defined[part.word] = taint

@@ -1,23 +1,23 @@
-"""One pass over the journal, from the oldest seed on."""
+"""Finding an action's dependents, in one pass over the journal from that action on."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from gmonk.analysis import Read, reads_of_create
 from gmonk.database import Connection
 from gmonk.graph import schema
+from gmonk.graph.action_order import ActionChanges, ActionOrder
 from gmonk.graph.catalog import Catalog
-from gmonk.graph.cells import RowMarks
-from gmonk.graph.loading import Entry, Loader
-from gmonk.graph.marks import WHOLE, Fate, Hit, Mark, Marks
-from gmonk.graph.model import Clue, Edge, Graph, Kind
-from gmonk.graph.obstacles import Obstacles
-from gmonk.graph.reach import Reach
-from gmonk.graph.schema import ObjectMarks, SchemaChange
-from gmonk.graph.table import Wide
-from gmonk.graph.turns import Timeline, Turn
+from gmonk.graph.cells import RowTaints
+from gmonk.graph.load_policy import LoadPolicy
+from gmonk.graph.loading import LoadedChange, Loader
+from gmonk.graph.model import Edge, EdgeReason, Graph, Kind
+from gmonk.graph.schema import ObjectTaints, SchemaChange
+from gmonk.graph.table import TableWideTaint
+from gmonk.graph.taint import WHOLE, Match, Taint, Taints, Visibility
+from gmonk.graph.untagged import UntaggedWrites
 from gmonk.graph.uses import Uses
-from gmonk.journal.history import Change, Journal, open_journal
-from gmonk.reversal.model import Action
+from gmonk.journal.actions import Action
+from gmonk.journal.reader import Change, Journal, open_journal
 
 
 def dependents(
@@ -53,29 +53,29 @@ class Sweep:
         conn = journal.conn
         self._conn, self._journal = conn, journal
         self._catalog = Catalog(journal)
-        self._timeline = Timeline(journal, min(seeds), until)
+        self._order = ActionOrder(journal, min(seeds), until)
         self._uses = Uses(self._catalog, journal)
-        self._loader = Loader(journal, self._catalog, self._uses, self._timeline.actions, self._timeline.last)
-        self._reach = Reach(self._catalog, self._timeline, self._loader, in_the_way)
-        self._unseen = self._timeline.unseen[::-1]
-        self._objects = ObjectMarks()
-        self._labels: dict[tuple[str, str | None], Marks] = {}
+        self._loader = Loader(journal, self._catalog, self._uses, self._order.actions, self._order.last)
+        self._load_policy = LoadPolicy(self._catalog, self._order, self._loader, in_the_way)
+        self._unseen = self._order.unseen[::-1]
+        self._objects = ObjectTaints()
+        self._labels: dict[tuple[str, str | None], Taints] = {}
         self._linked: set[tuple[int, int, Kind]] = set()
         self.affected = dict(seeds)
         self.edges: list[Edge] = []
         self.copies: list[Edge] = []  # the reads of other rows than the one written
         self._copied: set[tuple[int, int]] = set()
-        self.obstacles = Obstacles(conn, self._loader)
+        self.obstacles = UntaggedWrites(conn, self._loader)
 
     def run(self) -> None:
-        for turn in self._timeline.turns():
-            self._pass_untagged(turn.host.id)
-            actor = turn.host if turn.owner is None or turn.host.id in self.affected else turn.owner
+        for own in self._order.in_order():
+            self._pass_untagged(own.host.id)
+            actor = own.host if own.owner is None or own.host.id in self.affected else own.owner
             if not actor.undone:
-                self._judge(turn, actor)
+                self._judge(own, actor)
                 if actor.id in self.affected:
-                    self._mark(turn, actor)
-        self._pass_untagged(self._timeline.last + 1)
+                    self._taint(own, actor)
+        self._pass_untagged(self._order.last + 1)
 
     def _pass_untagged(self, before: int) -> None:
         while self._unseen and self._unseen[-1].pos < before:
@@ -85,112 +85,112 @@ class Sweep:
             verb = {"rewrite": "rewrote", "drop": "dropped"}.get(write.what, "truncated")
             self.obstacles.meet_unseen(write, schema.destroyed(table, verb, write.columns))
             if table and not write.columns:
-                table.wipe(Fate.ERASED)
+                table.wipe(Visibility.ERASED)
         self._pass_changes(before)
 
     def _pass_changes(self, before: int) -> None:
         for entry in self._loader.untagged_before(before):
-            self.obstacles.meet(entry, entry.table.row_hits(entry.change, entry.line))
-            entry.table.pass_over(entry.change, entry.line)
+            self.obstacles.meet(entry, entry.table.row_matches(entry.change, entry.history))
+            entry.table.pass_over(entry.change, entry.history)
 
-    def _entries(self, turn: Turn) -> list[Entry]:
-        return self._loader.entries(turn.host, turn.owner.id if turn.owner else None)
+    def _entries(self, own: ActionChanges) -> list[LoadedChange]:
+        return self._loader.entries(own.host, own.owner.id if own.owner else None)
 
-    def _judge(self, turn: Turn, actor: Action) -> None:
-        host = turn.host
-        self._reach.before_judging(host)
+    def _judge(self, own: ActionChanges, actor: Action) -> None:
+        host = own.host
+        self._load_policy.before_judging(host)
         asked: set[object] = set()
-        for _, change, line, table in self._entries(turn):
-            hits = table.row_hits(change, line) + table.value_hits(change)
+        for _, change, history, table in self._entries(own):
+            matches = table.row_matches(change, history) + table.value_matches(change)
             if table.wide:
-                hits += table.wide_hits(change)
-            if table.layout.relation in self._reach.reading and change.undoes is None:
+                matches += table.wide_matches(change)
+            if table.layout.relation in self._load_policy.reading and change.undoes is None:
                 for read in self._uses.reads(change):
                     if read.joined or id(read) not in asked:
                         asked.add(id(read))
-                        found = list(self._read_hits(read, change.pos, change))
-                        self._note_copies(actor, found, change, table.rows.get(line))
-                        hits += found
-            if hits:
-                self._link(actor, hits, change)
-        if turn.owner is None:
-            for schema_change in self._timeline.schema_changes.get(host.id, ()):
-                self._link(actor, self._schema_hits(host, schema_change), None)
-            for label in self._timeline.declared.get(actor.id, ()):
-                if marks := self._labels.get((actor.run, label)):
-                    self._link(actor, [Hit(Kind.DECLARED, marks.take(), Clue("named its step ", label))], None)
+                        found = list(self._read_matches(read, change.pos, change))
+                        self._note_copies(actor, found, change, table.rows.get(history))
+                        matches += found
+            if matches:
+                self._link(actor, matches, change)
+        if own.owner is None:
+            for schema_change in self._order.schema_changes.get(host.id, ()):
+                self._link(actor, self._schema_matches(host, schema_change), None)
+            for label in self._order.declared.get(actor.id, ()):
+                if taints := self._labels.get((actor.run, label)):
+                    self._link(actor, [Match(Kind.DECLARED, taints.take(), EdgeReason("named its step ", label))], None)
 
-    def _note_copies(self, actor: Action, hits: list[Hit], change: Change, own: RowMarks | None) -> None:
-        for kind, marks, clue in hits:
-            for mark in marks:
-                pair = mark.action.id, actor.id
-                if (own is None or mark.row is not own) and pair not in self._copied and pair[0] != pair[1]:
+    def _note_copies(self, actor: Action, matches: list[Match], change: Change, own: RowTaints | None) -> None:
+        for kind, taints, reason in matches:
+            for taint in taints:
+                pair = taint.action.id, actor.id
+                if (own is None or taint.row is not own) and pair not in self._copied and pair[0] != pair[1]:
                     self._copied.add(pair)
-                    self.copies.append(Edge(mark.action, actor, kind, clue, change))
+                    self.copies.append(Edge(taint.action, actor, kind, reason, change))
 
-    def _read_hits(self, read: Read, pos: int, change: Change | None) -> Iterator[Hit]:
-        if mark := self._objects.defined.get(read.table):
-            yield Hit(Kind.READ, [mark], Clue(f"used {read.table}", ", which it defined"))
-        yield from self._uses.hits(read, self._loader.tables, pos, change)
+    def _read_matches(self, read: Read, pos: int, change: Change | None) -> Iterator[Match]:
+        if taint := self._objects.defined.get(read.table):
+            yield Match(Kind.READ, [taint], EdgeReason(f"used {read.table}", ", which it defined"))
+        yield from self._uses.matches(read, self._loader.tables, pos, change)
 
-    def _schema_hits(self, host: Action, change: SchemaChange) -> Iterator[Hit]:
-        yield from self._objects.hits(change, self._loader.tables)
+    def _schema_matches(self, host: Action, change: SchemaChange) -> Iterator[Match]:
+        yield from self._objects.matches(change, self._loader.tables)
         if change.op not in schema.FILLING:
             return
         for (text,) in self._conn.execute(schema.STATEMENT, [host.id]).fetchall():
             for read in reads_of_create(self._journal.timeline.code(change.pos), text):
-                yield from self._read_hits(read, change.pos, None)
+                yield from self._read_matches(read, change.pos, None)
 
-    def _link(self, target: Action, hits: Iterable[Hit], change: Change | None) -> None:
-        for kind, marks, clue in hits:
-            for mark in marks:
-                link = (mark.action.id, target.id, kind)
+    def _link(self, target: Action, matches: Iterable[Match], change: Change | None) -> None:
+        for kind, taints, reason in matches:
+            for taint in taints:
+                link = (taint.action.id, target.id, kind)
                 if link not in self._linked and link[0] != target.id:
                     self._linked.add(link)
-                    self.edges.append(Edge(mark.action, target, kind, clue, change))
+                    self.edges.append(Edge(taint.action, target, kind, reason, change))
                     self.affected.setdefault(target.id, target)
 
-    def _mark(self, turn: Turn, actor: Action) -> None:
-        host = turn.host
-        self._reach.before_marking(host)
-        for _, change, line, table in self._entries(turn):
-            table.mark(actor, change, line)
-        if turn.owner is None:
-            for schema_change in self._timeline.schema_changes.get(host.id, ()):
-                self._mark_schema(host, schema_change)
-            if self._timeline.declared and actor.label:
-                self._labels.setdefault((actor.run, actor.label), Marks()).add(Mark(actor, actor.id))
+    def _taint(self, own: ActionChanges, actor: Action) -> None:
+        host = own.host
+        self._load_policy.before_tainting(host)
+        for _, change, history, table in self._entries(own):
+            table.taint(actor, change, history)
+        if own.owner is None:
+            for schema_change in self._order.schema_changes.get(host.id, ()):
+                self._taint_schema(host, schema_change)
+            if self._order.declared and actor.label:
+                self._labels.setdefault((actor.run, actor.label), Taints()).add(Taint(actor, actor.id))
 
-    def _mark_schema(self, host: Action, change: SchemaChange) -> None:
-        mark = Mark(host, change.pos)
-        self._objects.mark(mark, change)
+    def _taint_schema(self, host: Action, change: SchemaChange) -> None:
+        taint = Taint(host, change.pos)
+        self._objects.taint(taint, change)
         if defined := {part.word for part in change.parts if part.word}:
-            self._reach.open_readers(defined, host)
+            self._load_policy.open_readers(defined, host)
         added = [part for part in change.parts if part.facet == "" and part.old_name is None and part.relation]
         new_tables = {part.relation for part in added if part.column is None}
         for part in added:
             assert part.relation
-            table = self._reach.open_around(part.relation, host)
+            table = self._load_policy.open_around(part.relation, host)
             if part.column is None:
-                table.wide.append(Wide(mark, WHOLE, frozenset(), "created"))
+                table.wide.append(TableWideTaint(taint, WHOLE, frozenset(), "created"))
             elif part.relation not in new_tables and part.column in table.layout.column_ids:
                 column = table.layout.column_ids.index(part.column)
-                table.wide.append(Wide(mark, column, frozenset([None, part.filler]), "added"))
+                table.wide.append(TableWideTaint(taint, column, frozenset([None, part.filler]), "added"))
         for write in change.unseen:
-            table = self._reach.open_around(write.relation, host)
+            table = self._load_policy.open_around(write.relation, host)
             columns = [i for i, column in enumerate(table.layout.column_ids) if column in write.columns]
-            table.wide += [Wide(mark, column, frozenset(), "rewrote") for column in columns]
-            if not write.columns and self._reach.is_followed(table, host, within=True):
-                table.wipe(Fate.SUPERSEDED)
+            table.wide += [TableWideTaint(taint, column, frozenset(), "rewrote") for column in columns]
+            if not write.columns and self._load_policy.is_followed(table, host, within=True):
+                table.wipe(Visibility.SUPERSEDED)
                 rows = list(schema.truncated_rows(self._conn, change.id, table.layout))
                 self._loader.learn(table, rows)
-                table.mark_removed(host, change.pos, rows)
+                table.taint_removed(host, change.pos, rows)
 
     def missed_declarations(self) -> list[Action]:
         missed, labelled = [], set()
-        for action in self._timeline.actions if self._timeline.declared else ():
+        for action in self._order.actions if self._order.declared else ():
             if action.id in self.affected:
                 labelled |= set() if action.undone else {(action.run, action.label)}
-            elif any((action.run, label) in labelled for label in self._timeline.declared.get(action.id, ())):
+            elif any((action.run, label) in labelled for label in self._order.declared.get(action.id, ())):
                 missed.append(action)
         return missed

@@ -1,4 +1,4 @@
-"""From the names in a statement to the tables and columns that it used."""
+"""Resolving the names in a statement to the tables and columns that it read."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
@@ -6,15 +6,15 @@ from math import prod
 
 from gmonk.analysis import Read, Shape, TableName
 from gmonk.graph.catalog import Catalog, words
-from gmonk.graph.marks import WHOLE, Hit
-from gmonk.graph.model import Clue, Kind
-from gmonk.graph.table import OwnUse, TableMarks
+from gmonk.graph.model import EdgeReason, Kind
+from gmonk.graph.table import OwnUse, TableTaints
+from gmonk.graph.taint import WHOLE, Match
 from gmonk.graph.values import canonical
-from gmonk.journal.history import Change, Journal
 from gmonk.journal.layouts import Layout
+from gmonk.journal.reader import Change, Journal
+from gmonk.journal.row_history import image
 from gmonk.journal.statements import Statement
-from gmonk.ops import WHOLE_ROW
-from gmonk.reversal.lines import image
+from gmonk.sqlparse.expression import WHOLE_ROW
 
 MOST_KEYS = 100_000  # combinations of IN lists
 
@@ -64,23 +64,27 @@ class Uses:
             self._reads[key] = change.statement.reads(change.layout)
         return self._reads[key]
 
-    def hits(self, read: Read, tables: Mapping[int, TableMarks], pos: int, change: Change | None) -> Iterator[Hit]:
+    def matches(
+        self, read: Read, tables: Mapping[int, TableTaints], pos: int, change: Change | None
+    ) -> Iterator[Match]:
         """What a read meets. `change` is a row that its statement wrote."""
         for named in self._resolve(read, change.layout.schema_name if change else "", pos):
             table = tables.get(named.relation)
-            if table is None or not (table.readable.marks or table.wide):
+            if table is None or not (table.read_index.taints or table.wide):
                 continue
             layout, at = table.layout, self._names_in(named, table.layout)
             columns = None if read.columns is None else set(self._columns(layout, at, read.columns))
-            for mark, column, _, verb in table.wide:
+            for taint, column, _, verb in table.wide:
                 if column == WHOLE or columns is None or column in columns:
-                    clue = Clue("read", f", which it {verb}", layout, None, () if column == WHOLE else (column,))
-                    yield Hit(Kind.READ, [mark], clue)
+                    reason = EdgeReason(
+                        "read", f", which it {verb}", layout, None, () if column == WHOLE else (column,)
+                    )
+                    yield Match(Kind.READ, [taint], reason)
             pins = sorted(_pins(read, layout, at, change).items())
             if prod(len(values) for _, values in pins) > MOST_KEYS:
                 pins = [min(pins, key=lambda pin: len(pin[1]))]
             wanted = list(product(*(values for _, values in pins)))
-            yield from table.readable.hits(tuple(index for index, _ in pins), wanted, columns)
+            yield from table.read_index.matches(tuple(index for index, _ in pins), wanted, columns)
 
     def _names_in(self, named: TableName, frame: Layout) -> dict[str, int]:
         """Where the columns stand in the frame, by the names that they had then."""

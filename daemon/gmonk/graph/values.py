@@ -1,4 +1,4 @@
-"""Telling equal values by their text. No I/O."""
+"""Comparing values by their text, for the types where that is certain. No I/O."""
 
 import re
 from collections.abc import Callable, Sequence

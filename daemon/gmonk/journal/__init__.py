@@ -1,1 +1,1 @@
-"""The journal: installing it, its formats, and reading it."""
+"""The journal's model and its readers: actions, changes, layouts, statements and the histories of rows."""

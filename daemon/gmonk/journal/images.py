@@ -1,24 +1,26 @@
-"""Row images as the journal stores them. sql/functions/10_images.sql describes the format."""
+"""Row images as the journal stores them. sql/core/images.sql describes the format."""
 
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
 
 SEPARATOR, NULL, ABSENT, LARGE, HEX, HIDDEN = "\x01\x02\x03\x04\x05\x06"
+FIRST_PLAIN = chr(ord(HIDDEN) + 1)  # a cell that sorts from here on is its own value
+RESERVED = f"[{SEPARATOR}-{HIDDEN}]"  # a value that holds one of these is stored in hex
 LONGEST_KEY = 40
 
 # A decoded row holds values, None for NULL, and ABSENT or HIDDEN where the journal has no value.
 # A value that is itself one of those two stays in its hex form, so the three cannot be confused.
 Row = list[str | None]
 
-_coded = re.compile("[\x02\x04\x05]").search
-_needs_hex = re.compile("[\x01-\x06]").search
+_coded = re.compile(f"[{NULL}{LARGE}{HEX}]").search
+_needs_hex = re.compile(RESERVED).search
 _ONLY_HEX = (HEX + "03", HEX + "06")
 
 
 def digest(value: bytes) -> bytes:
     """The cell that stands for a large value or a long key."""
-    return b"\x04" + hashlib.sha256(value).hexdigest()[:24].encode()
+    return LARGE.encode() + hashlib.sha256(value).hexdigest()[:24].encode()
 
 
 class Codec:
@@ -33,7 +35,7 @@ class Codec:
         return [self._value(cell) for cell in image.split(SEPARATOR)] if _coded(image) else cells
 
     def _value(self, cell: str) -> str | None:
-        if cell >= "\x07":
+        if cell >= FIRST_PLAIN:
             return cell
         if cell == NULL:
             return None
@@ -45,6 +47,17 @@ class Codec:
 
     def encode(self, row: Sequence[str | None]) -> str:
         return SEPARATOR.join([NULL if v is None else self._coded_cell(v) if _needs_hex(v) else v for v in row])
+
+    def keys(self, key: Sequence[int], before: Row | None, after: Row | None) -> tuple[str, str | None]:
+        """A change's key in the journal, and its new key if it has one. `key` are the places of the key's columns."""
+        old, new = ([row[i] for i in key] or row for row in (before or after or [], after or before or []))
+        return self._short_key(old), None if new == old else self._short_key(new)
+
+    def _short_key(self, cells: Row) -> str:
+        """The same as gmonk.short_key in SQL."""
+        key = self.encode(cells)
+        stored = key.encode(self.encoding)
+        return key if len(stored) <= LONGEST_KEY else digest(stored).decode()
 
     def _coded_cell(self, value: str) -> str:
         return value if value in (ABSENT, HIDDEN, *_ONLY_HEX) else HEX + value.encode(self.encoding).hex()

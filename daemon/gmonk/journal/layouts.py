@@ -1,4 +1,4 @@
-"""A table's shape at one time."""
+"""A layout: a table's columns, key and settings at one time."""
 
 import dataclasses
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The statement behind a change, and the ops that it implies."""
+"""The SQL statement that made a change, with what analysis says it assigned and read."""
 
 import json
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from gmonk.analysis import (
 )
 from gmonk.journal.definitions import Timeline
 from gmonk.journal.layouts import Layout
+from gmonk.kinds import UPDATE, WRITE_KINDS
 
 
 class Statement:
@@ -64,8 +65,8 @@ class Statement:
         if self.id == 0:  # an untagged insert or delete has no marker, and what it copied is beyond the journal
             return []
         table = layout or self.target
-        attached = table and self.kind in "iud" and self.attached(table)
-        assigned = self.shape.assigned if self.kind == "u" and self.shape.known else None
+        attached = table and self.kind in WRITE_KINDS and self.attached(table)
+        assigned = self.shape.assigned if self.kind == UPDATE and self.shape.known else None
         firings = attached.firings(self.kind, assigned) if attached else ()
         return [*self.shape.reads, *(read for firing in firings for read in firing.reads)]
 
@@ -83,7 +84,7 @@ class Statement:
 
 
 def no_statement() -> Statement:
-    return Statement(0, 0, None, "u", Origin("", OPAQUE), None)
+    return Statement(0, 0, None, UPDATE, Origin("", OPAQUE), None)
 
 
 def stack_text(callers: Sequence[Caller]) -> str | None:

@@ -1,10 +1,10 @@
-"""What there is to know about one database. A part that could not be read is None."""
+"""The facts about one database that `status`, `doctor` and the metrics show. What could not be read is None."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from gmonk.journal.consumers import JournalPublication
-from gmonk.journal.preflight import Lack
+from gmonk.install.consumers import JournalPublication
+from gmonk.install.preflight import Lack
 from gmonk.retention import Pressure
 
 
@@ -33,7 +33,7 @@ class Capture:
 
 
 @dataclass(frozen=True)
-class History:
+class JournalFacts:
     journal_bytes: int
     runs: int
     gaps: int
@@ -82,7 +82,7 @@ class Facts:
     disk_full: str | None = None  # the server's error; tried only when no barrier came through
     harm: Harm | None = None
     capture: Capture | None = None
-    history: History | None = None
+    history: JournalFacts | None = None
     coverage: Coverage | None = None
     rights: Rights | None = None
     room: Pressure | None = None

@@ -1,10 +1,10 @@
-"""From facts to findings, each with its fix. No I/O."""
+"""Turning the facts into the findings of `doctor`, each with its fix. No I/O."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gmonk.journal.preflight import SYNCHRONOUS, counts_as_standby
+from gmonk.install.preflight import SYNCHRONOUS, counts_as_standby
 from gmonk.monitor.facts import Capture, Coverage, Facts, Harm, Rights, Server
 from gmonk.retention import Pressure
 

@@ -1,4 +1,4 @@
-"""One query for each part of the facts, with a column for each field."""
+"""The SQL that reads the facts: one query for each part, with a column for each field."""
 
 SERVER = """
 SELECT current_database() AS database, current_setting('server_version_num')::int / 10000 AS version,

@@ -1,4 +1,4 @@
-"""Reading the facts. It never waits long: they matter most when the journal is locked or the daemon is gone."""
+"""Reading the facts, with short timeouts, since they matter most when the journal is locked."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,12 +10,12 @@ from psycopg.rows import class_row
 
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError, StaleJournalError
-from gmonk.journal import consumers, locks, preflight
+from gmonk.install import consumers, locks, preflight
+from gmonk.install.migrations import has_journal, require_installed
+from gmonk.install.slot import own_slots
 from gmonk.journal.barrier import catch_up
-from gmonk.journal.migrations import has_journal, require_installed
-from gmonk.journal.slot import own_slots
 from gmonk.monitor import queries
-from gmonk.monitor.facts import Capture, Coverage, Facts, Harm, History, Rights, Server
+from gmonk.monitor.facts import Capture, Coverage, Facts, Harm, JournalFacts, Rights, Server
 from gmonk.retention import pressure
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def read_facts(
         disk_full=_disk_full(conn) if caught_up is False and not server.standby else None,
         harm=reader.attempt(partial(_harm, conn)),
         capture=reader.attempt(partial(_row, conn, Capture, queries.CAPTURE)),
-        history=reader.attempt(partial(_row, conn, History, queries.HISTORY)),
+        history=reader.attempt(partial(_row, conn, JournalFacts, queries.HISTORY)),
         coverage=coverage or reader.attempt(partial(_row, conn, Coverage, queries.COVERAGE)),
         rights=reader.attempt(partial(_row, conn, Rights, sql.SQL(queries.RIGHTS).format(may_set))),
         room=reader.attempt(partial(pressure, conn)),

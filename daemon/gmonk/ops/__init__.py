@@ -4,19 +4,16 @@ A `Write` is what one statement did to one cell. A `Cell` collects the writes th
 one that goes, and `Readers` says whether the writes that read the cell would have done the same.
 """
 
-from gmonk.ops.cell import Cell, commutes, registers, replay
-from gmonk.ops.expression import WHOLE_ROW
+from gmonk.ops.cell import Cell, replay
+from gmonk.ops.commuting import commutes, composes, registers
 from gmonk.ops.form import Write
 from gmonk.ops.guards import Guard, differs
-from gmonk.ops.lexer import redact
 from gmonk.ops.model import NO_TAG, Column, Conflict, ConflictKind, Op, op_of
-from gmonk.ops.parser import statements_in
 from gmonk.ops.readers import Readers
 from gmonk.ops.set import assignment
 
 __all__ = [
     "NO_TAG",
-    "WHOLE_ROW",
     "Cell",
     "Column",
     "Conflict",
@@ -27,10 +24,9 @@ __all__ = [
     "Write",
     "assignment",
     "commutes",
+    "composes",
     "differs",
     "op_of",
-    "redact",
     "registers",
     "replay",
-    "statements_in",
 ]

@@ -1,24 +1,24 @@
-"""c = c + x and c = c - x."""
+"""The `additive` op: c = c + x and c = c - x."""
 
 from decimal import MAX_PREC, Context, Decimal
 from typing import Self
 
 from gmonk.ops.arithmetic import constant, terms
-from gmonk.ops.expression import Node
 from gmonk.ops.floats import FLOATS
 from gmonk.ops.form import Form, Write
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Op, Uncertain
 from gmonk.ops.numbers import NUMERIC_TYPES, ROUNDED, Exact, digits_needed, scale_of
 from gmonk.ops.rounding import certain
-from gmonk.ops.tally import Summing, Tally
+from gmonk.ops.running_sum import RunningSum, Summing
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 _EXACT = Context(prec=MAX_PREC)
 
 
 class Additive(Summing):
     op = Op.ADDITIVE
-    lane = Tally
+    lane = RunningSum
 
     # The sum of the terms and its scale, if the statement spells them out.
     operand: Exact | None = None
@@ -87,6 +87,9 @@ class Additive(Summing):
             isinstance(other, Additive) and other.uniform and other.coalesces == self.coalesces for other in others
         )
         return self if not others or (alike and self.uniform) else None
+
+    def is_order_sensitive(self) -> bool:
+        return self.column.type in FLOATS
 
     def constant_sum(self) -> str | None:
         if not self.uniform or self.column.type == "money":

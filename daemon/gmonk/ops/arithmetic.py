@@ -4,11 +4,11 @@ import operator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from gmonk.ops.expression import Node
 from gmonk.ops.floats import FLOATS, OVERFLOW, float_text, narrow
-from gmonk.ops.lexer import Literals, is_number
 from gmonk.ops.model import Column, Uncertain
 from gmonk.ops.numbers import INTEGERS, NUMERIC_TYPES, Exact, NumberType, decimal, number_type, round_to
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals, is_number
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _UNSEEN = "its operand is not in the statement"

@@ -1,12 +1,12 @@
-"""c = c || x, array_append and array_cat."""
+"""The `array-append` op: c = c || x, array_append and array_cat."""
 
 from typing import NamedTuple, Self
 
 from gmonk.ops.array_text import array_text, read_array, read_strings
-from gmonk.ops.expression import Node
 from gmonk.ops.form import Form, Lane, Tested, Write
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Op, Uncertain
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 _MOVED = "the appended elements are no longer where they were"
 

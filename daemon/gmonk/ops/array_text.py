@@ -1,4 +1,4 @@
-"""The text of one-dimensional arrays. Elements stay as PostgreSQL quoted them."""
+"""Parsing and printing one-dimensional arrays. Elements stay as PostgreSQL quoted them."""
 
 import re
 

@@ -3,7 +3,7 @@
 from copy import copy
 
 from gmonk.ops.form import Lane, Write, run
-from gmonk.ops.model import NO_TAG, Conflict, ConflictKind, Op, Path, Uncertain
+from gmonk.ops.model import NO_TAG, Conflict, ConflictKind, Op, Uncertain
 
 
 class Cell:
@@ -82,13 +82,3 @@ def replay(write: Write, value: str | None) -> str | Conflict | None:
         return run(write, value)
     except Uncertain as doubt:
         return Conflict(NO_TAG, doubt.why, doubt.kind)
-
-
-def commutes(earlier: Write, later: Write) -> bool:
-    """Whether two writes to one cell are independent, going by op and register and leaving guards aside."""
-    return earlier.op is later.op and earlier.form.commutes(earlier, later)
-
-
-def registers(write: Write) -> tuple[Path, ...]:
-    """The paths within the cell that the write wrote; `((),)` is the whole cell."""
-    return write.form.registers(write)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Self
 
-from gmonk.ops.expression import Node
 from gmonk.ops.guards import Guard
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import NO_TAG, Column, ConflictKind, Op, Path, Uncertain
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 WHOLE_CELL: tuple[Path, ...] = ((),)
 READ = "it might not have done the same without the action"
@@ -87,6 +87,8 @@ class Form:
 
     op: ClassVar[Op]
     lane: ClassVar[type[Lane]] = Lane
+    # Whether two of its writes commute even on the same register. Otherwise they do only on different ones.
+    composes: ClassVar[bool] = True
 
     # Whether the statement spells the operand out, so that images which fit confirm it.
     literal = False
@@ -136,8 +138,8 @@ class Form:
         """The value with what the write changed put back, whatever others have made of that since."""
         return write.before
 
-    def commutes(self, earlier: Write, later: Write) -> bool:
-        """Asked only about two writes of this op."""
+    def is_order_sensitive(self) -> bool:
+        """Whether two writes of this op that commute can still give another result in the other order."""
         return True
 
     def is_undone(self, write: Write, current: str | None) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Set
 from copy import copy
 
 from gmonk.ops.arithmetic import constant, terms
-from gmonk.ops.expression import Node
 from gmonk.ops.floats import FLOATS
 from gmonk.ops.jsonb_paths import Pattern, paths_tested
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Uncertain
 from gmonk.ops.numbers import NUMERIC_TYPES, Exact, number_type
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 # A limit, and 1 if the limit itself is excluded. Upper limits are negated, so the greater is always the tighter.
 Limit = tuple[Exact, int]

@@ -1,22 +1,23 @@
-"""c || x, c - key, c #- path, jsonb_set and c[key] = x. Each path is a register of its own."""
+"""The `jsonb-merge` op: c || x, c - key, c #- path, jsonb_set and c[key] = x. Paths are undone apart."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from gmonk.ops.expression import Node
 from gmonk.ops.form import WHOLE_CELL, Form, Write
 from gmonk.ops.jsonb_keys import Edit, Editing, Merges
-from gmonk.ops.jsonb_paths import ANY_KEY, Pattern, Step, steps_of
+from gmonk.ops.jsonb_paths import ANY_KEY, PathStep, Pattern, steps_of
 from gmonk.ops.jsonb_text import ABSENT, Document, object_text, put, read_object, value_at
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, ConflictKind, Op, Path, Uncertain
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 
 class JsonbMerge(Editing):
     op = Op.JSONB_MERGE
+    composes = False
     lane = Merges
 
-    steps: Sequence[Step] = (ANY_KEY,)
+    steps: Sequence[PathStep] = (ANY_KEY,)
     coalesces = True
 
     @classmethod
@@ -96,9 +97,8 @@ class JsonbMerge(Editing):
         except Uncertain:
             return write.before
 
-    def commutes(self, earlier: Write, later: Write) -> bool:
-        mine, theirs = self.registers(earlier), later.form.registers(later)
-        return not (_within(mine, theirs) or _within(theirs, mine))
+    def is_order_sensitive(self) -> bool:
+        return False
 
     def is_undone(self, write: Write, current: str | None) -> bool:
         if current is None or write.before is None:
@@ -160,8 +160,3 @@ def _expand(pattern: Pattern, path: Path, old: Any, new: Any) -> Iterator[tuple[
             keys = [key for key in old | new if old.get(key, ABSENT) != new.get(key, ABSENT)]
         for key in keys:
             yield from _expand(pattern[1:], (*path, key or ""), old.get(key, ABSENT), new.get(key, ABSENT))
-
-
-def _within(paths: Sequence[Path], others: Sequence[Path]) -> bool:
-    known = set(others)
-    return any(path[:end] in known for path in paths for end in range(len(path) + 1))

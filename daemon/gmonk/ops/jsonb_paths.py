@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from gmonk.ops.array_text import read_strings
-from gmonk.ops.expression import Node
 from gmonk.ops.jsonb_text import read_object
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Uncertain
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 # None is a key that the statement does not show.
 Pattern = tuple[str | None, ...]
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     pattern: Pattern
     # What it leaves there depends on what was there.
     relative: bool = False
@@ -21,10 +21,10 @@ class Step(NamedTuple):
     removes: bool = False
 
 
-ANY_KEY = Step((None,))
+ANY_KEY = PathStep((None,))
 
 
-def steps_of(node: Node, column: str, literals: Literals) -> tuple[list[Step], bool] | None:
+def steps_of(node: Node, column: str, literals: Literals) -> tuple[list[PathStep], bool] | None:
     """The steps of a chain of merges, and whether it starts from {} when the column is NULL."""
     if node.is_column(column):
         return [], False
@@ -63,17 +63,17 @@ def _is_empty(default: Node, literals: Literals) -> bool:
     return _keys(default, literals) == [] or (inner.name == "jsonb_build_object" and not inner.args)
 
 
-def _operator(symbol: str, operand: Node, column: str, literals: Literals) -> list[Step] | None:
+def _operator(symbol: str, operand: Node, column: str, literals: Literals) -> list[PathStep] | None:
     if symbol == "#-":
         path = _path(operand, literals)
-        return [Step(path or (None,), relative=not path, removes=bool(path))]
+        return [PathStep(path or (None,), relative=not path, removes=bool(path))]
     if symbol == "-":
         many = operand.name.endswith("[]") or operand.uncast().name == "array"
         keys = _path(operand, literals) if many else (operand.text(literals),)
-        return [Step((key,), removes=True) for key in ((None,) if keys is None else keys)]
+        return [PathStep((key,), removes=True) for key in ((None,) if keys is None else keys)]
     inner = operand.uncast()
     if inner.kind == "call" and inner.name in ("jsonb_build_object", "json_build_object"):
-        steps: list[Step] = []
+        steps: list[PathStep] = []
         for key, value in zip(inner.args[::2], inner.args[1::2], strict=False):
             added = None if key.depends_on(column) else _assign((key.text(literals),), value, column, literals)
             if added is None:
@@ -83,16 +83,16 @@ def _operator(symbol: str, operand: Node, column: str, literals: Literals) -> li
     if operand.depends_on(column):
         return None
     names = _keys(operand, literals)
-    return [ANY_KEY] if names is None else [Step((name,)) for name in names]
+    return [ANY_KEY] if names is None else [PathStep((name,)) for name in names]
 
 
-def _assign(pattern: Pattern, value: Node, column: str, literals: Literals) -> list[Step] | None:
+def _assign(pattern: Pattern, value: Node, column: str, literals: Literals) -> list[PathStep] | None:
     """A value may be computed from the path that it replaces, as a counter is, but from no other."""
     if not value.depends_on(column):
-        return [Step(pattern)]
+        return [PathStep(pattern)]
     if None in pattern or not _reads_within(value, pattern, column, literals):
         return None
-    return [Step(pattern, relative=True)]
+    return [PathStep(pattern, relative=True)]
 
 
 def _reads_within(node: Node, pattern: Pattern, column: str, literals: Literals) -> bool:

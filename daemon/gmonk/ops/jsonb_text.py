@@ -1,4 +1,4 @@
-"""The text of jsonb objects. Numbers stay as bytes, so that they keep their digits and equal no string."""
+"""Parsing and printing jsonb objects. Numbers stay as bytes, so that they keep their digits."""
 
 import json
 from json.encoder import encode_basestring

@@ -1,4 +1,4 @@
-"""The values that cross this package's border."""
+"""The op algebra's basic types: ops, columns and conflicts."""
 
 from __future__ import annotations
 

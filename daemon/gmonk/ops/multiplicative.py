@@ -1,16 +1,16 @@
-"""c = c * k and c = c / k."""
+"""The `multiplicative` op: c = c * k and c = c / k."""
 
 import math
 from fractions import Fraction
 from typing import Self
 
 from gmonk.ops.arithmetic import constant, is_harmless_cast
-from gmonk.ops.expression import Node
 from gmonk.ops.form import Write
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Op, Uncertain
 from gmonk.ops.numbers import NUMERIC_TYPES, ROUNDED, Exact, digits_needed, scale_of
 from gmonk.ops.rounding import Arithmetic, Rerun, certain
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 
 class Multiplicative(Arithmetic):

@@ -1,11 +1,11 @@
 """Undo by running the kept writes again, for arithmetic whose rounding makes order matter."""
 
 from gmonk.ops.arithmetic import compute
-from gmonk.ops.expression import Node
 from gmonk.ops.form import Form, Lane, Write, run_tagged
-from gmonk.ops.lexer import Literals
 from gmonk.ops.model import Column, Uncertain
 from gmonk.ops.numbers import ROUNDED, Exact, digits_needed, number_type, round_to, scale_of
+from gmonk.sqlparse.expression import Node
+from gmonk.sqlparse.lexer import Literals
 
 # How far from the estimate to look for the values that an undone write can have started from.
 _REACH = 12

@@ -1,4 +1,4 @@
-"""Plain assignment, and everything that is not recognised as something better."""
+"""The `set` op: plain assignment, and everything that is not recognised as another op."""
 
 from gmonk.ops.form import Form, Write
 from gmonk.ops.model import Column, Op
@@ -6,12 +6,10 @@ from gmonk.ops.model import Column, Op
 
 class Set(Form):
     op = Op.SET
+    composes = False
 
     def apply(self, write: Write, value: str | None) -> str | None:
         return write.after
-
-    def commutes(self, earlier: Write, later: Write) -> bool:
-        return False
 
     def is_undone(self, write: Write, current: str | None) -> bool:
         return current == write.before

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gmonk.display.words import RowDiff, Values, first_difference, row_name, value
-from gmonk.journal.details import RowChange
+from gmonk.inspect.details import RowChange
 from gmonk.report.live import Live
 from gmonk.reversal.model import RowWrite
 
@@ -18,7 +18,7 @@ class Shown:
 
 
 @dataclass(frozen=True)
-class Line:
+class ColumnValues:
     column: str
     op: str | None
     values: list[Shown]
@@ -29,7 +29,7 @@ class Line:
 class Comparison:
     kind: str
     name: str
-    lines: list[Line]
+    lines: list[ColumnValues]
     columns_left_out: int
 
 
@@ -55,7 +55,7 @@ def _compare(diff: RowDiff, extra: list[Live], ops: dict[str, str]) -> Compariso
     )
 
 
-def _line(column: str, rows: list[Live], op: str | None) -> Line:
+def _line(column: str, rows: list[Live], op: str | None) -> ColumnValues:
     cells = [_cell(row, column) for row in rows]
     old, new, *live = (cell if isinstance(cell, str) else None for cell in cells)
     start = first_difference(old, new, LONGEST_VALUE)
@@ -64,7 +64,7 @@ def _line(column: str, rows: list[Live], op: str | None) -> Line:
         Shown(value(cell, LONGEST_VALUE, start)) if isinstance(cell, str) else cell
         for cell, start in zip(cells, starts, strict=True)
     ]
-    return Line(column, op, shown, moved=cells[-1] not in cells[:2] and not isinstance(rows[-1], str))
+    return ColumnValues(column, op, shown, moved=cells[-1] not in cells[:2] and not isinstance(rows[-1], str))
 
 
 def _cell(row: Values | str | None, column: str) -> str | Shown:

@@ -9,12 +9,14 @@ from gmonk.database import Connection, scalar
 from gmonk.display.plans import worth_listing
 from gmonk.display.words import count
 from gmonk.graph import dependents
-from gmonk.journal.details import ActionDetail, TableTotal, describe, table_totals
-from gmonk.journal.run_list import Filters, RunSummary, find_runs
+from gmonk.inspect.details import ActionDetail, TableTotal, describe, table_totals
+from gmonk.inspect.run_list import RunFilters, RunSummary, find_runs
+from gmonk.journal import actions
+from gmonk.journal.actions import Action
 from gmonk.report.live import Live, live_rows
 from gmonk.report.picture import Picture, draw
-from gmonk.reversal import actions, engine
-from gmonk.reversal.model import Action, Plan, Request, Verdict
+from gmonk.reversal import engine
+from gmonk.reversal.model import Plan, Request, Verdict
 from gmonk.settings import Settings
 
 MOST_ACTIONS = 100
@@ -32,7 +34,7 @@ FROM gmonk.audit WHERE run_id = %s ORDER BY id DESC LIMIT 10"""
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedAction:
     verdict: Verdict
     detail: ActionDetail
 
@@ -52,8 +54,8 @@ class Report:
     made_at: datetime
     run: RunSummary
     plan: Plan
-    timeline: list[Entry]  # oldest first
-    effects: list[Entry]
+    timeline: list[ListedAction]  # oldest first
+    effects: list[ListedAction]
     live: dict[int, Live]
     tables: list[TableTotal]
     picture: Picture
@@ -76,7 +78,7 @@ class Report:
 def gather(conn: Connection, dsn: str, settings: Settings, request: Request) -> Report:
     every = actions.of_run(conn, request.run)
     plan = engine.reverse_run(conn, dsn, settings, request)
-    (run,) = find_runs(conn, Filters(run=request.run), 1)
+    (run,) = find_runs(conn, RunFilters(run=request.run), 1)
     effects = [verdict for verdict in plan.verdicts if "effect" in verdict.ops]
     listed, _ = worth_listing(plan.verdicts, MOST_ACTIONS)
     timeline = _entries(conn, listed, max(FEWEST_ROWS, min(MOST_ROWS, ROWS_IN_ALL // len(listed))))
@@ -126,8 +128,8 @@ def _worth_following(conn: Connection, run: list[Action]) -> tuple[list[Action],
     return seeds, None
 
 
-def _entries(conn: Connection, verdicts: list[Verdict], most_rows: int) -> list[Entry]:
+def _entries(conn: Connection, verdicts: list[Verdict], most_rows: int) -> list[ListedAction]:
     verdicts = sorted(verdicts, key=lambda verdict: verdict.action.seq)
     troubled = [verdict.troubled_change for verdict in verdicts if verdict.troubled_change]
     details = describe(conn, [verdict.action.id for verdict in verdicts], most_rows, troubled)
-    return [Entry(*pair) for pair in zip(verdicts, details, strict=True)]
+    return [ListedAction(*pair) for pair in zip(verdicts, details, strict=True)]

@@ -6,9 +6,10 @@ from psycopg import sql
 
 from gmonk.database import Connection
 from gmonk.display.words import Values
-from gmonk.journal.history import FIELDS, Journal, open_journal
-from gmonk.reversal.frames import Untrusted, open_table
-from gmonk.reversal.staging import Stage, named
+from gmonk.journal.naming import named
+from gmonk.journal.reader import FIELDS, Journal, open_journal
+from gmonk.reversal.open_table import Untrusted, open_table
+from gmonk.reversal.staging import Stage
 
 Live = Values | str | None  # the row; or why it cannot be read; or None where no row has that key
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from gmonk.display.plans import is_troubled
 from gmonk.graph import Edge, Graph, UntaggedWrite
-from gmonk.reversal.model import Action, Plan, Status, Verdict
+from gmonk.journal.actions import Action
+from gmonk.reversal.model import Plan, Status, Verdict
 
 MOST_NODES = 20
 MOST_SOURCES = 3  # arrows into one action
@@ -19,7 +20,7 @@ WORST_FIRST = (Status.BLOCKED, Status.DRIFT, Status.READY, Status.NOOP)
 
 
 @dataclass(frozen=True)
-class Node:
+class GraphNode:
     action: Action
     line: float
     status: Status | None  # None in another run
@@ -36,7 +37,7 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Picture:
-    nodes: list[Node]
+    nodes: list[GraphNode]
     arrows: list[Arrow]
     lanes: int
     links_left_out: int
@@ -64,7 +65,7 @@ def draw(graph: Graph, plan: Plan) -> Picture:
     linked = {action.id for edge in links for action in (edge.source, edge.target)}
     return Picture(
         nodes=[
-            Node(drawn[id], line, statuses.get(id), [edge for edge in chosen if edge.target.id == id])
+            GraphNode(drawn[id], line, statuses.get(id), [edge for edge in chosen if edge.target.id == id])
             for id, line in lines.items()
         ],
         arrows=arrows,

@@ -1,4 +1,4 @@
-"""The time by which history expires.
+"""The clock by which history expires.
 
 A clock that has leapt ahead looks just like a long downtime. Only the latter lasts, so after either, ages are counted
 up to the time before the leap until the clock has kept its new time for a day.

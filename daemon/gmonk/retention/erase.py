@@ -9,11 +9,11 @@ from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
 from gmonk.database import Connection
-from gmonk.ops import redact
+from gmonk.journal.spans import literal
 from gmonk.retention import audit, sweep
 from gmonk.retention.handover import Loss, give_up, runs_of
 from gmonk.retention.subject import Subject
-from gmonk.reversal.spans import literal
+from gmonk.sqlparse.lexer import redact
 
 ERASED = "the history of a row that it wrote or relies on was erased"
 

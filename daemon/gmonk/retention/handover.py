@@ -1,4 +1,4 @@
-"""Making sure that nobody still relies on history before it goes."""
+"""Waiting, before history is deleted, until no reversal or adoption still relies on it."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
 from gmonk.journal.barrier import catch_up
-from gmonk.reversal.spans import literal
+from gmonk.journal.spans import literal
 
 PATIENCE = 60.0
 

@@ -9,11 +9,11 @@ from datetime import datetime, timedelta
 
 from gmonk.database import Connection, scalar
 from gmonk.journal.barrier import catch_up
+from gmonk.journal.spans import literal
 from gmonk.retention import audit, clock, runs, size, sweep
 from gmonk.retention.clock import Clock
 from gmonk.retention.handover import Loss, give_up, outwait_users, runs_of
 from gmonk.retention.size import ALERT_AT, PRUNE_TO, Size
-from gmonk.reversal.spans import literal
 
 LOST = "later writes to its rows were pruned to keep the journal within retention.max_size_mb"
 

@@ -8,8 +8,8 @@ from psycopg.rows import class_row
 
 from gmonk.database import Connection
 from gmonk.errors import GmonkError
+from gmonk.journal.spans import literal
 from gmonk.retention import audit
-from gmonk.reversal.spans import literal
 
 BATCH_RUNS, BATCH_ACTIONS = 50, 5000
 

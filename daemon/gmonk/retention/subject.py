@@ -1,4 +1,4 @@
-"""From a table's name and a key, as a person types them, to the row that is to be erased."""
+"""Finding the row that `erase` is to remove, from a table's name and a key as a person types them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

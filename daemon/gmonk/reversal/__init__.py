@@ -1,1 +1,1 @@
-"""Planning and applying reversals."""
+"""Undoing actions: planning what can be undone, checking it against the constraints, and writing it."""

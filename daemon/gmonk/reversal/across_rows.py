@@ -1,16 +1,19 @@
-"""Conflicts that no single row's history shows."""
+"""Finding the conflicts that involve more than one row: replaced tables, vetoing triggers, lost large objects."""
 
 from collections.abc import Iterator, Mapping, Set
 
 from gmonk.analysis import Firing, attached_to
 from gmonk.database import scalar
-from gmonk.journal.history import Journal
-from gmonk.ops import WHOLE_ROW, ConflictKind
-from gmonk.reversal import actions
+from gmonk.journal import actions
+from gmonk.journal.actions import describe_writers
+from gmonk.journal.images import ABSENT
+from gmonk.journal.reader import Journal
+from gmonk.journal.spans import Span, arrays, literal, multirange
+from gmonk.kinds import DELETE, UPDATE, WRITE_KINDS
+from gmonk.ops import ConflictKind
 from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.model import Status
-from gmonk.reversal.reasons import describe_writers
-from gmonk.reversal.spans import Span, arrays, literal, multirange
+from gmonk.sqlparse.expression import WHOLE_ROW
 
 # A table that is still there, while another has taken a name that it had between two positions, and is to keep it.
 REPLACED = """
@@ -37,7 +40,7 @@ ALTERING = f"""
 SELECT action, min(pos) FROM {_OWN_CHANGES}
 WHERE kind IN ('i', 'd') OR kind = 'u' AND EXISTS (
     SELECT FROM unnest(l.names, gmonk.cells(after)) u (name, cell)
-    WHERE (name = ANY (%s::text[])) IS NOT FALSE AND name IS NOT NULL AND cell IS DISTINCT FROM E'\\x03')
+    WHERE (name = ANY (%s::text[])) IS NOT FALSE AND name IS NOT NULL AND cell IS DISTINCT FROM '{ABSENT}')
 GROUP BY action"""
 LARGE_OBJECT_COLUMNS = """
 SELECT r.id, name, column_id, type_oid IN (SELECT oid::bigint FROM pg_type WHERE typname = 'lo')
@@ -47,7 +50,7 @@ WHERE r.id = ANY (%s::integer[]) AND type = 'oid'"""
 LOST_OBJECTS = f"""
 SELECT action, min(object), count(*) FROM {_OWN_CHANGES}, array_position(l.column_ids, %s) n,
      LATERAL (SELECT (gmonk.cells(before))[n], (gmonk.cells(after))[n]) v (object, replacement)
-WHERE object ~ '^[1-9][0-9]*$' AND replacement IS DISTINCT FROM E'\\x03'
+WHERE object ~ '^[1-9][0-9]*$' AND replacement IS DISTINCT FROM '{ABSENT}'
   AND NOT EXISTS (SELECT FROM pg_largeobject_metadata WHERE oid::text = object)
   AND (%s OR EXISTS (SELECT FROM gmonk.action a JOIN gmonk.statement t ON t.id = ANY (a.statements)
                      WHERE a.id = action AND t.text ILIKE '%%lo\\_unlink%%'))
@@ -60,7 +63,9 @@ Found = Iterator[tuple[int, Obstacle]]
 def obstacles(
     journal: Journal, spans: Spans, going: Set[int], by_value: bool, schema_changes: list[int]
 ) -> dict[int, Obstacle]:
-    """For the actions that are `going` to be undone, with their `schema_changes`, given that all others stay."""
+    """Find the obstacles of the actions that are `going` to be undone with their `schema_changes`, given that all
+    others stay.
+    """
     own = {relation: kept for relation, each in spans.items() if (kept := [s for s in each if s.action in going])}
     if not own:
         return {}
@@ -104,7 +109,7 @@ def _raising_triggers(journal: Journal, first: int) -> Iterator[tuple[int, str, 
     definitions = journal.timeline.definitions
     for relation in definitions.with_triggers():
         for since, until in definitions.periods(first, relation):
-            for kind in "iud":
+            for kind in WRITE_KINDS:
                 firings = attached_to(journal.timeline.code(since), relation).firings(kind)
                 yield from ((relation, kind, since, until, f) for f in firings if f.vetoes or f.is_raising_constraint)
 
@@ -126,7 +131,7 @@ def _lost_large_objects(journal: Journal, spans: Spans) -> Found:
     """Large objects are not journaled, so a reference to one that has been unlinked would come back empty."""
     for relation, name, column, is_reference in journal.conn.execute(LARGE_OBJECT_COLUMNS, [literal(spans)]).fetchall():
         code = journal.timeline.code(spans[relation][0].first)
-        firings = (firing for kind in "ud" for firing in attached_to(code, relation).firings(kind))
+        firings = (firing for kind in (UPDATE, DELETE) for firing in attached_to(code, relation).firings(kind))
         is_reference = is_reference or any(name in firing.unlinks for firing in firings)
         table = journal.timeline.definitions.timelines[relation][-1]
         params = [*arrays(spans[relation]), relation, column, is_reference]

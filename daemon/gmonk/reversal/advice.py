@@ -2,11 +2,11 @@
 
 import re
 
-from gmonk.journal.history import Change
 from gmonk.journal.layouts import Layout
+from gmonk.journal.reader import Change
 from gmonk.ops import ConflictKind, Op
 from gmonk.ops.numbers import INTEGERS, NUMERIC_TYPES
-from gmonk.reversal.conflicts import Finding, Obstacle
+from gmonk.reversal.conflicts import Obstacle, RowConflict
 from gmonk.reversal.model import Request, Status
 
 _is_version = re.compile(r"(?i)(^|_)(version|revision|rev|etag)$|[a-z]Version$").search
@@ -29,7 +29,7 @@ def advice(obstacle: Obstacle, request: Request) -> list[str]:
     return [*sentences, f"{cure} to the settings and run gmonk install."] if cure else sentences
 
 
-def _cure(layout: Layout, finding: Finding) -> str | None:
+def _cure(layout: Layout, finding: RowConflict) -> str | None:
     blocker = finding.blocker
     if len(finding.columns) != 1 or not isinstance(blocker, Change) or not (reading := blocker.reading):
         return None

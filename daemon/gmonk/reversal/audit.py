@@ -7,9 +7,10 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from gmonk.database import Connection, scalar
-from gmonk.reversal.model import Plan, Request, Values
+from gmonk.journal.naming import Values
+from gmonk.reversal.model import Plan, Request
 
-INSERT = """
+LOG = """
 INSERT INTO gmonk.audit (command, run_id, reversal, flags, outcome, detail, actions)
 VALUES (%s, %s, %s, %s, %s, %s, %s) RETURNING id"""
 
@@ -27,7 +28,7 @@ def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, V
     for action in actions:
         action.pop("compensation", None)  # each call has entries of its own, with secrets masked
     entry = scalar(
-        conn, INSERT, request.command, request.run, plan.reversal, _flags(request), outcome, None, Jsonb(actions)
+        conn, LOG, request.command, request.run, plan.reversal, _flags(request), outcome, None, Jsonb(actions)
     )
     if overwritten:
         with conn.cursor().copy("COPY gmonk.overwritten (audit, relation, table_name, key, cells) FROM STDIN") as copy:
@@ -37,6 +38,6 @@ def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, V
 
 def record_failure(conn: Connection, request: Request, error: BaseException) -> None:
     detail = str(error).partition("\n")[0] or type(error).__name__
-    if scalar(conn, "SELECT true FROM gmonk.relation WHERE excluded OR hidden <> '{}' LIMIT 1"):
+    if scalar(conn, "SELECT true FROM gmonk.relation r WHERE gmonk.hides_values(r) LIMIT 1"):
         detail = re.sub('".*', '"..."', detail)  # the server quotes the value that it could not take
-    conn.execute(INSERT, [request.command, request.run, None, _flags(request), "failed", detail, None])
+    conn.execute(LOG, [request.command, request.run, None, _flags(request), "failed", detail, None])

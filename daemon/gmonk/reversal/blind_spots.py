@@ -1,4 +1,4 @@
-"""Where a run could have written without gmonk seeing it. sql/functions/25_blind_spots.sql finds the facts."""
+"""Where a run could have written without gmonk seeing it. sql/capture/blind_spots.sql finds the facts."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gmonk.database import Connection, scalar
-from gmonk.reversal.model import Action
+from gmonk.journal.actions import Action
 
 MOST_TABLES = 20  # of one finding
 

@@ -1,22 +1,23 @@
-"""What stands in an action's way: the findings on single rows, and the obstacle that sums them up. No I/O."""
+"""The conflicts on single rows, and the obstacle that sums up those of an action. No I/O."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gmonk.journal.history import Change
 from gmonk.journal.layouts import Layout
+from gmonk.journal.reader import Change
+from gmonk.journal.row_history import UnseenWrite
+from gmonk.kinds import UPDATE
 from gmonk.ops import ConflictKind
-from gmonk.reversal.lines import Unseen
 from gmonk.reversal.model import Status
 
 
-class Finding(NamedTuple):
+class RowConflict(NamedTuple):
     """One conflict of one change. `blocker` is the write in the way."""
 
     status: Status
     change: Change
     columns: tuple[int, ...]
-    blocker: Change | Unseen | None
+    blocker: Change | UnseenWrite | None
     why: str
     kind: ConflictKind = ConflictKind.CHANGED
 
@@ -25,7 +26,7 @@ class Obstacle(NamedTuple):
     """Why an action, or under --force or --partial a part of it, is not ready: the worst of its conflicts."""
 
     status: Status
-    detail: str | tuple[Layout, Finding]
+    detail: str | tuple[Layout, RowConflict]
     kind: ConflictKind = ConflictKind.CHANGED  # of a drift
     conflicts: int = 1
 
@@ -35,8 +36,8 @@ class Obstacle(NamedTuple):
         return 2 if self.status is Status.BLOCKED else int(not self.kind.passes_by_value)
 
 
-def obstacles_of(findings: Iterable[tuple[Layout, Finding]]) -> dict[int, Obstacle]:
-    """By action."""
+def obstacles_of(findings: Iterable[tuple[Layout, RowConflict]]) -> dict[int, Obstacle]:
+    """Sum up these conflicts by action."""
     return worst((f.change.action or 0, Obstacle(f.status, (layout, f), f.kind)) for layout, f in findings)
 
 
@@ -51,11 +52,13 @@ def worst(obstacles: Iterable[tuple[int, Obstacle]]) -> dict[int, Obstacle]:
     return {action: obstacle._replace(conflicts=counts[action]) for action, obstacle in found.items()}
 
 
-def confirmed(suspected: Iterable[Finding], by_value: list[Finding], keyed: bool) -> Iterator[Finding]:
-    """The findings that remain by value, and those of the others that only a repeated value or a read explains."""
+def confirmed(suspected: Iterable[RowConflict], by_value: list[RowConflict], keyed: bool) -> Iterator[RowConflict]:
+    """Yield the conflicts that remain when writes are judged by value, and then the repeated values and reads
+    elsewhere.
+    """
 
-    def place(finding: Finding) -> tuple[int, tuple[int, ...]]:
-        return finding.change.pos, finding.columns if keyed and finding.change.kind == "u" else ()
+    def place(finding: RowConflict) -> tuple[int, tuple[int, ...]]:
+        return finding.change.pos, finding.columns if keyed and finding.change.kind == UPDATE else ()
 
     yield from by_value
     covered = set(map(place, by_value))

@@ -1,15 +1,17 @@
-"""Actions that can be undone only if another one is."""
+"""Finding the pairs of actions in which one can be undone only if the other is."""
 
 from collections.abc import Collection, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from gmonk.analysis import attached_to
-from gmonk.journal.history import Journal
+from gmonk.journal import actions
+from gmonk.journal.actions import Action
+from gmonk.journal.reader import Journal
+from gmonk.journal.spans import literal
 from gmonk.ops import ConflictKind
-from gmonk.reversal import actions, redefinitions
+from gmonk.reversal import redefinitions
 from gmonk.reversal.conflicts import Obstacle, worst
-from gmonk.reversal.model import Action, Request, Status
-from gmonk.reversal.spans import literal
+from gmonk.reversal.model import Request, Status
 
 # The steps of the transactions that have several, if any trigger can be deferred past the end of a step.
 STEPS = """
@@ -20,9 +22,8 @@ OTHERS = """
 SELECT id FROM gmonk.action WHERE id > %s AND kind = 'write' AND NOT undone EXCEPT SELECT unnest(%s::bigint[])"""
 # The tables that these actions truncated or rewrote, each with the first that did.
 WRITTEN_UNSEEN = """
-SELECT relation, min(a.id) FROM gmonk.event, LATERAL (
-    SELECT id, last_pos FROM gmonk.action WHERE id <= pos ORDER BY id DESC LIMIT 1) a
-WHERE kind = 'unseen' AND pos >= %s AND pos <= last_pos AND a.id = ANY (%s::bigint[]) GROUP BY relation"""
+SELECT relation, min(a.id) FROM gmonk.event e, gmonk.action_at(pos) a
+WHERE e.kind = 'unseen' AND pos >= %s AND a.id = ANY (%s::bigint[]) GROUP BY relation"""
 UNSELECTED = 0  # in place of an action: a write that stays in any case
 
 

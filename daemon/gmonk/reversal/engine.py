@@ -1,4 +1,4 @@
-"""`reverse-plan`, `reverse-run` and `excise`. They, and `rrr`, differ only in what they select and do next."""
+"""The entry points of `reverse-plan`, `reverse-run` and `excise`, which differ only in what they select."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -9,27 +9,30 @@ from typing import TYPE_CHECKING
 import psycopg
 
 from gmonk.database import Connection, connect
+from gmonk.journal import actions
+from gmonk.journal.actions import Action
 from gmonk.journal.barrier import catch_up
-from gmonk.journal.history import open_journal
+from gmonk.journal.reader import open_journal
+from gmonk.journal.spans import Span, without
 from gmonk.ops import ConflictKind
-from gmonk.reversal import actions, audit, blind_spots, reasons
+from gmonk.reversal import audit, blind_spots, reasons
+from gmonk.reversal.context import Context
 from gmonk.reversal.couplings import Couplings, Unexamined
-from gmonk.reversal.model import Action, Mode, Plan, Request, Status, Verdict
-from gmonk.reversal.parts import Parts, cut
+from gmonk.reversal.model import Mode, Plan, Request, Status, Verdict
 from gmonk.reversal.rewind import Known, Rewind, Rewound, StartAgain
-from gmonk.reversal.rows import Context, Leeway
-from gmonk.reversal.spans import Span, without
+from gmonk.reversal.segment import RepairRules
 from gmonk.reversal.transaction import Done, lock_runs, new_run_id, transact
+from gmonk.reversal.worklist import Worklist, split_at_ddl
 from gmonk.settings import Settings
 
 if TYPE_CHECKING:
-    from gmonk.effects.plan import EffectVerdict
+    from gmonk.effects.verdict import EffectVerdict
 
 # What a reversal does once its actions are undone, in the same transaction. It may add to what stays.
 Then = Callable[[Context, Rewound], None]
 
 REVERSED_RUNS = """
-SELECT DISTINCT r.run_id FROM gmonk.reversal v JOIN gmonk.mark m ON m.reversal = v.id
+SELECT DISTINCT r.run_id FROM gmonk.reversal v JOIN gmonk.reversed_action m ON m.reversal = v.id
 JOIN gmonk.action a ON a.id = m.action JOIN gmonk.run r ON r.id = a.run WHERE v.run_id = %s"""
 
 
@@ -102,26 +105,26 @@ def reverse(
     request: Request,
     selected: list[Action],
     then: Then | None = None,
-    leeway: Leeway | None = None,
+    rules: RepairRules | None = None,
 ) -> Plan:
     applying = request.mode is Mode.APPLY
     if applying and (others := {action.run for action in selected} - {request.run}):
         lock_runs(conn, others)
-    parts = cut(conn, selected)
+    worklist = split_at_ddl(conn, selected)
     effects = _judge_effects(conn, settings, selected)
     unseen = blind_spots.of_run(conn, selected, record=applying)
     coupled = Couplings(open_journal(conn), request, selected)
-    rehearses = request.mode is Mode.DRY_RUN and bool(parts.schema or then)
+    rehearses = request.mode is Mode.DRY_RUN and bool(worklist.schema or then)
     run_id = new_run_id() if applying or rehearses else None
-    known = Known(dict(parts.blocked), thorough=run_id is None, final=applying and not (parts.schema or then))
+    known = Known(dict(worklist.blocked), thorough=run_id is None, final=applying and not (worklist.schema or then))
     known.relative = {action.id for action in selected if action.has_relative_ops}
-    if leeway:
-        known.leeway, spared = leeway, sorted(leeway.spared)
-        parts.spans = {relation: left for relation, own in parts.spans.items() if (left := without(own, spared))}
+    if rules:
+        known.rules, spared = rules, sorted(rules.spared)
+        worklist.spans = {relation: left for relation, own in worklist.spans.items() if (left := without(own, spared))}
     spans = [Span(action.id, action.last_pos, action.id) for action in selected]
 
     def work(context: Context) -> Done[Plan]:
-        rewound = Rewind(context, parts, spans, known).run()
+        rewound = Rewind(context, worklist, spans, known).run()
         if broken := coupled.broken(rewound.staying):
             if not request.force:
                 known.staying |= broken
@@ -129,7 +132,7 @@ def reverse(
             rewound.obstacles = broken | rewound.obstacles
         if then:
             then(context, rewound)
-        plan = Plan(request, _verdicts(side, request, selected, parts, rewound, effects))
+        plan = Plan(request, _verdicts(side, request, selected, worklist, rewound, effects))
         plan.refused = request.whole and plan.left
         plan.blind_spots = unseen  # no reason to refuse: nothing that the operator could do would clear them
         plan.writes, plan.write_count = rewound.writes, rewound.write_count
@@ -170,14 +173,14 @@ def _verdicts(
     conn: Connection,
     request: Request,
     selected: list[Action],
-    parts: Parts,
+    worklist: Worklist,
     rewound: Rewound,
     effects: "dict[int, EffectVerdict]",
 ) -> list[Verdict]:
     rewound.effective -= rewound.staying
     why = reasons.explain(conn, rewound.obstacles, request)
     schema_ops: dict[int, set[str]] = {}
-    for step in parts.schema:
+    for step in worklist.schema:
         schema_ops.setdefault(step.action, set()).add(step.op)
     verdicts = []
     for action in sorted(selected + rewound.unselected, key=lambda a: a.id) if rewound.unselected else selected:

@@ -1,15 +1,16 @@
-"""The later writes that stand on one row, as the walk through its history has met them. No I/O."""
+"""The later writes that stay on one row, collected during the walk through its history. No I/O."""
 
 from copy import copy
 
-from gmonk.journal.history import Change
+from gmonk.analysis import UNWRITTEN
 from gmonk.journal.layouts import BOOKKEEPING, Layout
+from gmonk.journal.reader import Change
+from gmonk.kinds import ALREADY_BACK, FORCED, NO_WRITE
 from gmonk.ops import Cell, Conflict, Op, Readers, Write, assignment
-from gmonk.reversal.lines import FORCED, SEEN_TO
 
 
 class KeptWrites:
-    """Each is tagged with its position. `by_value` leaves out repeated values and reads."""
+    """Each write is known by its position, its *tag*. With `by_value`, repeated values and reads are left out."""
 
     __slots__ = ("_by_value", "_cancelled", "_cells", "_layout", "_readers", "_updates", "whole")
 
@@ -24,7 +25,7 @@ class KeptWrites:
 
     def keep(self, change: Change) -> None:
         if change.before is None or change.after is None:
-            if change.kind != "n" or change.codes == SEEN_TO:
+            if change.kind != NO_WRITE or change.codes == ALREADY_BACK:
                 self.whole[change.pos] = change.kind
             return
         writes = change.writes()
@@ -36,7 +37,7 @@ class KeptWrites:
             self._cell(write.index).keep(change.pos, write)
 
     def keep_assignment(self, tag: int, index: int, value: str | None) -> None:
-        """A write that has no images of its own."""
+        """Keep an assignment that the journal has no images of, such as a rewrite of the column."""
         unlike = "" if value is None else None
         self._cell(index).keep(tag, assignment(index, self._layout.columns[index], unlike, value))
 
@@ -50,7 +51,7 @@ class KeptWrites:
         self._updates.append(undo.pos)
         self._cancelled.add(undo.pos)
         for index, code in enumerate(codes):
-            if code not in (".", FORCED):
+            if code not in (UNWRITTEN, FORCED):
                 self._cell(index).cancel(undo.pos)
 
     def _cell(self, index: int) -> Cell:

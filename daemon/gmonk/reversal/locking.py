@@ -10,7 +10,7 @@ import psycopg
 
 from gmonk.database import Connection, scalar
 
-# In seconds, for each attempt. With the pauses in sql/functions/31_waiting.sql it stays under one.
+# In seconds, for each attempt. With the pauses in sql/core/lock_waits.sql it stays under one.
 ALLOWANCE = 0.7
 TABLE_LOCK_WAIT = 0.5  # of that, the most for table locks
 ORDERS = 40  # how often table locks that deadlock are let go and tried in another order

@@ -1,16 +1,15 @@
-"""What a reversal is asked, and what it answers."""
+"""The request that starts a reversal, and the plan that answers it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from gmonk.journal.untagged import UNKNOWN_ROLE
-from gmonk.ops import ConflictKind, op_of
+from gmonk.journal.actions import Action
+from gmonk.journal.naming import Values
+from gmonk.ops import ConflictKind
 
-Values = dict[str, str | None]
-Report = Callable[[str, int, int], None]  # what is being done, how much of it is, and out of how much
+ShowProgress = Callable[[str, int, int], None]  # what is being done, how much of it is, and out of how much
 
 
 class Status(StrEnum):
@@ -24,43 +23,6 @@ class Mode(StrEnum):
     PREVIEW = "preview"  # reads only, and locks no rows
     DRY_RUN = "dry-run"  # also lists the writes; rehearses and rolls back where it must
     APPLY = "apply"
-
-
-@dataclass(frozen=True, slots=True)
-class Action:
-    """A row of gmonk.action. It owns the positions from `id` to `last_pos`."""
-
-    id: int
-    last_pos: int
-    run: str
-    seq: int
-    kind: str
-    committed_at: datetime
-    role: str
-    label: str | None
-    changes: int
-    undone: bool
-    relations: list[int]
-    codes: str
-
-    @property
-    def first_pos(self) -> int:
-        """A captured action has a position to itself. None was kept free for an adopted one."""
-        return self.id if self.role == UNKNOWN_ROLE else self.id + 1
-
-    @property
-    def name(self) -> str:
-        return f"action {self.seq} of run {self.run}"
-
-    @property
-    def ops(self) -> set[str]:
-        if self.kind == "effect":
-            return {"effect"}
-        return {{"i": "insert", "d": "delete"}.get(code) or op_of(code).value for code in self.codes}
-
-    @property
-    def has_relative_ops(self) -> bool:
-        return any(op_of(code).is_relative for code in self.codes)
 
 
 @dataclass(frozen=True)
@@ -77,7 +39,7 @@ class Request:
     stale: bool = False  # a preview that already knows that the daemon is not running
     most_writes: int = 1000  # how many a dry run lists
     lists_writes: bool = False  # a preview lists them too
-    report: Report = lambda *_: None
+    report: ShowProgress = lambda *_: None
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""A cell's exact value when runs are undone oldest first. No I/O.
+"""Recomputing a cell from its remaining writes, when runs are undone oldest first. No I/O.
 
 Taking +2 from under an undone +1 gives the right number. Only the writes that remain, made again from the start, also
 tell whether the cell was NULL, and how many trailing zeros it had.
@@ -6,9 +6,10 @@ tell whether the cell was NULL, and how many trailing zeros it had.
 
 from collections.abc import Collection, Sequence
 
-from gmonk.journal.history import Change
+from gmonk.journal.cancellation import is_forced, standing
+from gmonk.journal.reader import Change
+from gmonk.kinds import DELETE, INSERT
 from gmonk.ops import Conflict, ConflictKind, Write, replay
-from gmonk.reversal.lines import FORCED, standing
 
 
 def recomputed(
@@ -19,7 +20,7 @@ def recomputed(
     now, then = standing(history), standing([change for change in history if change.pos not in undone])
     born = _born(now)
     updates = [change for change in history if change.pos > born and change.before and change.after]
-    if not updates or _born(then) != born or any(FORCED in (change.codes or "") for change in history):
+    if not updates or _born(then) != born or any(map(is_forced, history)):
         return []
 
     def writes(changes: list[Change]) -> list[tuple[int, Write]]:
@@ -39,7 +40,7 @@ def recomputed(
 
 def _born(changes: list[Change]) -> int:
     """The position of the row's last insert or delete."""
-    return max((change.pos for change in changes if change.kind in "id"), default=0)
+    return max((change.pos for change in changes if change.kind in (INSERT, DELETE)), default=0)
 
 
 def _through(value: str | None, writes: list[tuple[int, Write]]) -> str | Conflict | None:

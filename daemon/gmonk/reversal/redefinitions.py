@@ -1,4 +1,4 @@
-"""Later writes that went through a function, view or trigger as an action had defined it.
+"""Finding later writes that used a function, view or trigger which a selected action had defined.
 
 Taking the definition back leaves what those writes made of it.
 """
@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 from gmonk.analysis import Code, attached_to
 from gmonk.analysis.definitions import Function, Relation
 from gmonk.database import scalar
-from gmonk.journal.history import Journal
+from gmonk.journal.actions import Action, describe_writers
 from gmonk.journal.layouts import Layout
+from gmonk.journal.reader import Journal
+from gmonk.journal.spans import Span, literal, multirange
 from gmonk.journal.statements import Statement
+from gmonk.kinds import INSERT, WRITE_KINDS
 from gmonk.ops import ConflictKind
 from gmonk.reversal.conflicts import Obstacle
-from gmonk.reversal.model import Action, Status
-from gmonk.reversal.reasons import describe_writers
-from gmonk.reversal.spans import Span, literal, multirange
+from gmonk.reversal.model import Status
 
 # A statement's definitions are journaled just ahead of it, and so may precede its action's first position.
 # Renaming a table or a column changes the text of a view, but not what it means.
@@ -58,7 +59,7 @@ def _uses(
         table = after.table(relation) if before.table(relation) else None
         if table and (replaces_function or any(each.relid in refs for each in (table, *after.above(table)))):
             layout = journal.layouts([table.layout])[table.layout]
-            if kinds := "".join(kind for kind in "iud" if _differ(before, after, layout, kind)):
+            if kinds := "".join(kind for kind in WRITE_KINDS if _differ(before, after, layout, kind)):
                 yield f"the triggers of {layout.name}", [relation], kinds, []
     for ref in set(refs):
         old, new = definitions.body(ref, first), definitions.body(ref, last + 1)
@@ -100,7 +101,7 @@ def _effects(code: Code, layout: Layout, kind: str, logs: bool) -> set[str]:
     firings = [
         firing
         for firing in attached_to(code, layout.relation).firings(kind)
-        if firing.writes - (set() if logs else {"i"}) or firing.assigns.keys() - bookkeeping
+        if firing.writes - (set() if logs else {INSERT}) or firing.assigns.keys() - bookkeeping
     ]
     helpers = (read for firing in firings for read in firing.reads if code.is_users_function(read.table))
     called = {routine.function.source for read in helpers for routine in code.routines(read.schema, read.table)}

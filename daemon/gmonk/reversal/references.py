@@ -1,10 +1,12 @@
-"""What the foreign-key checks need to know of the planner's rows, to tell a parent from another with the same key."""
+"""Describing the planner's undos to the foreign-key checks, which must tell a parent from its successor."""
 
 from collections.abc import Callable, Iterator, Mapping
 
 from psycopg.types.json import Jsonb
 
 from gmonk.database import Connection, scalar
+from gmonk.kinds import DELETE, NO_WRITE, UPDATE
+from gmonk.reversal.staging import row_ref
 from gmonk.reversal.table import TableWork
 
 SUBSCRIPTS = "SELECT * FROM gmonk.foreign_key_subscripts(%s::integer[])"
@@ -29,14 +31,16 @@ def parents_may_have_changed(conn: Connection, catch_up: Callable[[], int]) -> b
 def _steps(relation: int, table: TableWork, subscripts: list[int]) -> Iterator[dict[str, object]]:
     for index, unwound in enumerate(table.unwound):
         for step in unwound.steps:
-            forced = step.kind == "u" and step.change.kind == "d"  # the deleted row overwrites the one with its key
+            forced = (
+                step.kind == UPDATE and step.change.kind == DELETE
+            )  # the deleted row overwrites the one with its key
             changed = None  # the whole row
             if step.before is not None and step.after is not None and not forced:
                 changed = [i for i in subscripts if step.before[i] != step.after[i]]
-            if step.kind != "n" and changed != []:
+            if step.kind != NO_WRITE and changed != []:
                 yield {
                     "relation": relation,
-                    "ref": -1 - index,
+                    "ref": row_ref(index),
                     "action": step.change.action,
                     "pos": step.change.pos,
                     "forced": forced,

@@ -1,4 +1,4 @@
-"""The one planner and apply path: undo these actions, newest first, or say why not."""
+"""Undoing the selected actions newest first, alternating between row changes and schema changes."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -6,25 +6,27 @@ from itertools import pairwise
 
 import psycopg
 
-from gmonk.journal.history import PENDING
+from gmonk.journal.actions import Action
+from gmonk.journal.naming import Values, key_of, named
+from gmonk.journal.reader import PENDING
+from gmonk.journal.row_history import image
+from gmonk.journal.spans import Span, multirange
 from gmonk.ops import ConflictKind
 from gmonk.reversal import across_rows
 from gmonk.reversal.conflicts import Obstacle
-from gmonk.reversal.frames import Assumed
-from gmonk.reversal.lines import image
+from gmonk.reversal.context import CONTENDED, Context
+from gmonk.reversal.loading import Loading
 from gmonk.reversal.locking import JournalBehind
-from gmonk.reversal.model import Action, Mode, RowWrite, Status, Values
-from gmonk.reversal.opening import Opening
-from gmonk.reversal.parts import Parts, SchemaStep, behind_gaps, behind_rewritten_keys, virtual_tables
-from gmonk.reversal.rows import CONTENDED, Context, Leeway, Outcome, Stretch
-from gmonk.reversal.spans import Span, multirange
-from gmonk.reversal.staging import key_of, named
+from gmonk.reversal.model import Mode, RowWrite, Status
+from gmonk.reversal.open_table import Assumed
+from gmonk.reversal.segment import Decisions, RepairRules, Segment
+from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, size
-from gmonk.reversal.unwind import Choice
+from gmonk.reversal.worklist import SchemaStep, Worklist, behind_gaps, behind_rewritten_keys, virtual_tables
 
-JUDGE = "SELECT * FROM gmonk.judge_schema_change(%s, %s, %s::bigint[], %s::int8multirange, %s, %s)"
+JUDGE = "SELECT * FROM gmonk.schema_change_status(%s, %s, %s::bigint[], %s::int8multirange, %s, %s)"
 OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
-UNDO = """SELECT gmonk.mark_actions(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
+UNDO = """SELECT gmonk.count_undone(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
           FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s)"""
 
 WORTH_JUDGING_AHEAD = 1000  # changes since a schema change; fewer are read as quickly as its catalog rows
@@ -36,18 +38,18 @@ class StartAgain(Exception):
 
 @dataclass
 class Known:
-    """What earlier passes have learnt, and need not find out again."""
+    """What earlier passes of this reversal have learnt, and need not find out again."""
 
     staying: dict[int, Obstacle]
     thorough: bool
-    final: bool  # it applies, and nothing follows its one stretch
+    final: bool  # it applies, and nothing follows its one segment
     must_stage: bool = False
-    leeway: Leeway = field(default_factory=Leeway)
+    rules: RepairRules = field(default_factory=RepairRules)
     relative: set[int] = field(default_factory=set)  # the actions with relative ops
 
 
 @dataclass
-class Rewound(Outcome):
+class Rewound(Decisions):
     overwritten: list[tuple[int, str, Values, Values | None]] = field(default_factory=list)
     writes: list[RowWrite] = field(default_factory=list)
     write_count: int = 0
@@ -56,10 +58,14 @@ class Rewound(Outcome):
 
 
 class Rewind:
-    """One pass. With a ledger it writes as it goes; without, tables that a schema change would alter are virtual."""
+    """One pass over the selected actions.
 
-    def __init__(self, context: Context, parts: Parts, selected: list[Span], known: Known) -> None:
-        self._context, self._parts, self._selected, self._known = context, parts, selected, known
+    With an undo log, it writes as it goes. Without, it is a preview, and a table that a schema change would first alter
+    is *virtual*: its rows come from the journal alone.
+    """
+
+    def __init__(self, context: Context, worklist: Worklist, selected: list[Span], known: Known) -> None:
+        self._context, self._worklist, self._selected, self._known = context, worklist, selected, known
         self._begun: set[int] = set()
         self._applied: list[int] = []
         self._assumed: dict[SchemaStep, list[int]] = {}  # newest first, with the tables that each would alter
@@ -68,29 +74,29 @@ class Rewind:
 
     def run(self) -> Rewound:
         before = PENDING
-        if self._context.ledger and self._parts.schema:
+        if self._context.log and self._worklist.schema:
             # Once a definition is restored, the catalog differs from the journal, as after DDL that no hook saw.
             self._context.journal.timeline.code(None)
             self._judge_ahead()
-        for step in reversed(self._parts.schema):
+        for step in reversed(self._worklist.schema):
             if step.action not in self.result.staying:
-                if self._context.ledger:
-                    self._rows(self._parts.between(step.pos, before, self.result.staying))
+                if self._context.log:
+                    self._rows(self._worklist.between(step.pos, before, self.result.staying))
                     before = step.pos
                 self._schema(step)
-        if self._parts.schema and not self._context.ledger:
+        if self._worklist.schema and not self._context.log:
             self._context.catch_up()  # a table may have been altered between the snapshot and its lock
         if self._assumed:
             self._imagine_rows()
         else:
             try:
-                self._rows(self._parts.between(0, before, self.result.staying))
+                self._rows(self._worklist.between(0, before, self.result.staying))
             except MustStage:
                 self._known.must_stage = True
                 raise StartAgain from None
-        if self._context.ledger and self._known.leeway.locked and self._lock_tables():
+        if self._context.log and self._known.rules.locked and self._lock_tables():
             self._context.catch_up()
-        if self._applied and self._parts.spans:
+        if self._applied and self._worklist.spans:
             self._context.conn.execute("SELECT gmonk.refresh_restored_views(%s::bigint[])", [self._applied])
         if self._applied:
             self._context.conn.execute("SELECT gmonk.record_definitions(seen => true)")
@@ -103,7 +109,7 @@ class Rewind:
         """Before any lock, read the writes since each schema change as a preview does, to leave only the newest."""
         context, last = self._context, self._context.catch_up()
         going: list[int] = []
-        for step in reversed(self._parts.schema):
+        for step in reversed(self._worklist.schema):
             if step.action not in self.result.staying and last - step.pos >= WORTH_JUDGING_AHEAD:
                 asked = [step.id, step.pos, going, undone := self._undone(), True, None]
                 status, reason, _ = context.conn.execute(JUDGE, asked).fetchall()[0]
@@ -115,29 +121,33 @@ class Rewind:
                 going.append(step.id)
 
     def _imagine_rows(self) -> None:
-        """A virtual table goes back one schema change at a time, each time as if the newer parts had never been."""
-        parts, staying = self._parts, self.result.staying
-        count, virtual = len(staying), virtual_tables(self._context.conn, parts, self._assumed)
+        """Preview the row changes. A virtual table goes back one schema change at a time, as if all newer changes were
+        undone.
+        """
+        worklist, staying = self._worklist, self.result.staying
+        count, virtual = len(staying), virtual_tables(self._context.conn, worklist, self._assumed)
         steps = list(self._assumed)
         bounds = [PENDING, *(step.pos for step in steps), 0]
         for done, (before, after) in enumerate(pairwise(bounds)):
-            if spans := {r: own for r, own in parts.between(after, before, staying).items() if r in virtual}:
-                later = parts.between(before, PENDING, staying)
+            if spans := {r: own for r, own in worklist.between(after, before, staying).items() if r in virtual}:
+                later = worklist.between(before, PENDING, staying)
                 self._rows(spans, {r: Assumed([step.id for step in steps[:done]], later.get(r, [])) for r in spans})
-        self._rows({r: own for r, own in parts.between(0, PENDING, staying).items() if r not in virtual})
+        self._rows({r: own for r, own in worklist.between(0, PENDING, staying).items() if r not in virtual})
         if len(staying) == count:
-            self._check_constraints({r: own for r, own in parts.between(0, PENDING, staying).items() if r in virtual})
+            self._check_constraints(
+                {r: own for r, own in worklist.between(0, PENDING, staying).items() if r in virtual}
+            )
         if len(staying) > count:  # the schema changes were judged as if those rows would go
             raise StartAgain
 
     def _check_constraints(self, spans: dict[int, list[Span]]) -> None:
         """Stage the virtual tables' undo on their live rows, to check the constraints that will remain."""
         if spans:
-            opening = Opening(self._context, spans, {})
-            opening.find_rows(direct=False)
-            stretch = Stretch(self._context, opening.tables, {}, self._choice, None, self._assumed_ids())
-            stretch.decide(thorough=True)
-            self._stay(stretch.held_by_constraints())
+            loading = Loading(self._context, spans, {})
+            loading.find_rows(direct=False)
+            segment = Segment(self._context, loading.tables, {}, self._choice, None, self._assumed_ids())
+            segment.decide(thorough=True)
+            self._stay(segment.held_by_constraints())
 
     def _assumed_ids(self) -> list[int]:
         return [step.id for step in self._assumed]
@@ -150,12 +160,12 @@ class Rewind:
         """The first call takes the table locks of the whole pass. Returns whether a barrier has to follow."""
         locks, staying = self._context.locks, self.result.staying
         if not locks.begun:
-            later = self._parts.between(0, PENDING, staying)
+            later = self._worklist.between(0, PENDING, staying)
             for relation in later.keys() - relations:
                 locks.escalate(relation, size(later[relation]), False)
             relations = later.keys()
-            schema_changes = [step.id for step in self._parts.schema if step.action not in staying]
-        return locks.take(relations, schema_changes, self._known.leeway.locked)
+            schema_changes = [step.id for step in self._worklist.schema if step.action not in staying]
+        return locks.take(relations, schema_changes, self._known.rules.locked)
 
     def _stay(self, obstacles: dict[int, Obstacle]) -> None:
         self._known.staying |= obstacles
@@ -169,29 +179,29 @@ class Rewind:
         if not spans:
             return
         direct = known.final and not known.thorough and not known.must_stage
-        opening = Opening(context, spans, virtual or {})
-        if context.ledger:
+        loading = Loading(context, spans, virtual or {})
+        if context.log:
             if not context.locks.begun:
-                opening.plan_ahead(self._choice)
+                loading.plan_ahead(self._choice)
             if self._lock_tables(spans):
-                opening.catch_up()
-        opening.find_rows(direct)
-        stretch = Stretch(
-            context, opening.tables, opening.untrusted, self._choice, known.leeway.orphans, self._assumed_ids()
+                loading.catch_up()
+        loading.find_rows(direct)
+        segment = Segment(
+            context, loading.tables, loading.untrusted, self._choice, known.rules.orphans, self._assumed_ids()
         )
-        self._stay(behind_rewritten_keys(stretch.tables.values()))
-        self._stay(behind_gaps(context.journal.conn, Parts(spans), min(own[0].first for own in spans.values())))
-        outcome = stretch.decide(self._known.thorough)
+        self._stay(behind_rewritten_keys(segment.tables.values()))
+        self._stay(behind_gaps(context.journal.conn, Worklist(spans), min(own[0].first for own in spans.values())))
+        outcome = segment.decide(self._known.thorough)
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
         self._check_across_rows(spans)
         result.obstacles |= outcome.obstacles
         result.effective |= outcome.effective
         result.incomplete |= outcome.incomplete
         self._begun |= {span.action for own in spans.values() for span in own} - result.staying
-        self._describe(stretch)
-        if context.ledger and not (context.request.whole and result.staying):
+        self._describe(segment)
+        if context.log and not (context.request.whole and result.staying):
             try:
-                stretch.write(outcome, for_good=context.request.mode is Mode.APPLY, deferred=known.final)
+                segment.write(outcome, deferred=known.final)
             except CONTENDED:
                 raise
             except JournalBehind:  # a staged write waits for the daemon before its work, and not after
@@ -207,16 +217,16 @@ class Rewind:
         """Call once the rows are locked and the journal has caught up with them."""
         request = self._context.request
         going = {span.action for span in self._selected} - self.result.staying
-        schema_changes = [step.id for step in self._parts.schema if step.action in going]
+        schema_changes = [step.id for step in self._worklist.schema if step.action in going]
         found = across_rows.obstacles(self._context.journal, spans, going, request.by_value, schema_changes)
         self.result.obstacles |= found
         if staying := {a: o for a, o in found.items() if o.status is Status.BLOCKED or not request.force}:
             self._known.staying |= staying
             raise StartAgain
 
-    def _describe(self, stretch: Stretch) -> None:
+    def _describe(self, segment: Segment) -> None:
         request, result = self._context.request, self.result
-        for relation, table in stretch.tables.items():
+        for relation, table in segment.tables.items():
             layout = table.frame.layout
             for step in table.steps() if request.force else ():
                 if step.overwritten is not None and step.change.action not in result.staying:
@@ -234,10 +244,10 @@ class Rewind:
         conn, force = context.conn, context.request.force
         if step.action in result.staying:
             return
-        if context.ledger and (self._lock_tables(schema_changes=[step.id]) or not context.locks.exclusive):
+        if context.log and (self._lock_tables(schema_changes=[step.id]) or not context.locks.exclusive):
             context.catch_up()
         undone, assumed = self._undone(), self._assumed_ids()
-        asked = [step.id, step.pos, assumed, undone, context.ledger is None, self._cleared.get((step, undone))]
+        asked = [step.id, step.pos, assumed, undone, context.log is None, self._cleared.get((step, undone))]
         status, reason, relations = conn.execute(JUDGE, asked).fetchall()[0]
         if status == Status.NOOP:
             return
@@ -250,7 +260,7 @@ class Rewind:
                 self._stay({step.action: obstacle})
                 return
             result.obstacles[step.action] = obstacle
-        if context.ledger:
+        if context.log:
             context.request.report("Restoring the schema", 0, 0)
             try:
                 with conn.transaction():

@@ -1,4 +1,4 @@
-"""One table's rows on their way into the database: the live ones looked up, the new ones staged."""
+"""Looking up a table's live rows, and putting the rows to be written into its stage, a temporary table."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
@@ -6,14 +6,28 @@ from typing import Any
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
+from gmonk.analysis import UNWRITTEN
 from gmonk.database import Connection, scalar
-from gmonk.journal.images import ABSENT, HIDDEN, Codec, Row, merged, sparse
+from gmonk.journal.images import ABSENT, Codec, Row, merged, sparse
 from gmonk.journal.layouts import Layout
-from gmonk.reversal.lines import Frame
-from gmonk.reversal.model import RowWrite, Values
-from gmonk.reversal.spans import literal
+from gmonk.journal.naming import key_of, named
+from gmonk.journal.row_history import Frame
+from gmonk.journal.spans import literal
+from gmonk.kinds import DELETE, INSERT, UPDATE
+from gmonk.ops import Op
+from gmonk.reversal.model import RowWrite
 
 Live = tuple[str, Row]  # the ctid and the row
+
+
+def row_ref(row: int) -> int:
+    """The stage numbers a bulk change by its position, and so the planner's rows downwards from -1."""
+    return -1 - row
+
+
+def from_ref(ref: int) -> tuple[int | None, int | None]:
+    """The position of the bulk change, or else the place of the planner's row."""
+    return (ref, None) if ref > 0 else (None, row_ref(ref))
 
 
 class Stage:
@@ -37,7 +51,7 @@ class Stage:
             images = [codec.encode([None if i is None else row[i] for i in places]) for row in rows]
         else:
             images = [codec.encode([row[i] for i in identity]) for row in rows]
-        query = "SELECT * FROM gmonk.look_up(%s, %s::integer[], %s, (string_to_array(%s, E'\\x03'))[2:], %s)"
+        query = f"SELECT * FROM gmonk.look_up(%s, %s::integer[], %s, (string_to_array(%s, '{ABSENT}'))[2:], %s)"
         params = [self._relation, [i + 1 for i in identity], not frame.keyed, ABSENT.join(["-", *images]), self._lock]
         live: dict[Hashable, list[Live]] = {}
         for tid, image in dict(self._conn.execute(query, params, binary=True).fetchall()).items():
@@ -45,16 +59,16 @@ class Stage:
             live.setdefault(identify(row), []).append((tid, row))
         return live
 
-    def add_quiet(self, spans: Jsonb) -> list[int]:
-        """Returns the positions of those whose rows turn out not to be as they left them."""
-        self._conn.execute("SELECT gmonk.stage_quiet(%s, %s, %s)", [self._relation, spans, self._lock])
+    def add_bulk(self, spans: Jsonb) -> list[int]:
+        """Stage the bulk changes. Returns the positions of those whose rows are not as the journal left them."""
+        self._conn.execute("SELECT gmonk.stage_bulk(%s, %s, %s)", [self._relation, spans, self._lock])
         return [ref for (ref,) in self._run("SELECT ref FROM {} WHERE relation = %s AND kind = '?'")]
 
-    def remove_quiet(self, positions: Collection[int]) -> None:
+    def remove_bulk(self, positions: Collection[int]) -> None:
         self._run("DELETE FROM {} WHERE relation = %s AND ref IN (SELECT unnest(%s::bigint[]))", literal(positions))
 
     def switch_off(self, actions: set[int]) -> None:
-        """Leave these actions' quiet changes out, and no others."""
+        """Leave these actions' bulk changes out, and no others."""
         if flipped := actions ^ self._off:
             self._run(
                 "UPDATE {} SET off = NOT off WHERE relation = %s AND action IN (SELECT unnest(%s::bigint[]))",
@@ -63,21 +77,22 @@ class Stage:
             self._off = set(actions)
 
     def replace_planned(self, rows: Iterable[tuple[int, str | None, Row | None, Row | None]]) -> int:
-        """Stage each row's net effect: its (negative) ref, ctid, present and resulting values. Returns how many."""
+        """Stage each row's net effect: its place, ctid, present and resulting values. Returns how many."""
         if self._has_planned:
             self._run("DELETE FROM {} WHERE relation = %s AND ref < 0")
         encode, relation = self._codec.encode, self._relation
         lines: list[tuple[object, ...]] = []
-        for ref, tid, present, resulting in rows:
+        for row, tid, present, resulting in rows:
+            ref = row_ref(row)
             if resulting is None:
                 if tid:
-                    lines.append((ref, relation, tid, "d", "f", None, None))
+                    lines.append((ref, relation, tid, DELETE, False, None, None))
             elif tid is None or present is None:
-                lines.append((ref, relation, None, "i", "f", None, encode(resulting)))
+                lines.append((ref, relation, None, INSERT, False, None, encode(resulting)))
             elif present != resulting:
                 cells = sparse(present, resulting)
-                mask = "".join(["." if cell == ABSENT else "s" for cell in cells])
-                lines.append((ref, relation, tid, "u", "f", mask, encode(cells)))
+                mask = "".join([UNWRITTEN if cell == ABSENT else Op.SET.code for cell in cells])
+                lines.append((ref, relation, tid, UPDATE, False, mask, encode(cells)))
         self._has_planned = bool(lines)
         if lines:
             query = sql.SQL("COPY {} (ref, relation, tid, kind, off, ops, image) FROM STDIN").format(self._table)
@@ -92,14 +107,6 @@ class Stage:
             yield row_write(
                 self._frame.layout, present, merged(present, resulting) if present and resulting else resulting
             )
-
-
-def named(layout: Layout, row: Row, indexes: Iterable[int]) -> Values:
-    return {layout.names[i]: row[i] for i in indexes if row[i] != ABSENT and not (row[i] or "").startswith(HIDDEN)}
-
-
-def key_of(layout: Layout, row: Row) -> Values:
-    return named(layout, row, layout.key or range(len(row)))
 
 
 def row_write(layout: Layout, present: Row | None, resulting: Row | None) -> RowWrite:

@@ -1,4 +1,4 @@
-"""A reversal's one transaction: its locks, its retries and its end."""
+"""Running a reversal's transaction, and trying it again after a lost lock or a schema change."""
 
 import math
 import random
@@ -12,15 +12,16 @@ import psycopg
 
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
+from gmonk.install.locks import in_the_way
 from gmonk.journal.barrier import catch_up
-from gmonk.journal.history import open_journal
-from gmonk.journal.locks import in_the_way
+from gmonk.journal.naming import table_name
+from gmonk.journal.reader import open_journal
+from gmonk.reversal.context import CONTENDED, Context
 from gmonk.reversal.freshness import Freshness, Outdated
-from gmonk.reversal.ledger import Ledger
 from gmonk.reversal.locking import Contention, JournalBehind, Locks, Strategy, TableBusy, await_holders
 from gmonk.reversal.model import Request
 from gmonk.reversal.rewind import StartAgain
-from gmonk.reversal.rows import CONTENDED, Context, table_name
+from gmonk.reversal.undo_log import UndoLog
 from gmonk.reversal.watchdog import backend_pid, watched
 
 T = TypeVar("T")
@@ -98,11 +99,11 @@ def _attempt(
             conn.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         conn.execute("SELECT gmonk.start_limiting_waits()")
         journal = open_journal(conn if run_id else side)
-        ledger = None
+        log = None
         if run_id:
             reversal = scalar(conn, "SELECT gmonk.open_reversal(%s, %s, %s)", run_id, request.command, request.run)
-            ledger = Ledger(conn, journal.codec, reversal)
-        done = work(Context(conn, journal, request, caught_up, ledger, locks, freshness))
+            log = UndoLog(conn, journal.codec, reversal)
+        done = work(Context(conn, journal, request, caught_up, log, locks, freshness))
         if not done.commit:
             raise psycopg.Rollback
     return done.result

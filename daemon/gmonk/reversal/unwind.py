@@ -1,34 +1,25 @@
-"""Taking the selected changes out of one row's history. This is where ready, drift and noop are decided. No I/O.
+"""Walking one row's history to undo the selected changes. This decides ready, drift and noop. No I/O.
 
 The walk goes newest first. Each change is either undone, which moves the row, or stays and is from then on a
 later write for the older ones.
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Set
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Collection
 
-from gmonk.journal.history import PENDING, Change
+from gmonk.analysis import UNWRITTEN
+from gmonk.journal.cancellation import Undos, without_idle_pairs
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.journal.layouts import BOOKKEEPING
+from gmonk.journal.reader import PENDING, Change
+from gmonk.journal.row_history import Frame, RowHistory, UnseenWrite, image
+from gmonk.kinds import ALREADY_BACK, DELETE, FORCED, INSERT, MOVED_IN, MOVED_OUT, NO_WRITE, OTHER_HALF, UPDATE
 from gmonk.ops import Conflict, ConflictKind, Op, Write, assignment, op_of
-from gmonk.reversal.conflicts import Finding, confirmed
+from gmonk.reversal.conflicts import RowConflict, confirmed
 from gmonk.reversal.kept import KeptWrites
-from gmonk.reversal.lines import (
-    FORCED,
-    MOVED_IN,
-    MOVED_PARTITION,
-    OTHER_HALF,
-    SEEN_TO,
-    Frame,
-    Line,
-    Unseen,
-    image,
-    without_idle_pairs,
-)
 from gmonk.reversal.model import Status
 from gmonk.reversal.recompute import recomputed
+from gmonk.reversal.steps import Choice, UndoStep
 
 UNJOURNALED = "a write that the journal does not hold"
 EXCLUDED = "the column is excluded, so its value was not kept"
@@ -36,37 +27,12 @@ MOVED = "it may have moved the row to another partition"
 TAKEN_BACK = "that put this part back, and may have taken back the action's relative changes too"
 
 
-class Step(NamedTuple):
-    """The undo of one change. Its kind is n when it writes nothing."""
-
-    change: Change
-    kind: str
-    before: Row | None
-    after: Row | None
-    codes: str | None
-    effective: bool  # False for a noop
-    overwritten: dict[int, str | None] | None = None  # by force; empty where it brought a deleted row back
-
-
-@dataclass
-class Choice:
-    """What the operator has allowed, and what has been decided so far. The sets hold actions, but for `left`."""
-
-    force: bool = False
-    partial: bool = False
-    by_value: bool = False
-    relative: Set[int] = frozenset()  # those with additive, multiplicative or append ops
-    staying: set[int] = field(default_factory=set)
-    conflicted: set[int] = field(default_factory=set)  # those staying for a conflict, whose others are still sought
-    left: set[int] = field(default_factory=set)  # the positions of single changes that stay, under --partial
-
-
-def unwind(line: Line, frame: Frame, choice: Choice) -> "Unwinding":
-    """Also adds to `choice` the actions that have to stay."""
-    result = Unwinding(line, frame, choice, choice.by_value)
+def unwind(history: RowHistory, frame: Frame, choice: Choice) -> "Unwinding":
+    """Walk a row's history, and add the actions that have to stay to `choice`."""
+    result = Unwinding(history, frame, choice, choice.by_value)
     if result.findings and any(finding.kind.passes_by_value for finding in result.findings):
         # A real change may lie behind such a conflict. And --force overwrites only what cannot be kept by value.
-        by_value = Unwinding(line, frame, choice, by_value=True)
+        by_value = Unwinding(history, frame, choice, by_value=True)
         findings = list(confirmed(result.findings, by_value.findings, frame.keyed))
         if choice.force:
             result = by_value
@@ -84,15 +50,28 @@ class Unwinding:
     """`steps` and `findings` are newest first, and `result` is the row after all the steps."""
 
     __slots__ = (
-        "_bumped", "_by_value", "_choice", "_exists", "_frame", "_kept", "_line", "_own", "_row", "_trial", "_undos",
-        "findings", "put_back", "staying", "steps",
+        "_bumped",
+        "_by_value",
+        "_choice",
+        "_exists",
+        "_frame",
+        "_history",
+        "_kept",
+        "_own",
+        "_row",
+        "_trial",
+        "_undos",
+        "findings",
+        "put_back",
+        "staying",
+        "steps",
     )  # fmt: skip
 
-    def __init__(self, line: Line, frame: Frame, choice: Choice, by_value: bool) -> None:
-        self._line, self._frame, self._choice, self._by_value = line, frame, choice, by_value
+    def __init__(self, history: RowHistory, frame: Frame, choice: Choice, by_value: bool) -> None:
+        self._history, self._frame, self._choice, self._by_value = history, frame, choice, by_value
         self._own: list[Change] = []
         self.staying: set[int] = set()
-        self.findings: list[Finding] = []
+        self.findings: list[RowConflict] = []
         self._walk(choice.left)
         if choice.partial and (self.findings or choice.left):
             self._leave_whole()
@@ -103,9 +82,9 @@ class Unwinding:
 
     def _leave_whole(self) -> None:
         """--partial leaves rows, so an action's changes to this one all go or all stay."""
-        changes = self._line.changes
+        changes = self._history.changes
         left = {change.pos for change in changes if change.pos in self._choice.left}
-        found: list[Finding] = []
+        found: list[RowConflict] = []
         while True:
             found += self.findings
             left |= {finding.change.pos for finding in found} - {step.change.pos for step in self.steps}
@@ -121,29 +100,31 @@ class Unwinding:
         self.findings = found
 
     def _walk(self, left: Collection[int]) -> None:
-        line, frame, choice = self._line, self._frame, self._choice
-        self._bumped, self._trial, self._exists = False, False, line.live is not None
+        history, frame, choice = self._history, self._frame, self._choice
+        self._bumped, self._trial, self._exists = False, False, history.live is not None
         # A row that is gone is kept as it last was, for --force to bring back.
-        self._row = line.live if line.live is not None else line.changes[-1].after or image(line.changes[-1])
+        self._row = (
+            history.live if history.live is not None else history.changes[-1].after or image(history.changes[-1])
+        )
         self._kept = KeptWrites(frame.layout, self._by_value)
-        self.steps: list[Step] = []
+        self.steps: list[UndoStep] = []
         self.findings = []
         self.put_back: dict[int, int] = {}  # by the position of a write that put a part back, that part's action
-        self._undos: dict[int, Change] = {}  # the kept ones, by the position that each undoes
+        self._undos = Undos()
         undos, out_of_order, examined = self._undos, False, None
         reversed_since: set[int | None] = set()
         unseen = list(frame.unseen) if frame.unseen else None
-        following = line.live
-        for change in reversed(without_idle_pairs(line.changes) if frame.churned else line.changes):
+        following = history.live
+        for change in reversed(without_idle_pairs(history.changes) if frame.churned else history.changes):
             while unseen and unseen[-1].pos > change.pos:
                 self._keep_unseen(unseen.pop())
-            if change.kind != "n":
+            if change.kind != NO_WRITE:
                 if change.after != following and not frame.virtual:
                     self._keep_difference(change, following)
                 following = change.before
             action = change.action
             superseded = change.undoes is not None and change.root in reversed_since  # only the newest reversal counts
-            if undos and (undo := undos.pop(change.pos, None)):
+            if undos and (undo := undos.cancelling(change)):
                 self._kept.cancel(undo)
             elif (
                 action is None or superseded or action in choice.staying or action in self.staying or change.pos in left
@@ -158,19 +139,18 @@ class Unwinding:
                 self._keep(change)
             if change.root is not None and action is None and change.pos < PENDING:
                 reversed_since.add(change.root)
-        if out_of_order and self._exists and line.live is not None:
-            self._recompute(line.live)
+        if out_of_order and self._exists and history.live is not None:
+            self._recompute(history.live)
 
     def _keep(self, change: Change) -> None:
         self._kept.keep(change)
-        if change.undoes is not None:
-            self._undos[change.undoes] = change
+        self._undos.note(change)
 
-    def _keep_unseen(self, unseen: Unseen) -> None:
-        if unseen.gone_only and self._line.live is not None:
+    def _keep_unseen(self, unseen: UnseenWrite) -> None:
+        if unseen.gone_only and self._history.live is not None:
             return
         if unseen.columns is None:
-            self._kept.whole[unseen.pos] = "d"
+            self._kept.whole[unseen.pos] = DELETE
         for index in unseen.columns or ():
             self._kept.keep_assignment(unseen.pos, index, self._row[index])
 
@@ -178,7 +158,7 @@ class Unwinding:
         """The next image does not start where this change ended, so something wrote in between."""
         if change.after is None or following is None:
             if not self._kept.whole:
-                self._kept.whole[-change.pos] = "d" if following is None else "i"
+                self._kept.whole[-change.pos] = DELETE if following is None else INSERT
             return
         for index, (left, found) in enumerate(zip(change.after, following, strict=True)):
             if left != found and _is_known(left) and _is_known(found) and index not in self._frame.rewritten:
@@ -198,7 +178,7 @@ class Unwinding:
         last = self.steps[-1]
         if not (last.before and last.after) or any(step.overwritten is not None for step in self.steps):
             return
-        history, undone = [*self._line.earlier, *self._line.changes], {step.change.pos for step in self.steps}
+        history, undone = [*self._history.earlier, *self._history.changes], {step.change.pos for step in self.steps}
         composed = {
             i: code for step in self.steps for i, code in enumerate(step.codes or "") if op_of(code) is not Op.SET
         }
@@ -211,20 +191,20 @@ class Unwinding:
                 elif value != row[index]:
                     row[index], codes[index] = value, code
         if row != self._row:
-            self.steps[-1], self._row = last._replace(kind="u", after=row, codes="".join(codes)), row
+            self.steps[-1], self._row = last._replace(kind=UPDATE, after=row, codes="".join(codes)), row
 
     def _undo(self, change: Change) -> bool:
-        """False if it stays."""
+        """Add the step that undoes a change. Returns False if the change has to stay."""
         count = len(self.findings)
-        step: Step | None
+        step: UndoStep | None
         if self._kept.whole and self._is_back_already(change):
             step = self._undo_nothing(change, None)
         elif change.before is not None and change.after is not None:
             step = self._undo_update(change, change.before, change.after)
-        elif change.kind == "n":
-            step = Step(change, "n", image(change), None, None, effective=False)
+        elif change.kind == NO_WRITE:
+            step = UndoStep(change, NO_WRITE, image(change), None, None, effective=False)
         else:
-            step = self._undo_insert(change) if change.kind == "i" else self._undo_delete(change, image(change))
+            step = self._undo_insert(change) if change.kind == INSERT else self._undo_delete(change, image(change))
         if step is None:
             # What may have been taken back lies in other rows, so --partial has no clean ones.
             found = self.findings[count:]
@@ -232,7 +212,7 @@ class Unwinding:
                 self.staying.add(change.action or 0)
             return False
         self.steps.append(step)
-        if step.kind != "n":
+        if step.kind != NO_WRITE:
             self._exists = step.after is not None
             self._row = step.after or self._row
         return True
@@ -240,7 +220,7 @@ class Unwinding:
     def _own_changes(self, change: Change) -> list[Change]:
         """What its action did to this row, oldest first. Only their net effect has to be taken back."""
         if not self._own or self._own[0].action != change.action or change.pos < self._own[0].pos:
-            changes = self._line.changes
+            changes = self._history.changes
             first = last = bisect_left(changes, change.pos, key=lambda other: other.pos)
             while first and changes[first - 1].action == change.action:
                 first -= 1
@@ -255,43 +235,43 @@ class Unwinding:
         first, last = own[0], own[-1]
         if first is last or first.codes == MOVED_IN or not self._frame.keyed:
             return False
-        if first.kind != "i":
-            return last.kind == "d" and last.codes != MOVED_PARTITION and self._exists and self._row == first.before
-        if last.kind == "d":
-            return last.codes != MOVED_PARTITION and first.key == last.key
+        if first.kind != INSERT:
+            return last.kind == DELETE and last.codes != MOVED_OUT and self._exists and self._row == first.before
+        if last.kind == DELETE:
+            return last.codes != MOVED_OUT and first.key == last.key
         return change is not first and not self._exists and self._move() is None
 
     def _move(self) -> int | None:
         """The position of a later delete that may only have moved the row."""
-        later = ((tag, self._line.change_at(tag)) for tag in self._kept.whole)
-        return next((tag for tag, change in later if change and change.codes == MOVED_PARTITION), None)
+        later = ((tag, self._history.change_at(tag)) for tag in self._kept.whole)
+        return next((tag for tag, change in later if change and change.codes == MOVED_OUT), None)
 
     def _find(self, status: Status, change: Change, columns: tuple[int, ...], conflict: Conflict) -> None:
         tag = conflict.tag
-        blocker: Change | Unseen | None = next((u for u in self._frame.unseen if u.pos == tag), None)
+        blocker: Change | UnseenWrite | None = next((u for u in self._frame.unseen if u.pos == tag), None)
         if blocker is None:
-            blocker = self._line.change_at(tag) or (Unseen(0, UNJOURNALED, None) if tag < 0 else None)
-        self.findings.append(Finding(status, change, columns, blocker, conflict.why, conflict.kind))
+            blocker = self._history.change_at(tag) or (UnseenWrite(0, UNJOURNALED, None) if tag < 0 else None)
+        self.findings.append(RowConflict(status, change, columns, blocker, conflict.why, conflict.kind))
 
     def _drift(self, change: Change, columns: tuple[int, ...], conflict: Conflict) -> bool:
-        """Returns whether to go on all the same."""
+        """Record a conflict. Returns whether the undo goes on all the same, as under --force."""
         self._find(Status.DRIFT, change, columns, conflict)
         return self._choice.force or self._trial
 
     def _block(self, change: Change, columns: tuple[int, ...], tag: int, why: str) -> None:
         self._find(Status.BLOCKED, change, columns, Conflict(tag, why, ConflictKind.CONSTRAINT))
 
-    def _undo_nothing(self, change: Change, codes: str | None) -> Step | None:
-        """For a whole row that is at its before state."""
+    def _undo_nothing(self, change: Change, codes: str | None) -> UndoStep | None:
+        """The step for a row that is already at its before state."""
         if change is self._own_changes(change)[0]:
             conflict = self._put_back(change, None, max(self._kept.whole, key=abs, default=-1))
             if conflict and not self._drift(change, (), conflict):
                 return None
         forced = bool(self.findings) and self.findings[-1].change is change  # so that it drifts no longer
-        return Step(change, "n", image(change), None, codes, effective=forced)
+        return UndoStep(change, NO_WRITE, image(change), None, codes, effective=forced)
 
     def _whole_row_conflict(self, why: str, newest: bool) -> tuple[tuple[int, ...], Conflict] | None:
-        """For a change that any later write to the row is in the way of."""
+        """The conflict of a change that any later write to its row is in the way of, if there is such a write."""
         columns, whole = self._kept.columns(), self._kept.whole
         if whole:
             return columns, Conflict((max if newest else min)(whole, key=abs), why)
@@ -302,16 +282,20 @@ class Unwinding:
         """With no key, a row is its whole image: any later write to it or an equal row is in the way."""
         if self._frame.keyed:
             return True
-        rival = self._line.rival
-        if rival and rival.pos > change.pos and not (self._by_value and rival.before == rival.after):
-            kind = ConflictKind.REPEATED if rival.before == rival.after else ConflictKind.CHANGED
+        duplicate_write = self._history.duplicate_write
+        if (
+            duplicate_write
+            and duplicate_write.pos > change.pos
+            and not (self._by_value and duplicate_write.before == duplicate_write.after)
+        ):
+            kind = ConflictKind.REPEATED if duplicate_write.before == duplicate_write.after else ConflictKind.CHANGED
             why = "the table has no key, and it hit an equal row"
-            self.findings.append(Finding(Status.DRIFT, change, (), rival, why, kind))
+            self.findings.append(RowConflict(Status.DRIFT, change, (), duplicate_write, why, kind))
             return self._choice.force
         found = self._whole_row_conflict("the table has no key, so the whole row is one value", newest=False)
         return found is None or (self._drift(change, *found) and self._choice.force)
 
-    def _undo_insert(self, change: Change) -> Step | None:
+    def _undo_insert(self, change: Change) -> UndoStep | None:
         if not self._is_clear_of_equals(change):
             return None
         if not self._exists:
@@ -320,17 +304,17 @@ class Unwinding:
                 return None
             if change.codes == MOVED_IN and not self._may_revive(change):  # undoing its other half would bring it back
                 return None
-            return self._undo_nothing(change, SEEN_TO)
+            return self._undo_nothing(change, ALREADY_BACK)
         found = self._whole_row_conflict("removing the row would discard that", newest=True)
         if found is None and (tag := self._kept.upsert()):
             found = (), Conflict(tag, "it would have inserted the row, had that not been there", ConflictKind.READ)
         if found is None:
-            return Step(change, "d", self._row, None, OTHER_HALF.get(change.codes), effective=True)
+            return UndoStep(change, DELETE, self._row, None, OTHER_HALF.get(change.codes), effective=True)
         if not self._drift(change, *found):
             return None
-        return Step(change, "d", self._row, None, FORCED, True, dict(enumerate(self._row)))
+        return UndoStep(change, DELETE, self._row, None, FORCED, True, dict(enumerate(self._row)))
 
-    def _undo_delete(self, change: Change, before: Row) -> Step | None:
+    def _undo_delete(self, change: Change, before: Row) -> UndoStep | None:
         if HIDDEN in before:
             self._block(change, (before.index(HIDDEN),), 0, EXCLUDED)
             return None
@@ -340,33 +324,37 @@ class Unwinding:
             declared = self._frame.layout.declared
             differing = [i for i, old in enumerate(wanted) if old != row[i]]
             if all(declared[i] in BOOKKEEPING for i in differing):
-                return self._undo_nothing(change, SEEN_TO)
+                return self._undo_nothing(change, ALREADY_BACK)
             tag = max(self._kept.whole, key=abs, default=-1)
             if not self._drift(change, (), Conflict(tag, "another row now has that key")):
                 return None
-            codes = "".join(FORCED if i in differing else "." for i in range(len(row)))
-            return Step(change, "u", row, wanted, codes, True, {i: row[i] for i in differing})
+            codes = "".join(FORCED if i in differing else UNWRITTEN for i in range(len(row)))
+            return UndoStep(change, UPDATE, row, wanted, codes, True, {i: row[i] for i in differing})
         found = self._whole_row_conflict("it came after the delete", newest=False)
         if found is None:
-            return Step(change, "i", None, self._stamped(before), OTHER_HALF.get(change.codes), effective=True)
-        return Step(change, "i", None, self._stamped(before), FORCED, True, {}) if self._drift(change, *found) else None
+            return UndoStep(change, INSERT, None, self._stamped(before), OTHER_HALF.get(change.codes), effective=True)
+        return (
+            UndoStep(change, INSERT, None, self._stamped(before), FORCED, True, {})
+            if self._drift(change, *found)
+            else None
+        )
 
-    def _undo_update(self, change: Change, before: Row, after: Row) -> Step | None:
+    def _undo_update(self, change: Change, before: Row, after: Row) -> UndoStep | None:
         row, kept = self._row, self._kept
-        if before == after and (change.kind != "n" or not self._exists):
-            return Step(change, "n", row, row if self._exists else None, "." * len(row), effective=False)
+        if before == after and (change.kind != NO_WRITE or not self._exists):
+            return UndoStep(change, NO_WRITE, row, row if self._exists else None, UNWRITTEN * len(row), effective=False)
         if not self._frame.keyed and not self._is_clear_of_equals(change):
             return None
         if not self._exists and not self._may_revive(change):
             return None
         # After a delete and an insert this is another row, and nothing in it can be composed with.
-        replaced = max(kept.whole, key=abs) if len(kept.whole) > 1 or "i" in kept.whole.values() else None
-        new, codes, declared = row.copy(), ["."] * len(row), self._frame.layout.declared
+        replaced = max(kept.whole, key=abs) if len(kept.whole) > 1 or INSERT in kept.whole.values() else None
+        new, codes, declared = row.copy(), [UNWRITTEN] * len(row), self._frame.layout.declared
         overwritten: dict[int, str | None] = {}
         effective = stays = False
         for write in change.writes():
             index = write.index
-            if write.before == write.after and (write.op is Op.SET or change.kind != "n"):
+            if write.before == write.after and (write.op is Op.SET or change.kind != NO_WRITE):
                 continue
             if not _is_known(write.before):
                 self._block(change, (index,), 0, EXCLUDED)
@@ -393,10 +381,12 @@ class Unwinding:
         if stays:
             return None
         if not self._exists:
-            return Step(change, "i", None, self._stamped(new), FORCED, True, overwritten)
+            return UndoStep(change, INSERT, None, self._stamped(new), FORCED, True, overwritten)
         if new != row or effective:
             new, self._bumped = self._stamped(new, increment=not self._bumped), True
-        return Step(change, "u" if new != row else "n", row, new, "".join(codes), effective, overwritten or None)
+        return UndoStep(
+            change, UPDATE if new != row else NO_WRITE, row, new, "".join(codes), effective, overwritten or None
+        )
 
     def _value_without(self, change: Change, write: Write, replaced: int | None) -> str | Conflict | None:
         index = write.index
@@ -428,13 +418,13 @@ class Unwinding:
         own = self._own_changes(change)
         if own[0].before is None or own[0].before[index] != self._row[index] or not self._exists:
             return False
-        updates = (other for other in own if other.kind == "u")
+        updates = (other for other in own if other.kind == UPDATE)
         return any(write.index == index and write.op is Op.SET for other in updates for write in other.writes())
 
     def _may_revive(self, change: Change) -> bool:
         tag = max(self._kept.whole, key=abs, default=-1)
-        later = self._line.change_at(tag)
-        if later and later.codes == MOVED_PARTITION:
+        later = self._history.change_at(tag)
+        if later and later.codes == MOVED_OUT:
             self._block(change, (), tag, MOVED)
         elif HIDDEN in self._row:
             self._block(change, (), tag, "the row is gone, and its excluded values with it")
@@ -443,7 +433,7 @@ class Unwinding:
         return False
 
     def _stamped(self, row: Row, increment: bool = False) -> Row:
-        """What gmonk.quiet_undo does to the bookkeeping columns of a quiet change."""
+        """Set the row's stamped and optimistic-lock columns, as gmonk.bulk_undo does for a bulk change."""
         declared = self._frame.layout.declared
         if "stamp" not in declared and "lock" not in declared:
             return row

@@ -1,4 +1,4 @@
-"""Ending the transaction of a command that has been suspended or cut off, once another session waits for its locks.
+"""Ending the transaction of a suspended or disconnected command, once another session waits for its locks.
 
 A third connection runs the watchdog inside the server, where it does not depend on this process. It does what
 idle_in_transaction_session_timeout cannot: it spares a transaction that blocks no one, and it also ends one that is

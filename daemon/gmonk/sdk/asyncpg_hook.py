@@ -23,7 +23,7 @@ def attach(conn: Any) -> None:
 class TaggingProtocol:
     def __init__(self, protocol: Any) -> None:
         self._protocol = protocol
-        self._tagged = tagging.Transaction()
+        self._tagged = tagging.SentTag()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._protocol, name)
@@ -32,7 +32,7 @@ class TaggingProtocol:
         tag = current_tag()
         opening = not self._protocol.is_in_transaction()
         if opening:
-            self._tagged = tagging.Transaction()
+            self._tagged = tagging.SentTag()
         sent, tags = query, self._tagged.lacks(tag) and not tagging.stands_alone(query)
         if tags:
             # In a failed transaction only a rollback may come first.
@@ -72,7 +72,7 @@ class TaggingProtocol:
         tag = current_tag()
         opening = not self._protocol.is_in_transaction()
         if opening:
-            self._tagged = tagging.Transaction()
+            self._tagged = tagging.SentTag()
         if not self._tagged.lacks(tag) or tagging.stands_alone(query):
             yield
             self._tagged.ran(query)

@@ -27,7 +27,7 @@ def attach(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> None
     blocks = _AsyncBlocks if isinstance(conn, psycopg.AsyncConnection) else _Blocks
     conn.cursor_factory = _extend(conn.cursor_factory, blocks, TaggingCursor)
     conn.__class__ = _extend(conn.__class__, TaggingConnection)
-    cast(TaggingConnection, conn).tagged = tagging.Transaction()
+    cast(TaggingConnection, conn).tagged = tagging.SentTag()
 
 
 def _extend(base: type, *mixins: type) -> Any:
@@ -40,11 +40,11 @@ def _subclass(bases: tuple[type, ...]) -> type:
 
 
 class TaggingConnection(BaseConnection[Any]):
-    tagged: tagging.Transaction
+    tagged: tagging.SentTag
 
     def _start_query(self) -> PQGen[None]:
         if self.pgconn.transaction_status == TransactionStatus.IDLE and not self._pipeline:
-            self.tagged = tagging.Transaction()
+            self.tagged = tagging.SentTag()
         yield from super()._start_query()
         tag = current_tag()
         if self._pipeline:
@@ -60,7 +60,7 @@ class TaggingConnection(BaseConnection[Any]):
         text = command.decode("latin-1") if isinstance(command, bytes) else str(command)
         if text.startswith("BEGIN"):
             tag = None if self._pipeline else current_tag()
-            self.tagged = tagging.Transaction(tag)
+            self.tagged = tagging.SentTag(tag)
             if tag:
                 return self._send(f"{text};{tagging.set_local(tag)}")
         self.tagged.ran(text)

@@ -63,7 +63,7 @@ def _values(tag: Tag | None) -> dict[str, str | None]:
     return dict(zip(_SETTINGS, (tag.run_id, tag.label, f"{{{labels}}}", tag.step_number), strict=True))
 
 
-class Transaction:
+class SentTag:
     """Remembers which tag a connection's open transaction carries, so that it is sent once."""
 
     def __init__(self, tag: Tag | None = None) -> None:

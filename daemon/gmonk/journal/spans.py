@@ -1,0 +1,38 @@
+"""Ranges of journal positions, each within one action, and their forms as SQL parameters."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
+    action: int
+
+
+def without(spans: Iterable[Span], holes: Sequence[int]) -> list[Span]:
+    """The spans with the positions in `holes`, which are sorted, cut out of them."""
+    pieces = []
+    for first, last, action in spans:
+        for hole in holes[bisect_left(holes, first) : bisect_right(holes, last)]:
+            if first < hole:
+                pieces.append(Span(first, hole - 1, action))
+            first = hole + 1
+        if first <= last:
+            pieces.append(Span(first, last, action))
+    return pieces
+
+
+def literal(numbers: Iterable[int]) -> str:
+    """An array parameter. As text it costs a tenth of what the driver's list adapter does."""
+    return "{" + ",".join(map(str, numbers)) + "}"
+
+
+def arrays(spans: Sequence[Span]) -> list[str]:
+    """The actions, firsts and lasts that the SQL functions take."""
+    return [literal(span[field] for span in spans) for field in (2, 0, 1)]
+
+
+def multirange(spans: Iterable[Span]) -> str:
+    return "{" + ",".join(f"[{span.first},{span.last}]" for span in spans) + "}"

@@ -1,0 +1,190 @@
+"""Loading a table's changes by key. A row is *contested* if a selected change is not its only one.
+
+The journal may never have been analysed, so each query is written to allow one plan: `relation + 0` rules out
+the key index, `pos + 0` the position index.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+
+from psycopg import sql
+
+from gmonk.database import scalar
+from gmonk.journal.images import ABSENT, HIDDEN
+from gmonk.journal.layouts import Layout
+from gmonk.journal.reader import FIELDS, PENDING, Change, Journal
+from gmonk.journal.row_history import Frame, RowHistory, group
+from gmonk.journal.spans import Span, arrays, literal, multirange
+from gmonk.kinds import DELETE, MOVED_OUT, UPDATE
+
+SCAN = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
+PROBE = """gmonk.change WHERE relation = %(relation)s AND key = k.key
+           AND (pos >> 16)::integer >= (%(first)s::bigint >> 16)::integer AND pos + 0 BETWEEN %(first)s AND %(last)s"""
+MOVES = "gmonk.change WHERE relation = %(relation)s AND moved = k.key AND pos + 0 BETWEEN %(first)s AND %(last)s"
+SELECTED = """unnest(%(firsts)s::bigint[], %(lasts)s::bigint[]) s (first, last), LATERAL (
+    SELECT pos, key, moved FROM gmonk.change
+    WHERE pos BETWEEN first AND last AND relation + 0 = %(relation)s OFFSET 0) c"""
+# The inner SELECT hides their number. A planner that saw more than fit in work_mem would compare pairs, not hash.
+KEYS = f"""(SELECT unnest(string_to_array((SELECT %(keys)s::text), '{ABSENT}')) COLLATE "C" AS key) k"""
+
+CONTESTED_BY_SCAN = f"""
+SELECT key FROM (SELECT pos, key, moved IS NOT NULL AS moves FROM {SCAN}
+                 UNION ALL SELECT pos, moved, true FROM {SCAN} AND moved IS NOT NULL) c
+GROUP BY key HAVING (count(*) > 1 OR bool_or(moves)) AND bool_or(pos <@ %(spans)s::int8multirange)"""
+CONTESTED_BY_PROBE = f"""
+SELECT key FROM (SELECT key, min(pos) AS own, bool_or(moved IS NOT NULL) AS moves FROM {SELECTED} GROUP BY key) k
+WHERE moves OR EXISTS (SELECT FROM {PROBE} AND pos <> own OFFSET 0) OR EXISTS (SELECT FROM {MOVES} OFFSET 0)"""
+ALL_SELECTED = f"SELECT DISTINCT key FROM {SELECTED}"
+TOUCHED = f"SELECT DISTINCT unnest(ARRAY[key, moved]) FROM {SCAN}"
+SELECTED_AMONG = (
+    f"SELECT key FROM {KEYS} WHERE EXISTS (SELECT FROM {PROBE} AND pos <@ %(spans)s::int8multirange OFFSET 0)"
+)
+
+HAS_PARENT = "SELECT FROM gmonk.layout WHERE relation = %(relation)s AND ancestors <> '{}' LIMIT 1"
+IN_SIBLINGS = f"""
+SELECT key FROM {KEYS} WHERE EXISTS (
+    SELECT FROM gmonk.change WHERE key = k.key AND kind = 'i' AND undoes IS NULL AND pos + 0 > %(first)s
+       AND relation = ANY (ARRAY(SELECT DISTINCT sibling.relation FROM gmonk.layout own, gmonk.layout sibling
+                                 WHERE own.relation = %(relation)s AND sibling.relation <> own.relation
+                                   AND sibling.ancestors && own.ancestors)) OFFSET 0)"""
+
+LOAD_ALL = f"SELECT pos, {FIELDS} FROM {SCAN}"
+LOAD_BY_SCAN = f"{LOAD_ALL} AND (key IN (SELECT key FROM {KEYS}) OR moved IN (SELECT key FROM {KEYS}))"
+LOAD_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
+    SELECT pos, {FIELDS} FROM {PROBE} UNION ALL SELECT pos, {FIELDS} FROM {MOVES} OFFSET 0) c"""
+LOAD_AT = f"SELECT pos, {FIELDS} FROM gmonk.change WHERE pos = ANY (%(positions)s::bigint[])"
+LOAD_PENDING = f"""SELECT {PENDING} + n, {FIELDS} FROM gmonk.pending
+                   WHERE reversal = gmonk.reversing() AND relation = %(relation)s"""
+
+
+class TableHistory:
+    """The changes of one table that have been loaded so far, between the positions `first` and `last`."""
+
+    def __init__(self, journal: Journal, layout: Layout, spans: Sequence[Span], first: int, last: int) -> None:
+        self._journal, self.layout, self._spans = journal, layout, spans
+        self._firsts = [span.first for span in spans]
+        self.first, self.last = first, last
+        self._everything = False
+        self._pending: list[Change] = []
+        self.keys: set[str] = set()
+        self.changes: dict[int, Change] = {}
+
+    def _params(self, first: int | None = None, **more: str) -> dict[str, object]:
+        return {"relation": self.layout.relation, "first": first or self.first, "last": self.last, **more}
+
+    def _keys(self, query: str, first: int | None = None, **more: str) -> set[str]:
+        gathered = f"SELECT string_agg(key, '{ABSENT}') FROM ({query}) q (key)"
+        row = self._journal.conn.execute(gathered, self._params(first, **more)).fetchone()
+        return _split(row[0]) if row else set()
+
+    def is_dense(self, wanted: int) -> bool:
+        """Whether reading every change since is cheaper than looking up this many keys."""
+        return self.last - self.first < 6 * wanted
+
+    def contested(self, all_selected: bool) -> set[str]:
+        """The keys of the contested rows or, with `all_selected`, of all the rows that the spans changed."""
+        size = sum(span.last - span.first + 1 for span in self._spans)
+        if not all_selected and self.is_dense(size):
+            return self._keys(CONTESTED_BY_SCAN, spans=multirange(self._spans))
+        _, firsts, lasts = arrays(self._spans)
+        return self._keys(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, firsts=firsts, lasts=lasts)
+
+    def load_contested(self, all_selected: bool) -> None:
+        self.load(self.contested(all_selected))
+
+    def load_everything(self) -> None:
+        """Load every change. A table whose key columns have changed cannot be loaded by key."""
+        self._everything = True
+        self._add(self._fetch(LOAD_ALL) + self._pending)
+
+    def include_pending(self) -> None:
+        """Count the open reversal's own changes as history too. Call this before loading."""
+        self._pending = self.pending()
+
+    def pending(self) -> list[Change]:
+        """The open reversal's own changes so far."""
+        return self._fetch(LOAD_PENDING)
+
+    def load(self, keys: Collection[str]) -> None:
+        """These keys' changes, and those of every key that their rows have moved from or to."""
+        wanted = set(keys) - self.keys
+        while wanted and not self._everything:
+            self.keys |= wanted
+            query = LOAD_BY_SCAN if self.is_dense(len(wanted)) else LOAD_BY_PROBE
+            pending = [change for change in self._pending if change.key in wanted or change.moved in wanted]
+            wanted = self._add(self._fetch(query, keys=_join(wanted)) + pending)
+
+    def at(self, positions: Collection[int]) -> list[Change]:
+        """Read the changes at these positions, without counting them as loaded."""
+        return self._fetch(LOAD_AT, positions=literal(positions))
+
+    def load_positions(self, positions: Collection[int]) -> None:
+        query = "SELECT array_agg(key) FROM gmonk.change WHERE pos = ANY (%b::bigint[])"
+        self.load(scalar(self._journal.conn, query, list(positions)) or [])
+
+    def add_earlier(self, histories: Sequence[RowHistory], frame: Frame) -> None:
+        """Where a row's changes take back an update from before `first`, give it its history from there on."""
+        starts = {
+            history: start
+            for history in histories
+            if (start := min((c.root for c in history.changes if c.kind == UPDATE and c.root), default=self.first))
+            < self.first
+        }
+        if starts:
+            earlier = TableHistory(self._journal, self.layout, [], min(starts.values()), self.first - 1)
+            earlier.load({history.changes[0].key for history in starts})
+            by_key = {
+                each.changes[-1].moved or each.changes[-1].key: each for each in group(earlier.in_order(), frame)[0]
+            }
+            for history in starts:
+                if found := by_key.get(history.changes[0].key):
+                    history.earlier = found.changes
+
+    def extend(self, last: int) -> bool:
+        """Take in what has been journaled since. Returns whether any of it matters."""
+        since, self.last, count = self.last + 1, last, len(self.changes)
+        if since <= last and (touched := self._keys(TOUCHED, since)):
+            if self._everything:
+                self._add(self._fetch(LOAD_ALL, since))
+            else:
+                fresh = self._keys(SELECTED_AMONG, keys=_join(touched - self.keys), spans=multirange(self._spans))
+                self.load(fresh | self._add(self._fetch(LOAD_BY_SCAN, since, keys=_join(touched & self.keys))))
+        return len(self.changes) > count
+
+    def _fetch(self, query: str, first: int | None = None, **more: str) -> list[Change]:
+        return self._journal.changes(self.layout, sql.SQL(query), self._params(first, **more))
+
+    def _add(self, changes: list[Change]) -> set[str]:
+        """Keep these changes. Returns the keys that their rows moved from or to, and that are not loaded yet."""
+        known = self.changes
+        self._note_moves([c for c in changes if c.kind == DELETE and not c.codes and self.action_at(c.pos) is None])
+        for change in changes:
+            if change.pos not in known:
+                known[change.pos] = change
+                change.action = self.action_at(change.pos)
+        return {key for change in changes if change.moved is not None for key in (change.key, change.moved)} - self.keys
+
+    def _note_moves(self, deletes: list[Change]) -> None:
+        """Partition maintenance moves a row by deleting it and inserting it into another partition."""
+        if deletes and self._journal.conn.execute(HAS_PARENT, self._params()).rowcount:
+            moved = self._keys(IN_SIBLINGS, keys=_join({change.key for change in deletes}))
+            for change in deletes:
+                if change.key in moved and change.undoes is None:
+                    change.codes = MOVED_OUT
+
+    def action_at(self, pos: int) -> int | None:
+        """The selected action that a position belongs to."""
+        index = bisect_right(self._firsts, pos) - 1
+        return self._spans[index].action if index >= 0 and pos <= self._spans[index].last else None
+
+    def in_order(self) -> list[Change]:
+        return [self.changes[pos] for pos in sorted(self.changes)]
+
+
+def _join(keys: Collection[str]) -> str:
+    """No key holds either byte. The extra entry keeps one empty key apart from no keys."""
+    return ABSENT.join([*keys, HIDDEN])
+
+
+def _split(joined: str | None) -> set[str]:
+    return set() if joined is None else set(joined.split(ABSENT))

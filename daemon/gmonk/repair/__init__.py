@@ -1,0 +1,1 @@
+"""`rrr`: undo some actions, drop or replace one, and replay the others."""

@@ -1,0 +1,1 @@
+"""The daemon as a process: its threads, its health, and what systemd and Prometheus see of it."""

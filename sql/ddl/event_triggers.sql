@@ -1,0 +1,243 @@
+-- What the event triggers do. They keep capture right through anyone's DDL, and record a run's.
+
+-- State that outlives one hook is kept in a setting, since DROP INDEX CONCURRENTLY allows no write before it.
+-- It is signed: the statement's own functions run in between, and an undo will execute what it says.
+CREATE OR REPLACE FUNCTION gmonk.setting_signature(name text, value text) RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+DECLARE
+    signing_key text;
+BEGIN
+    SELECT key INTO signing_key FROM gmonk.secret;
+    RETURN gmonk.signature(signing_key, concat_ws(' ', name, pg_backend_pid(), gmonk.query_start(), value));
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.set_signed(name text, value jsonb) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    written text := value;
+BEGIN
+    written := set_config(name, CASE WHEN written IS NULL THEN '' ELSE gmonk.setting_signature(name, written) || written END, false);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.get_signed(name text) RETURNS jsonb LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    written text := current_setting(name, true);
+BEGIN
+    IF written <> '' AND left(written, 32) = gmonk.setting_signature(name, substr(written, 33)) THEN
+        RETURN substr(written, 33);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- DDL nests, as in an extension's script, so each statement holds the one around it.
+CREATE OR REPLACE FUNCTION gmonk.open_ddl() RETURNS gmonk.ddl LANGUAGE sql
+RETURN jsonb_populate_record(NULL::gmonk.ddl, gmonk.get_signed('gmonk.ddl'));
+
+CREATE OR REPLACE FUNCTION gmonk.amend_ddl(fields jsonb) RETURNS void LANGUAGE sql
+RETURN gmonk.set_signed('gmonk.ddl', coalesce(gmonk.get_signed('gmonk.ddl'), '{}') || fields);
+
+-- A statement's text can imitate a stack frame, so the caller must also be one who needs no such trick.
+CREATE OR REPLACE FUNCTION gmonk.is_own_ddl(stack text, caller name) RETURNS boolean LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    RETURN (strpos(stack, 'gmonk.undo_schema_change(') > 0 OR strpos(stack, 'gmonk.refresh_restored_views(') > 0)
+           AND gmonk.reversing() IS NOT NULL
+        OR coalesce(substring(stack FROM E'\n[^\n"]*PL/pgSQL[^\n"]*') ~ E'(?<![A-Za-z0-9_])gmonk\\.\\w+\\(', false)
+           AND pg_has_role(caller, current_user, 'USAGE');
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.is_recorded() RETURNS boolean LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    IF gmonk.current_run() IS NOT NULL THEN
+        RETURN true;
+    END IF;
+    RETURN pg_current_xact_id_if_assigned() IS NOT NULL AND gmonk.reversing() IS NOT NULL;
+END $$;
+
+-- Find the statement, and do what has to come before it. `caller` is the role, followed by its search path.
+CREATE OR REPLACE FUNCTION gmonk.prepare_ddl(d gmonk.ddl, stack text, caller name[]) RETURNS gmonk.ddl LANGUAGE plpgsql
+@PIN_PATH@ AS $$
+DECLARE
+    running record;
+BEGIN
+    running := gmonk.running_statement(d.tag, stack);
+    d.statement := running.statement;
+    d.words := running.words;
+    IF d.words ~ '^create (global |local )?temp(orary)? table '
+       OR NOT d.recorded AND (d.tag NOT IN ('ALTER TABLE', 'DROP INDEX', 'CREATE TRIGGER') OR gmonk.leaves_capture_alone(d.words)) THEN
+        RETURN d;
+    END IF;
+    d.targets := gmonk.targets(d.words, caller[2:]);
+    IF gmonk.is_temporary(d) THEN
+        d.targets := NULL;
+        RETURN d;
+    ELSIF NOT gmonk.may_change(caller[1], d) THEN
+        RETURN d;
+    END IF;
+    d := gmonk.prepare_capture_for(d);
+    IF d.recorded THEN
+        d := gmonk.begin_schema_change(d);
+    END IF;
+    RETURN d;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN RAISE;  -- the statement needs the same locks
+          WHEN OTHERS THEN
+    d.unsaved := format('saving failed: %s', SQLERRM);
+    RETURN d;
+END $$;
+
+-- Whether the statement concerns temporary relations only. With CASCADE it can still take a column of their row type,
+-- and of a GRANT the server does not confirm it afterwards.
+CREATE OR REPLACE FUNCTION gmonk.is_temporary(d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+DECLARE
+    target gmonk.address;
+BEGIN
+    IF pg_my_temp_schema() = 0 OR d.targets = '{}' OR d.words LIKE '% cascade' OR d.tag IN ('GRANT', 'REVOKE') THEN
+        RETURN false;
+    END IF;
+    FOREACH target IN ARRAY d.targets LOOP
+        PERFORM FROM pg_class WHERE oid = target.objid AND tableoid = target.classid AND relpersistence = 't';
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.start_ddl(tag text, stack text) RETURNS void LANGUAGE plpgsql
+@PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off SET jit = off AS $$
+DECLARE
+    around jsonb := gmonk.get_signed('gmonk.ddl');
+    caller name[];
+    d gmonk.ddl;
+BEGIN
+    IF around ? 'following' THEN
+        RETURN;
+    END IF;
+    caller := nullif(current_setting('gmonk.caller', true), '');
+    IF strpos(stack, 'gmonk.') > 0 AND gmonk.is_own_ddl(stack, caller[1]) THEN
+        PERFORM gmonk.set_signed('gmonk.ddl', jsonb_build_object('own', true, 'around', around));
+        RETURN;
+    END IF;
+    d.tag := tag;
+    d.recorded := gmonk.is_recorded() AND tag <> 'REINDEX' AND (around ->> 'tag' LIKE '% EXTENSION') IS NOT TRUE;
+    -- For most of the application's statements, what the server reports afterwards is enough.
+    IF d.recorded OR tag ^@ 'ALTER ' OR tag IN ('DROP INDEX', 'CREATE TRIGGER', 'CREATE PUBLICATION', 'DROP PUBLICATION')
+       OR gmonk.may_set_run(stack) THEN
+        d := gmonk.prepare_ddl(d, stack, caller);
+    ELSIF around IS NULL AND tag IN ('CREATE TABLE', 'DROP TABLE') THEN  -- the other hooks assume as much when told nothing
+        RETURN;
+    END IF;
+    IF d.targets IS NULL AND d.unsaved IS NULL THEN  -- nothing else is known, and the whole record is slow to write and read
+        PERFORM gmonk.set_signed('gmonk.ddl', jsonb_build_object(
+            'tag', tag, 'recorded', d.recorded, 'statement', d.statement, 'words', d.words, 'around', around));
+        RETURN;
+    ELSIF d.recorded THEN
+        PERFORM gmonk.protect_journal(d);
+    END IF;
+    IF d.before <> '{}' THEN  -- apart, since it can be large and the rest is read by each hook
+        d.before_in := concat('gmonk.ddl_before', length(around::text));
+        PERFORM gmonk.set_signed(d.before_in, to_jsonb(d.before::text));
+        d.before := NULL;
+    END IF;
+    PERFORM gmonk.set_signed('gmonk.ddl', to_jsonb(d) || jsonb_build_object('around', around));
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.note_drops() RETURNS void LANGUAGE plpgsql
+@PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off @PLAN_ONCE@ AS $$
+DECLARE
+    gone regclass[];
+BEGIN
+    -- The server does not mark what is attached to a temporary table as temporary itself.
+    SELECT coalesce(array_agg(objid) FILTER (WHERE object_type = 'table'), '{}') INTO gone FROM pg_event_trigger_dropped_objects()
+    WHERE NOT is_temporary AND address_names[1] IS DISTINCT FROM 'pg_temp' HAVING count(*) > 0;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM gmonk.amend_ddl(jsonb_build_object(
+        'dropped', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE original),
+        'lost', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE object_type IN ('table', 'table column',
+                                                                                            'composite type column')),
+        'tables', (gmonk.open_ddl()).tables || array_agg(DISTINCT CASE object_type
+            WHEN 'table column' THEN objid
+            WHEN 'trigger' THEN gmonk.relation_named(address_names) END)))
+    FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
+    PERFORM gmonk.post('unseen', id, body => '{"what": "drop"}') FROM gmonk.relation
+    WHERE relid = ANY (gone) AND capture IS NOT NULL AND gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
+    PERFORM gmonk.follow_dropped_definitions();
+    BEGIN
+        UPDATE gmonk.relation SET relid = NULL, capture = NULL, reason = 'dropped', own_identity = NULL WHERE relid = ANY (gone);
+    EXCEPTION WHEN serialization_failure THEN NULL;  -- the next install notices
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.note_rewrite() RETURNS void LANGUAGE plpgsql
+@PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off SET jit = off AS $$
+BEGIN
+    -- a column's type
+    IF pg_event_trigger_table_rewrite_reason() & 4 > 0 AND gmonk.is_user_table(pg_event_trigger_table_rewrite_oid()) THEN
+        PERFORM gmonk.amend_ddl(jsonb_build_object('rewritten', (gmonk.open_ddl()).rewritten
+                                                   || pg_event_trigger_table_rewrite_oid()));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.end_ddl(tag text) RETURNS void LANGUAGE plpgsql
+@PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off SET jit = off AS $$
+DECLARE
+    kept jsonb := gmonk.get_signed('gmonk.ddl');
+    d gmonk.ddl;
+    touched gmonk.address[];
+    change bigint;
+BEGIN
+    IF kept ? 'following' THEN
+        RETURN;
+    ELSIF kept IS NULL AND NOT gmonk.is_recorded() THEN
+        PERFORM FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
+        IF NOT FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
+    d := jsonb_populate_record(NULL::gmonk.ddl, kept);
+    IF d.own THEN
+        PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
+        RETURN;
+    END IF;
+    IF d.before_in IS NOT NULL THEN
+        d.before := (gmonk.get_signed(d.before_in) #>> '{}')::gmonk.part[];
+        PERFORM gmonk.set_signed(d.before_in, NULL);
+        IF d.before IS NULL THEN
+            RAISE 'the setting % was changed while this % ran, so gmonk could not record it', d.before_in, tag;
+        END IF;
+    END IF;
+    d.tag := tag;
+    touched := ARRAY(SELECT gmonk.at(classid, objid, objsubid) FROM pg_event_trigger_ddl_commands()
+                     WHERE schema_name IS DISTINCT FROM 'pg_temp');
+    IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL AND kept IS NOT NULL THEN  -- nothing but temporary objects
+        PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
+        RETURN;
+    END IF;
+    PERFORM gmonk.set_signed('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
+    PERFORM gmonk.follow_ddl(d, touched);
+    PERFORM gmonk.follow_definitions(tag, touched, tag ^@ 'ALTER' AND (d.words LIKE ANY ('{% rename %,% set schema %}')) IS NOT FALSE);
+    PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
+    IF coalesce(d.recorded, gmonk.is_recorded()) THEN
+        change := gmonk.finish_schema_change(d, touched);
+    END IF;
+    IF d.altered IS NOT NULL OR d.rewritten IS NOT NULL OR tag = 'ALTER TYPE' THEN
+        PERFORM gmonk.post_rewrite(rewritten, change)
+        FROM (SELECT gmonk.rewritten_columns(d) || gmonk.reinterpreted_columns(d, touched) OFFSET 0) r (rewritten) WHERE rewritten <> '{}';
+    END IF;
+END $$;
+
+-- `install` calls this where it is allowed to.
+CREATE OR REPLACE FUNCTION gmonk.install_hooks() RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    hook record;
+BEGIN
+    -- They fire in the order of their names.
+    FOR hook IN SELECT * FROM (VALUES
+        ('gmonk_caller', 'ddl_command_start', 'note_caller'), ('gmonk_ddl_command_start', 'ddl_command_start', 'on_ddl_start'),
+        ('gmonk_sql_drop', 'sql_drop', 'on_sql_drop'), ('gmonk_table_rewrite', 'table_rewrite', 'on_table_rewrite'),
+        ('gmonk_ddl_command_end', 'ddl_command_end', 'on_ddl_end')) h (name, event, function) LOOP
+        IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = hook.name) THEN
+            EXECUTE format('CREATE EVENT TRIGGER %I ON %I EXECUTE FUNCTION gmonk_hooks.%I()', hook.name, hook.event, hook.function);
+        END IF;
+        EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', hook.name);
+    END LOOP;
+END $$;

@@ -1,0 +1,218 @@
+-- What others have written to a table since a schema change, and whether its undo would discard that.
+
+CREATE OR REPLACE FUNCTION gmonk.write_in_words(c gmonk.change) RETURNS text LANGUAGE plpgsql STABLE STRICT @PIN_PATH@ AS $$
+BEGIN
+    RETURN (
+        SELECT format('%s (%s) was %s at %s by %s', gmonk.table_name(c.relation),
+            (SELECT left(string_agg(k.key || '=' || coalesce(value, 'NULL'), ', '), 200)
+             FROM jsonb_each_text(gmonk.image_json(l.names, coalesce(c.before, c.after), NULL, nullif(l.key, '{}'))) k),
+            CASE c.kind WHEN 'i' THEN 'inserted' WHEN 'u' THEN 'updated' ELSE 'deleted' END, date_trunc('second', c.committed_at),
+            coalesce((SELECT format('action %s of run %s', seq, run_id) FROM gmonk.action_at(c.pos) a JOIN gmonk.run r ON r.id = a.run), 'an untagged writer'))
+        FROM gmonk.layout l WHERE l.id = c.layout);
+END $$;
+
+-- Why the journal cannot say what was written.
+CREATE OR REPLACE FUNCTION gmonk.why_unwatched(relation integer, since bigint) RETURNS text LANGUAGE sql STABLE
+RETURN format('writes to %s since then may be missing from the journal: ', gmonk.table_name(relation)) || coalesce(
+    (SELECT detail ->> 'reason' FROM gmonk.event e
+     WHERE kind = 'gap' AND (e.relation = why_unwatched.relation OR e.relation IS NULL) AND pos > since
+       AND NOT detail ? 'actions' LIMIT 1),  -- the planner blocks those that a gap lists
+    (SELECT reason FROM gmonk.relation WHERE id = why_unwatched.relation AND capture IS NULL AND relid IS NOT NULL));
+
+-- A later rewrite of one of these columns (of any, if null), or a later TRUNCATE if that `counts`.
+CREATE OR REPLACE FUNCTION gmonk.unseen_write(relation integer, since bigint, undone int8multirange, assumed bigint[],
+                                              columns integer[], counts boolean)
+RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN (
+        SELECT format('%s was %s at %s', gmonk.table_name(e.relation),
+                      CASE detail ->> 'what' WHEN 'truncate'
+                          THEN 'truncated' ELSE 'rewritten by a change of type' END, date_trunc('second', at))
+        FROM gmonk.event e
+        WHERE kind = 'unseen' AND e.relation = unseen_write.relation AND pos > since AND NOT undone @> pos
+          AND CASE detail ->> 'what' WHEN 'truncate' THEN counts WHEN 'restore' THEN false
+                   ELSE columns IS NULL OR columns && ARRAY(SELECT jsonb_array_elements(detail -> 'columns')::integer) END
+          AND NOT gmonk.schema_change_cancelled(ref, since, assumed)
+        LIMIT 1);
+END $$;
+
+-- A write that stored something in one of these columns, even the value that it had.
+-- An insert that left a column which `is_new` at its `filler` did not.
+CREATE OR REPLACE FUNCTION gmonk.write_to_columns(relation integer, since bigint, undone int8multirange, columns integer[],
+                                                  filler text, is_new boolean)
+RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ SET standard_conforming_strings = on AS $$
+BEGIN
+    RETURN (
+        SELECT format('%s, which wrote %I', gmonk.write_in_words(c), l.names[at])
+        FROM gmonk.standing_rows(relation, since, undone) c JOIN gmonk.layout l ON l.id = c.layout,
+             unnest(columns) wanted, array_position(l.column_ids, wanted) at, LATERAL (SELECT (gmonk.cells(c.after))[at]) v (cell)
+        WHERE at IS NOT NULL AND CASE
+            WHEN c.kind = 'i' THEN NOT is_new OR coalesce(cell, @NULL@) <> gmonk.cell(filler)
+            ELSE cell IS DISTINCT FROM @ABSENT@ OR EXISTS (
+                SELECT FROM gmonk.statement s JOIN gmonk.statement source ON source.id = s.source
+                WHERE s.id = c.statement AND source.text ~* format('(\mset|,)\s*"?%s"?\s*=',
+                                                                   regexp_replace(l.names[at], '\W', '\\\&', 'g'))) END
+        LIMIT 1);
+END $$;
+
+-- The journal's key for these cells of a saved row.
+CREATE OR REPLACE FUNCTION gmonk.saved_key(cells text[]) RETURNS text LANGUAGE sql STABLE
+RETURN gmonk.short_key((SELECT string_agg(gmonk.cell(v), @SEPARATOR@) FROM unnest(cells) v));
+
+-- The writes to rows that have the key of one in the copy. `same` is whether one just put that very row back.
+CREATE OR REPLACE FUNCTION gmonk.writes_at_saved_keys(saved gmonk.saved_copy, since bigint, undone int8multirange)
+RETURNS TABLE (change gmonk.change, same boolean) LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM gmonk.standing_rows(saved.relation, since, undone)) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    WITH keys AS MATERIALIZED (
+        SELECT gmonk.saved_key(cells[:saved.matched]) AS key, cells
+        FROM gmonk.saved_row WHERE copy = saved.id)
+    SELECT c, c.kind = 'i' AND l.column_ids <@ saved.columns AND keys.cells = ARRAY(
+               SELECT gmonk.value((gmonk.cells(c.after))[array_position(l.column_ids, u.id)]) COLLATE "C"
+               FROM unnest(saved.columns) u (id))
+    FROM gmonk.standing_rows(saved.relation, since, undone) c JOIN gmonk.layout l ON l.id = c.layout,
+         LATERAL (VALUES (c.key), (c.moved)) v (key) JOIN keys ON keys.key = v.key;
+END $$;
+
+-- Whether others have put back all that a TRUNCATE removed, just as it was.
+CREATE OR REPLACE FUNCTION gmonk.is_refilled(c gmonk.schema_change, since bigint, undone int8multirange) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN (c).op = 'truncate' AND (
+    SELECT coalesce(bool_and(keyed AND rows = (
+        SELECT count(*) FROM gmonk.writes_at_saved_keys(s, since, undone) WHERE same)), false)
+    FROM gmonk.saved_copy s WHERE s.change = (c).id AND rows > 0);
+
+-- An undo that has since brought back rows which were deleted or truncated before `since`.
+CREATE OR REPLACE FUNCTION gmonk.return_of_older_rows(relation integer, since bigint, undone int8multirange, assumed bigint[])
+RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT gmonk.write_in_words(c) FROM gmonk.standing_rows(relation, since, undone) c
+         WHERE kind = 'i' AND root < since LIMIT 1),
+        (SELECT format('a TRUNCATE of %s was undone at %s', gmonk.table_name(e.relation), date_trunc('second', at))
+         FROM gmonk.event e WHERE kind = 'unseen' AND e.relation = return_of_older_rows.relation AND pos > since
+           AND detail = '{"what": "restore", "columns": []}' AND NOT gmonk.schema_change_cancelled(ref, since, assumed) LIMIT 1));
+END $$;
+
+-- A write after which saved cells might be given to the wrong row, or to none.
+CREATE OR REPLACE FUNCTION gmonk.write_that_moved_rows(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS text
+LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN (
+        SELECT gmonk.write_in_words(c) FROM (
+            SELECT c, min(pos) FILTER (WHERE kind = 'd') OVER (PARTITION BY key) AS deleted
+            FROM gmonk.standing_changes(saved.relation, since, undone) c) x
+        WHERE CASE WHEN saved.keyed THEN (c).kind = 'i' AND deleted < (c).pos OR (c).kind = 'u' AND EXISTS (
+                       SELECT FROM gmonk.layout l, unnest(l.column_ids, gmonk.cells((c).after)) u (id, cell)
+                       WHERE l.id = (c).layout AND u.id = ANY (saved.columns[:saved.matched]) AND cell IS DISTINCT FROM @ABSENT@)
+                   ELSE (c).kind <> 'i' END
+        LIMIT 1);
+END $$;
+
+-- A delete from a table that took another's name, whose rows would take its place again.
+CREATE OR REPLACE FUNCTION gmonk.delete_from_successor(relation integer, since bigint, undone int8multirange) RETURNS text
+LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    IF EXISTS (SELECT FROM gmonk.layout own JOIN gmonk.layout older USING (schema_name, table_name)
+               JOIN gmonk.relation r ON r.id = older.relation
+               WHERE own.relation = delete_from_successor.relation AND r.id < own.relation AND (r.relid IS NOT NULL OR EXISTS (
+                   SELECT FROM gmonk.saved_copy s JOIN gmonk.event e ON e.kind = 'schema' AND e.ref = s.change
+                   WHERE s.relation = r.id AND s.rows > 0 AND undone @> e.pos))) THEN
+        RETURN (SELECT gmonk.write_in_words(c) FROM gmonk.standing_changes(relation, since, undone) c WHERE kind = 'd' LIMIT 1);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Whether the table is live as the undo will find it: none of the `assumed` changes alters it.
+CREATE OR REPLACE FUNCTION gmonk.is_settled(relation integer, assumed bigint[]) RETURNS boolean LANGUAGE plpgsql STABLE
+@PIN_PATH@ AS $$
+BEGIN
+    RETURN NOT EXISTS (
+        SELECT FROM gmonk.saved_copy s WHERE change = ANY (assumed) AND s.relation = is_settled.relation
+        UNION ALL
+        SELECT FROM gmonk.schema_part WHERE change = ANY (assumed) AND (coalesce(before, after)).relation = is_settled.relation);
+END $$;
+
+-- Each way in which undoing the change would discard or misplace data, as (status, reason).
+-- No write up to position `cleared` was in the way at an earlier look. Only an undo can make such a one stand again.
+CREATE OR REPLACE FUNCTION gmonk.data_in_the_way(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[],
+                                                 cleared bigint)
+RETURNS TABLE (status text, reason text) LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    p gmonk.part;
+    saved gmonk.saved_copy;
+    rel regclass;
+    retyped integer[];
+    uncleared bigint := since;
+BEGIN
+    IF cleared > since AND NOT EXISTS (SELECT FROM gmonk.action WHERE id > cleared AND kind = 'reversal') THEN
+        uncleared := cleared;
+    END IF;
+    FOR p IN WITH added AS (SELECT (after).* FROM gmonk.schema_part WHERE change = c.id AND facet = '' AND (before).id IS NULL)
+             SELECT * FROM added WHERE relation IS NOT NULL AND (parent IS NULL OR parent NOT IN (SELECT id FROM added)) LOOP
+        rel := (SELECT relid FROM gmonk.relation WHERE id = p.relation);
+        IF p.kind = 'table' AND gmonk.is_live(p.id) THEN
+            RETURN QUERY VALUES ('drift', format('dropping %s would discard a later write: ', p.label)
+                                          || gmonk.delete_from_successor(p.relation, since, undone));
+        END IF;
+        CONTINUE WHEN gmonk.is_settled(p.relation, assumed)
+                  AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel, snapshot => true));
+        RETURN QUERY VALUES
+            ('blocked', CASE WHEN gmonk.has_rows(rel, snapshot => true) THEN gmonk.why_unwatched(p.relation, since) END),
+            ('drift', format('dropping %s would discard a later write: ', p.label) || coalesce(
+                CASE p.kind WHEN 'table' THEN (SELECT gmonk.write_in_words(x)
+                                               FROM gmonk.standing_rows(p.relation, uncleared, undone) x LIMIT 1)
+                            ELSE gmonk.write_to_columns(p.relation, uncleared, undone, ARRAY[p.column_id], p.filler, true) END,
+                gmonk.unseen_write(p.relation, since, undone, assumed,
+                                   CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false)));
+    END LOOP;
+    -- Rows in tables that would leave their parent, or go with their extension.
+    RETURN QUERY
+    SELECT CASE (after).kind WHEN 'table' THEN 'drift' ELSE 'blocked' END,
+           format('removing %s would take a later write with it: ', (after).label)
+           || (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(r.id, uncleared, undone) x LIMIT 1)
+    FROM gmonk.schema_part, unnest(gmonk.relations_among(gmonk.dependents(ARRAY[gmonk.address_of(schema_part.id)],
+                                                                          detached => true))) t
+    JOIN gmonk.relation r ON r.relid = t::regclass
+    WHERE change = c.id AND (before).id IS NULL AND (facet LIKE 'parent %' OR facet = '' AND (after).kind = 'extension')
+      AND NOT EXISTS (SELECT FROM gmonk.schema_part
+                      WHERE change = c.id AND id = gmonk.object_id(gmonk.at('pg_class', t)) AND facet = '');
+    FOR saved IN SELECT * FROM gmonk.saved_copy
+    WHERE change = c.id AND kind <> 'table' OR change = c.undoes AND kind = 'rows' LOOP
+        IF gmonk.is_settled(saved.relation, assumed)
+           AND NOT EXISTS (SELECT FROM gmonk.relation WHERE id = saved.relation AND relid IS NOT NULL) THEN
+            RETURN QUERY VALUES ('blocked', format('table %s has since been dropped', gmonk.table_name(saved.relation)));
+        ELSIF saved.kind = 'rows' THEN
+            RETURN QUERY VALUES
+                ('blocked',
+                 CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
+                ('drift', CASE WHEN saved.change <> c.id THEN 'a row that it brought back has changed: '
+                               WHEN saved.keyed THEN 'another row has the key of one that it removed: ' END
+                          || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, uncleared, undone) w
+                              WHERE saved.change <> c.id OR NOT w.same LIMIT 1)),
+                ('drift', CASE WHEN saved.rows > 0
+                 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, NULL, true) END);
+        ELSE
+            retyped := ARRAY(SELECT (after).column_id FROM gmonk.schema_part WHERE change = c.id AND facet = 'type'
+                             AND (after).relation = saved.relation AND (before).id IS NOT NULL
+                                 AND (after).column_id = ANY (saved.columns));
+            RETURN QUERY VALUES
+                ('blocked', CASE WHEN saved.rows > 0 OR retyped <> '{}' THEN gmonk.why_unwatched(saved.relation, since) END),
+                ('blocked', CASE WHEN gmonk.is_settled(saved.relation, assumed) AND saved.rows > 0
+                                  AND NOT saved.columns[:saved.matched] <@ ARRAY(SELECT id
+                                                                                 FROM gmonk.live_columns(saved.relation))
+                            THEN format('a column that told the rows of %s apart has since been dropped',
+                                        gmonk.table_name(saved.relation)) END),
+                ('drift', 'changing the type back would overwrite a later write: '
+                          || gmonk.write_to_columns(saved.relation, uncleared, undone, retyped, NULL, false)),
+                ('drift', 'it did not save the values of rows that were away at the time: '
+                          || gmonk.return_of_older_rows(saved.relation, since, undone, assumed)),
+                ('drift', 'the saved values no longer match their rows for certain: ' || CASE WHEN saved.rows > 0 THEN coalesce(
+                    gmonk.write_that_moved_rows(saved, since, undone),
+                    gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true)) END);
+        END IF;
+    END LOOP;
+END $$;

@@ -1,0 +1,196 @@
+-- Recording a run's DDL as a schema change: what it changed, and copies of what it destroyed.
+
+CREATE OR REPLACE FUNCTION gmonk.protect_journal(d gmonk.ddl) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    IF d.tag LIKE 'DROP %' AND EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o WHERE gmonk.is_own_schema(o.home))
+       OR d.words ~ '^drop publication .*\mgmonk_' THEN
+        PERFORM gmonk.refuse_unsaved(d.tag, 'it drops a part of gmonk itself');
+    END IF;
+END $$;
+
+-- The tables and columns that a DROP would take.
+CREATE OR REPLACE FUNCTION gmonk.losses(d gmonk.ddl) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT gmonk.at('pg_class', relid, attnum) FROM unnest(d.altered) WHERE NOT safe
+        UNION
+        SELECT a FROM unnest(CASE WHEN d.tag = 'DROP TABLE' OR d.tag LIKE 'DROP %' AND d.words ~ ' cascade$'
+                                   AND d.tag NOT IN ('DROP TRIGGER', 'DROP POLICY', 'DROP RULE')
+                                       THEN gmonk.dependents(d.targets) END) a
+        WHERE a.classid = 'pg_class'::regclass AND gmonk.is_user_table(a.objid));
+END $$;
+
+-- What the statement may change. Kept narrow, since others' DDL on a bystander meanwhile would pass for the run's.
+CREATE OR REPLACE FUNCTION gmonk.scope(d gmonk.ddl) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN CASE
+        WHEN d.tag ~ '^(DROP|ALTER) (TRIGGER|POLICY|RULE)' THEN gmonk.with_owned_objects(d.targets)
+        WHEN d.tag LIKE 'DROP %' THEN gmonk.dependents(d.targets)
+        WHEN d.tag = 'ALTER TABLE' AND (d.altered <> '{}' OR d.words ~ ' drop ')
+        THEN gmonk.dependents(d.targets) || gmonk.with_owned_objects(d.targets)
+        WHEN d.words ~ '^(grant|revoke) .* on all \S+ in schema ' THEN ARRAY(
+            SELECT gmonk.at(p.classid, p.objid) FROM unnest(d.targets) t
+            JOIN pg_depend p ON (refclassid, refobjid) = (t.classid, t.objid))
+        WHEN d.tag = 'CREATE INDEX' THEN ARRAY(  -- it may adopt those of partitions
+            SELECT gmonk.at('pg_class', indexrelid) FROM pg_index
+            WHERE indrelid = ANY (gmonk.descendants(gmonk.relations_among(d.targets))) AND indrelid <> (d.targets[1]).objid)
+        WHEN d.tag LIKE 'CREATE %' AND d.words NOT LIKE 'create or replace %' THEN '{}'
+        ELSE gmonk.with_owned_objects(d.targets) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.begin_schema_change(d gmonk.ddl) RETURNS gmonk.ddl LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    losses gmonk.address[] := gmonk.losses(d);
+    tables oid[] := gmonk.relations_among(losses);
+    size bigint;
+BEGIN
+    IF d.tag = 'ALTER TABLE' AND d.words !~ ' (attach|detach) partition ' THEN
+        -- the least that any ALTER TABLE takes
+        PERFORM gmonk.lock_tables(gmonk.relations_among(d.targets), 'SHARE UPDATE EXCLUSIVE');
+    END IF;
+    -- Dropping a partition locks its parent first.
+    PERFORM gmonk.lock_tables(tables || ARRAY(SELECT inhparent FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+                                              WHERE inhrelid = ANY (tables) AND relispartition), 'ACCESS EXCLUSIVE');
+    d.scope := gmonk.with_members(gmonk.scope(d));
+    d.before := gmonk.parts(d.scope);
+    d.names := gmonk.names_around(d.scope);
+    IF losses <> '{}' THEN
+        -- Neither a generated column nor an excluded table is copied.
+        SELECT reason, bytes INTO d.unsaved, size FROM gmonk.why_unsaved(ARRAY(
+            SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation r ON r.relid = l.objid::regclass
+            WHERE r.excluded IS NOT TRUE AND NOT EXISTS (
+                SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), 0);
+        IF d.unsaved IS NULL THEN
+            d.change := nextval('gmonk.schema_change_id_seq');
+            d.withheld := gmonk.save(d.change, losses);
+            IF d.withheld IS NOT NULL AND size > 0 THEN  -- only excluded tables may go unsaved, and only alone
+                d.unsaved := d.withheld;
+            ELSE
+                d.saved := losses;
+            END IF;
+        END IF;
+    END IF;
+    RETURN d;
+END $$;
+
+-- Why the description taken beforehand cannot be trusted to show all that the statement did.
+CREATE OR REPLACE FUNCTION gmonk.why_unknown(d gmonk.ddl, touched gmonk.address[]) RETURNS text LANGUAGE plpgsql STABLE
+@PIN_PATH@ AS $$
+DECLARE
+    replaces boolean := d.tag ~ '^CREATE (VIEW|FUNCTION|PROCEDURE|AGGREGATE|TRIGGER|RULE)';
+    -- The server reports the parent for ATTACH and DETACH, and does not say whether CREATE replaced something.
+    by_name boolean := replaces OR d.words ~ '^alter table .* (attach|detach) partition ' AND d.targets <> '{}';
+BEGIN
+    RETURN CASE
+        WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|' || gmonk.any_kind('tags') || ')$')
+          OR d.words ~ '^alter index .* attach partition |^alter type \S+ set \('
+        THEN format('gmonk cannot undo this %s', d.tag)
+        WHEN d.tag ~ '^(CREATE|SELECT)' AND NOT replaces THEN NULL
+        WHEN d.scope IS NULL OR d.tag IN ('GRANT', 'REVOKE') AND d.targets = '{}'
+          OR by_name AND (gmonk.identify(touched[1])).name <> ALL (ARRAY(
+                 SELECT (gmonk.name_parts(word))[1]::text FROM unnest((string_to_array(d.words, ' '))[:8]) word))
+          OR NOT by_name AND EXISTS (
+                 SELECT * FROM unnest(CASE WHEN d.tag LIKE 'DROP %' THEN d.dropped ELSE touched[cardinality(touched):] END)
+                 WHERE classid IS NOT NULL AND (classid, objid) NOT IN (SELECT classid, objid
+                                                                        FROM unnest(d.scope || gmonk.with_owned_objects(d.targets))))
+        THEN coalesce(d.unsaved, 'gmonk could not tell from its text which objects it names') END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.record_schema_change(c gmonk.schema_change, differences gmonk.difference[], statement text) RETURNS void
+LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    INSERT INTO gmonk.schema_change VALUES (
+        c.id, c.op, coalesce(c.shown, gmonk.shown_statement(statement), ''), c.blocked,
+        CASE WHEN EXISTS (SELECT FROM unnest(differences) WHERE (before).id IS NOT NULL)
+            THEN coalesce(c.names, '{}') ELSE '{}' END,
+        coalesce(c.root, c.id), c.undoes, c.owner, coalesce(c.negated, false));
+    INSERT INTO gmonk.schema_part SELECT c.id, * FROM unnest(differences);
+    PERFORM gmonk.attribute();
+    PERFORM gmonk.post('schema', NULL, c.id, jsonb_build_object('op', c.op, 'statement', statement));
+END $$;
+
+-- A sequence moves all the time, so only RESTART changes its position. Giving an object back to its former
+-- owner is safe only while it is as it was, and rewritten columns and their defaults must be, so those parts are kept
+-- though equal.
+CREATE OR REPLACE FUNCTION gmonk.changed_parts(before gmonk.part[], after gmonk.part[], restarts boolean,
+                                               rewritten gmonk.address[])
+RETURNS gmonk.difference[] LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    found gmonk.difference[] := ARRAY(
+        SELECT x FROM unnest(gmonk.differences(before, after)) x
+        WHERE x.facet <> 'position' OR restarts OR (x.after).id IS NULL);
+BEGIN
+    RETURN found || ARRAY(
+        SELECT ROW(id, facet, b, a)::gmonk.difference FROM unnest(before) b JOIN unnest(after) a USING (id, facet)
+        JOIN (SELECT id, '' AS facet FROM unnest(found) x WHERE x.facet = 'owner' AND NOT gmonk.is_remade((x.after).kind)
+              UNION SELECT id, 'default' FROM unnest(found) x WHERE x.facet = 'type'
+              UNION SELECT gmonk.object_id(c), 'type' FROM unnest(rewritten) c
+              EXCEPT SELECT id, facet FROM unnest(found)) kept USING (id, facet));
+END $$;
+
+-- The change's id, or null if the statement changed nothing. Refuses one that has destroyed what was not saved.
+CREATE OR REPLACE FUNCTION gmonk.finish_schema_change(d gmonk.ddl, touched gmonk.address[]) RETURNS bigint LANGUAGE plpgsql
+@PIN_PATH@ AS $$
+DECLARE
+    rewritten gmonk.address[] := gmonk.rewritten_columns(d);
+    destroyed gmonk.address[] := rewritten || ARRAY(
+        SELECT l FROM unnest(d.lost) l LEFT JOIN pg_class k ON k.oid = l.objid
+        WHERE l.objsubid = 0 OR k.relkind IN ('r', 'p') OR k.relkind = 'c' AND gmonk.columns_holding(ARRAY[l]) <> '{}');
+    missed gmonk.address[] := ARRAY(
+        SELECT x FROM (SELECT unnest(destroyed) EXCEPT SELECT unnest(d.saved)) m (x)
+        WHERE CASE WHEN (x).objsubid > 0 AND gmonk.is_user_table((x).objid) THEN gmonk.has_rows((x).objid) ELSE true END
+          AND gmonk.object_id(x) NOT IN (SELECT id FROM unnest(d.before) WHERE facet = 'generation'));
+    differences gmonk.difference[];
+    c gmonk.schema_change;
+BEGIN
+    touched := ARRAY(SELECT t FROM unnest(touched) t
+                     WHERE t.classid IS NULL OR ((gmonk.identify(t)).home::regnamespace::text ~ '^(pg_temp|gmonk(_hooks)?$)') IS NOT TRUE);
+    IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL THEN
+        RETURN NULL;
+    END IF;
+    c.blocked := gmonk.why_unknown(d, touched);
+    IF c.blocked IS NULL THEN
+        differences := gmonk.changed_parts(d.before, gmonk.parts(d.scope || CASE
+            WHEN d.tag LIKE 'ALTER %' THEN gmonk.with_owned_objects(d.targets)
+            WHEN d.tag ~ '^(CREATE|SELECT)' THEN gmonk.dependents(
+                ARRAY(SELECT unnest(touched) EXCEPT SELECT unnest(d.scope)), detached => true) END), d.words ~ ' restart\M',
+                    rewritten);
+        c.blocked := gmonk.why_irreversible(differences);
+    END IF;
+    IF missed <> '{}' THEN
+        c.blocked := coalesce(d.unsaved, c.blocked, (
+            SELECT format('it removes an attribute from the stored values of %s', k.reltype::regtype)
+            FROM unnest(missed) m JOIN pg_class k ON k.oid = m.objid WHERE k.relkind = 'c' LIMIT 1),
+            'gmonk could not tell from its text what to save');
+    END IF;
+    IF c.blocked IS NOT NULL AND (missed <> '{}'
+                                  OR EXISTS (SELECT FROM gmonk.saved_copy WHERE change = d.change AND rows > 0)) THEN
+        PERFORM gmonk.refuse_unsaved(d.tag, c.blocked);
+    END IF;
+    PERFORM gmonk.drop_needless_copies(d.change, destroyed);
+    c.blocked := coalesce(c.blocked, CASE WHEN destroyed <> '{}' THEN d.withheld END);
+    IF differences = '{}' AND c.blocked IS NULL THEN
+        PERFORM gmonk.post_assignments(d, touched);
+        RETURN NULL;
+    END IF;
+    c.id := coalesce(d.change, nextval('gmonk.schema_change_id_seq'));
+    c.op := replace(lower(d.tag), ' ', '-');
+    c.names := d.names;
+    PERFORM gmonk.record_schema_change(c, differences, coalesce(d.statement, current_query()));
+    RETURN c.id;
+END $$;
+
+-- Of a table that turned out to lose nothing, as when a type change kept every value.
+CREATE OR REPLACE FUNCTION gmonk.drop_needless_copies(change bigint, destroyed gmonk.address[]) RETURNS void LANGUAGE plpgsql
+@PIN_PATH@ AS $$
+DECLARE
+    needless bigint[] := ARRAY(
+        SELECT c.id FROM gmonk.saved_copy c JOIN gmonk.relation r ON r.id = c.relation
+        WHERE c.change = drop_needless_copies.change AND r.relid IS NOT NULL
+            AND r.relid <> ALL (gmonk.relations_among(destroyed)));
+BEGIN
+    IF needless <> '{}' THEN
+        DELETE FROM gmonk.saved_row WHERE copy = ANY (needless);
+        DELETE FROM gmonk.saved_copy WHERE id = ANY (needless);
+    END IF;
+END $$;

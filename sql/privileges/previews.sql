@@ -1,1 +1,0 @@
-GRANT EXECUTE ON FUNCTION gmonk.waived_rules, gmonk.renamed_tables TO gmonk_reader;

@@ -1,0 +1,23 @@
+-- What gmonk_reader may do: read the journal, and preview a reversal.
+
+GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_needing, gmonk.are_two_rows, gmonk.as_stored,
+    gmonk.await_journal, gmonk.barrier, gmonk.base_type, gmonk.blind_spots, gmonk.breaks_in, gmonk.capture_fault, gmonk.cells_sql,
+    gmonk.change_near, gmonk.changes_of, gmonk.column_id, gmonk.complete_from, gmonk.compose, gmonk.copies_of,
+    gmonk.definitions_version, gmonk.equal_rows, gmonk.evidence, gmonk.expired_runs, gmonk.folded, gmonk.follows_ddl,
+    gmonk.foreign_key_subscripts, gmonk.harmless_functions, gmonk.has_hooks, gmonk.hides_values, gmonk.history(text, bigint),
+    gmonk.history(text, jsonb), gmonk.history(text, text), gmonk.history_breaks, gmonk.identity, gmonk.image_json,
+    gmonk.is_captured, gmonk.is_harmless_function, gmonk.is_hidden, gmonk.is_user_table, gmonk.key_index, gmonk.key_json,
+    gmonk.key_of, gmonk.layout_at, gmonk.layout_names, gmonk.live_columns, gmonk.live_row, gmonk.look_up, gmonk.names_in,
+    gmonk.names_of, gmonk.obstructed_tables, gmonk.open_stage, gmonk.ops_json, gmonk.own_triggers, gmonk.partitions,
+    gmonk.past_rows, gmonk.possible_backup_roles, gmonk.publication_of, gmonk.publications, gmonk.refused_writes,
+    gmonk.renamed_tables, gmonk.renew_wait_limit, gmonk.rewritten, gmonk.roles_without_hooks, gmonk.row_positions,
+    gmonk.saved_rows, gmonk.schema_change_cancelled, gmonk.schema_change_status, gmonk.schema_footprints, gmonk.setting,
+    gmonk.stage_bulk, gmonk.staged_writes, gmonk.standing_changes, gmonk.start_limiting_waits, gmonk.start_of, gmonk.state_at,
+    gmonk.statements_since, gmonk.table_name, gmonk.tables_named, gmonk.tally_bulk, gmonk.touched_keys, gmonk.typed_key,
+    gmonk.unneeded_changes, gmonk.unrecorded_definitions, gmonk.untagged_size, gmonk.violations, gmonk.waived_rules,
+    gmonk.with_cells TO gmonk_reader;
+GRANT SELECT ON gmonk.action, gmonk.actions, gmonk.agent, gmonk.agent_run, gmonk.audit, gmonk.audit_log, gmonk.change,
+    gmonk.changes, gmonk.clock, gmonk.config, gmonk.coverage, gmonk.effect, gmonk.effects, gmonk.event, gmonk.foreign_key,
+    gmonk.installation, gmonk.large_value, gmonk.layout, gmonk.migration, gmonk.overwritten, gmonk.pressure, gmonk.progress,
+    gmonk.relation, gmonk.reversal, gmonk.reversed_action, gmonk.run, gmonk.runs, gmonk.saved_copy, gmonk.saved_row,
+    gmonk.schema_change, gmonk.state, gmonk.statement TO gmonk_reader;

@@ -1,0 +1,1 @@
+from tests.reversal.conftest import story, theatre  # noqa: F401
