@@ -101,8 +101,8 @@ BEGIN
     EXECUTE format($e$
         WITH outline AS MATERIALIZED (SELECT statement, pattern %1$s FROM unnest($1, $2, $3, $5) s (statement, letters, operands, pattern)),
         later AS (
-            SELECT key, min(pos) AS next, max(pos) AS latest, bool_and(kind = 'u' AND root IS NULL AND after LIKE pattern) AS all_updates,
-                   CASE WHEN count(*) %% 2 = 0 AND bool_and(undoes IS NOT NULL AND kind <> 'n' AND (strpos(ops, @FORCED@) > 0) IS NOT TRUE)
+            SELECT key, min(pos) AS next, max(pos) AS latest, bool_and(kind = 'u' AND root IS NULL AND undoes IS NULL AND after LIKE pattern) AS all_updates,
+                   CASE WHEN count(*) %% 2 = 0 AND bool_and(undoes IS NOT NULL AND root IS NOT NULL AND kind <> 'n' AND (strpos(ops, @FORCED@) > 0) IS NOT TRUE)
                              AND min(root) = max(root) THEN min(root) END AS redone %2$s
             FROM (SELECT key, pos, kind, undoes, root, ops, statement, after %3$s FROM %4$s c OFFSET 0) c LEFT JOIN outline USING (statement) GROUP BY key)
         INSERT INTO %5$s

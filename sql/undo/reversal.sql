@@ -9,10 +9,10 @@ BEGIN
 END $$;
 
 -- From here on the daemon takes this transaction's changes from gmonk.pending, not from the stream.
-CREATE OR REPLACE FUNCTION gmonk.open_reversal(run_id text, command text, target text) RETURNS bigint LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION gmonk.open_reversal(run_id text, command text, target text, by_column boolean) RETURNS bigint LANGUAGE plpgsql
 SECURITY DEFINER @PIN_PATH@ AS $$
 BEGIN
-    INSERT INTO gmonk.reversal (run_id, command, target) VALUES (run_id, command, target);
+    INSERT INTO gmonk.reversal (run_id, command, target, by_column) VALUES (run_id, command, target, by_column);
     PERFORM gmonk.post('reversal', NULL, body => jsonb_build_object(
         'run', run_id, 'role', session_user, 'label', command || ' ' || target));
     BEGIN

@@ -12,7 +12,9 @@ END $$;
 
 CREATE OR REPLACE VIEW gmonk.runs AS
 SELECT r.run_id, a.started_at, a.last_action_at, a.actions, a.changes,
-       CASE a.undone WHEN 0 THEN CASE WHEN a.touched THEN 'partly undone' ELSE 'applied' END
+       CASE a.undone WHEN 0 THEN CASE WHEN a.touched OR r.run_id IN (  -- an undo by --column leaves its changes standing
+                         SELECT target FROM gmonk.reversal JOIN gmonk.run u USING (run_id) JOIN gmonk.action x ON x.run = u.id
+                         WHERE by_column AND NOT x.undone) THEN 'partly undone' ELSE 'applied' END
                      WHEN a.actions THEN CASE WHEN b.run IS NULL THEN 'undone' ELSE 'partly undone' END
                      ELSE 'partly undone' END AS state,
        a.roles, v.target AS reverses, r.pinned, coalesce(b.blind_spots, '{}') AS blind_spots

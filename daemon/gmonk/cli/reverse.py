@@ -9,6 +9,7 @@ import typer
 
 from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer, warn
 from gmonk.cli.progress import progress
+from gmonk.cli.selection import Columns, RowKey, Seqs, TableNames, Where, selection_of
 from gmonk.database import Connection
 from gmonk.errors import SuspendedError, UsageError
 from gmonk.reversal.model import Mode, Plan, Request
@@ -19,7 +20,8 @@ Force = Annotated[bool, typer.Option("--force", help="Overwrite later writes. Th
 ByValue = Annotated[
     bool, typer.Option("--by-value", help="Judge later writes only by the values that they changed. Overwrites none.")
 ]
-Partial = Annotated[bool, typer.Option("--partial", help="Undo the clean rows of a drifted action.")]
+Partial = Annotated[bool, typer.Option("--partial", help="Undo every row and object that can be, and list the rest.")]
+Atomic = Annotated[bool, typer.Option("--atomic", help="Undo all of the actions, or none.")]
 Approve = Annotated[bool, typer.Option("--approve-compensations", help="Call the executors of external effects.")]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="How many row writes a dry run lists.")]
 
@@ -53,7 +55,17 @@ def _carry_out(
 
 
 def reverse_plan(
-    run: Run, by_value: ByValue = False, dsn: Dsn = None, settings: SettingsFile = None, json: Json = False
+    run: Run,
+    seq: Seqs = None,
+    table: TableNames = None,
+    column: Columns = None,
+    key: RowKey = None,
+    where: Where = None,
+    by_value: ByValue = False,
+    partial: Partial = False,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
+    json: Json = False,
 ) -> None:
     """Preview a run's undo against the live database. Writes nothing and locks no rows.
 
@@ -61,17 +73,23 @@ def reverse_plan(
     """
     from gmonk.reversal import engine
 
-    _carry_out(
-        Target(dsn, settings), Request("reverse-plan", run, Mode.PREVIEW, by_value=by_value), json, engine.reverse_run
-    )
+    selection = selection_of(seq, table, column, key, where)
+    request = Request("reverse-plan", run, Mode.PREVIEW, partial=partial, by_value=by_value, selection=selection)
+    _carry_out(Target(dsn, settings), request, json, engine.reverse_run)
 
 
 def reverse_run(
     run: Run,
+    seq: Seqs = None,
+    table: TableNames = None,
+    column: Columns = None,
+    key: RowKey = None,
+    where: Where = None,
     dry_run: DryRun = False,
     by_value: ByValue = False,
     force: Force = False,
     partial: Partial = False,
+    atomic: Atomic = False,
     approve_compensations: Approve = False,
     limit: Limit = 1000,
     dsn: Dsn = None,
@@ -84,8 +102,19 @@ def reverse_run(
     """
     from gmonk.reversal import engine
 
+    if atomic and partial:
+        raise UsageError("--atomic and --partial contradict each other. Give one of them.")
     request = Request(
-        "reverse-run", run, _mode(dry_run), force, partial, approve_compensations, by_value=by_value, most_writes=limit
+        "reverse-run",
+        run,
+        _mode(dry_run),
+        force,
+        partial,
+        approve_compensations,
+        atomic,
+        by_value,
+        selection_of(seq, table, column, key, where),
+        most_writes=limit,
     )
     _carry_out(Target(dsn, settings), request, json, engine.reverse_run)
 
@@ -96,13 +125,14 @@ def excise(
     dry_run: DryRun = False,
     by_value: ByValue = False,
     force: Force = False,
+    partial: Partial = False,
     approve_compensations: Approve = False,
     limit: Limit = 1000,
     dsn: Dsn = None,
     settings: SettingsFile = None,
     json: Json = False,
 ) -> None:
-    """Undo some actions and exactly what followed from them, all or nothing.
+    """Undo some actions and exactly what followed from them: all or nothing, unless --partial.
 
     Example: gmonk excise nightly-7 4
     """
@@ -113,8 +143,9 @@ def excise(
         run,
         _mode(dry_run),
         force,
+        partial,
         approve=approve_compensations,
-        whole=True,
+        whole=not partial,
         by_value=by_value,
         flags={"seqs": seqs},
         most_writes=limit,

@@ -6,7 +6,8 @@ for what SQL judges alone.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from gmonk.analysis import UNWRITTEN
 from gmonk.journal.reader import Change
@@ -18,12 +19,33 @@ from gmonk.kinds import FORCED, NO_WRITE, UPDATE
 class Undos(dict[int, Change]):
     """The undos met so far in a newest-first walk that have not yet met the write that they cancel."""
 
+    __slots__ = ("partial",)
+
+    def __init__(self) -> None:
+        self.partial: dict[int, list[Change]] = {}  # those that cancel only some columns
+
     def note(self, change: Change) -> None:
-        if change.undoes is not None:
+        if change.undoes is not None and change.root is None:
+            self.partial.setdefault(change.undoes, []).append(change)
+        elif change.undoes is not None:
             self[change.undoes] = change
 
     def cancelling(self, change: Change) -> Change | None:
         return self.pop(change.pos, None)
+
+
+def is_partial(change: Change) -> bool:
+    """Whether it undid only some columns of a change.
+
+    It has no `root`, so it is in no chain. The planner's walk cancels those columns. To all else it is a later write.
+    """
+    return change.undoes is not None and change.root is None
+
+
+def only_columns(update: Change, wanted: Callable[[int], bool]) -> Change:
+    """The same update, as if it had written only the columns at the wanted places."""
+    codes = update.codes or update.inference.codes(update.before or [], update.after or [])
+    return replace(update, codes="".join(code if wanted(index) else UNWRITTEN for index, code in enumerate(codes)))
 
 
 def is_forced(change: Change) -> bool:
@@ -79,7 +101,7 @@ def standing_writes(history: RowHistory) -> Iterator[Change]:
     """A row's standing changes that wrote something. Of a forced undo, only the forced cells count."""
     changes = history.changes
     for change in standing(changes) if len(changes) > 1 else changes:
-        if change.undoes is not None and change.kind == UPDATE and change.codes and history.change_at(change.undoes):
+        if change.root and change.kind == UPDATE and change.codes and history.change_at(change.undoes or 0):
             # It cancels the write that it undid, but for the cells that it forced.
             change.codes = "".join(code if code == FORCED else UNWRITTEN for code in change.codes)
         if change.kind != NO_WRITE:

@@ -135,7 +135,9 @@ class Journal:
                 after = merged(
                     before, [HIDDEN_CHANGED if v == HIDDEN else v for v in after] if HIDDEN in new else after
                 )
-                if root is None:  # the daemon's reading may have been another release's, or under other settings
+                if (
+                    root is None and undoes is None
+                ):  # the daemon's reading may have been another release's, or under other settings
                     codes = None
                 elif picks and codes:
                     codes = "".join(UNWRITTEN if i is None else codes[i] for i in picks)

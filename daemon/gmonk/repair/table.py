@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gmonk.journal.cancellation import standing
+from gmonk.journal.cancellation import is_partial, standing
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.journal.naming import place
 from gmonk.journal.reader import Change
@@ -113,6 +113,8 @@ class RepairTable:
         target, layout = change.statement.target, self.layout
         if change.negated:
             raise Unreplayable("it is itself an undo")
+        if any(is_partial(other) and other.undoes == change.pos for other in self._by_key[change.key]):
+            raise Unreplayable("some of its columns have been undone")
         if target and target.relation == layout.relation and not set(target.column_ids) <= set(layout.column_ids):
             raise Unreplayable(f"{layout.name} no longer has the columns that it had then")
         here = self._at.setdefault(self.frame.identify(image(change)), [])

@@ -14,6 +14,8 @@ _is_version = re.compile(r"(?i)(^|_)(version|revision|rev|etag)$|[a-z]Version$")
 
 def advice(obstacle: Obstacle, request: Request) -> list[str]:
     """Sentences to follow the one about the worst conflict."""
+    if not obstacle.conflicts:  # it only follows another action
+        return []
     others = obstacle.conflicts - 1
     sentences = [f"The action has {others:,} more conflict{'s' * (others > 1)}."] if others else []
     if obstacle.status is not Status.DRIFT or request.force:

@@ -18,7 +18,14 @@ VALUES (%s, %s, %s, %s, %s, %s, %s) RETURNING id"""
 def _flags(request: Request) -> Jsonb:
     given = {"force": request.force, "partial": request.partial, "by_value": request.by_value}
     given["approve_compensations"] = request.approve
-    return Jsonb({name: value for name, value in given.items() if value} | request.flags)
+    given["atomic"] = request.whole and not request.selects_dependents
+    # A key or a condition can hold a value that is excluded or is later erased, so only its use is kept.
+    selection = [o if o in ("--key", "--where") else f"{o} {value}" for o, value in request.selection.options()]
+    return Jsonb(
+        ({"selection": selection} if selection else {})
+        | {name: value for name, value in given.items() if value}
+        | request.flags
+    )
 
 
 def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, Values, Values | None]] = ()) -> None:

@@ -12,6 +12,7 @@ from gmonk.ops import ConflictKind
 from gmonk.reversal import redefinitions
 from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.model import Request, Status
+from gmonk.reversal.worklist import Worklist
 
 # The steps of the transactions that have several, if any trigger can be deferred past the end of a step.
 STEPS = """
@@ -40,14 +41,15 @@ class Unexamined(Exception):
 
 
 class Couplings:
-    def __init__(self, journal: Journal, request: Request, selected: Sequence[Action]) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, request: Request, selected: Sequence[Action], worklist: Worklist) -> None:
+        self._journal, self._relations = journal, worklist.selected_relations
         self._selected = [action for action in selected if action.kind != "effect" and not action.undone]
         self._found = list(_deferred(journal, self._selected)) if self._selected else []
-        # An excise or a repair selects the readers too.
-        self._examined = request.whole or request.by_value or not self._selected
+        self._examined = request.selects_dependents or request.by_value or not self._selected
         if self._selected and not request.by_value:
-            self._found += (Coupling(a, UNSELECTED, why) for a, why in redefinitions.obstacles(journal, self._selected))
+            defining = {step.action for step in worklist.schema}
+            redefined = redefinitions.obstacles(journal, self._selected) if defining else ()
+            self._found += (Coupling(action, UNSELECTED, why) for action, why in redefined if action in defining)
         if not self._examined:
             ids = [self._selected[0].id, literal(action.id for action in selected)]
             if self._may_read([id for (id,) in journal.conn.execute(OTHERS, ids)]):
@@ -75,6 +77,9 @@ class Couplings:
 
         self._examined = True
         for edge in copies_of(self._journal, self._selected):
+            read = edge.reason.layout
+            if read and self._relations is not None and read.relation not in self._relations:
+                continue
             why = (
                 f"It was read by {edge.target.name}, which stays: that {edge.why}. To take both back, use gmonk excise"
             )

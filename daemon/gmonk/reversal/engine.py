@@ -13,16 +13,16 @@ from gmonk.journal import actions
 from gmonk.journal.actions import Action
 from gmonk.journal.barrier import catch_up
 from gmonk.journal.reader import open_journal
-from gmonk.journal.spans import Span, without
+from gmonk.journal.spans import without
 from gmonk.ops import ConflictKind
-from gmonk.reversal import audit, blind_spots, reasons
+from gmonk.reversal import audit, blind_spots, reasons, selection
 from gmonk.reversal.context import Context
 from gmonk.reversal.couplings import Couplings, Unexamined
 from gmonk.reversal.model import Mode, Plan, Request, Status, Verdict
 from gmonk.reversal.rewind import Known, Rewind, Rewound, StartAgain
 from gmonk.reversal.segment import RepairRules
 from gmonk.reversal.transaction import Done, lock_runs, new_run_id, transact
-from gmonk.reversal.worklist import Worklist, split_at_ddl
+from gmonk.reversal.worklist import Worklist, split_at_ddl, unknowable
 from gmonk.settings import Settings
 
 if TYPE_CHECKING:
@@ -41,8 +41,9 @@ def reverse_run(conn: Connection, dsn: str, settings: Settings, request: Request
         compensations = _compensations_of(conn, request.run)
         if compensations and not actions.exists(conn, request.run):  # it wrote no rows
             return Plan(request, compensations)
-        plan = reverse(conn, side, settings, request, actions.of_run(conn, request.run))
-        plan.verdicts += compensations
+        selected = selection.numbered(actions.of_run(conn, request.run), request.selection)
+        plan = reverse(conn, side, settings, request, selected)
+        plan.verdicts += [] if request.selection else compensations
         return plan
 
 
@@ -111,20 +112,23 @@ def reverse(
     if applying and (others := {action.run for action in selected} - {request.run}):
         lock_runs(conn, others)
     worklist = split_at_ddl(conn, selected)
-    effects = _judge_effects(conn, settings, selected)
     unseen = blind_spots.of_run(conn, selected, record=applying)
-    coupled = Couplings(open_journal(conn), request, selected)
+    if request.selection.tables:
+        selected = selection.narrow(open_journal(side), request.selection, selected, worklist)
+    blocked, incomplete = unknowable(conn, worklist, selected, request.partial)
+    effects = _judge_effects(conn, settings, selected)
+    coupled = Couplings(open_journal(conn), request, selected, worklist)
     rehearses = request.mode is Mode.DRY_RUN and bool(worklist.schema or then)
     run_id = new_run_id() if applying or rehearses else None
-    known = Known(dict(worklist.blocked), thorough=run_id is None, final=applying and not (worklist.schema or then))
+    known = Known(blocked, thorough=run_id is None, final=applying and not (worklist.schema or then))
+    known.incomplete, known.names = incomplete, {action.id: action.name for action in selected}
     known.relative = {action.id for action in selected if action.has_relative_ops}
     if rules:
         known.rules, spared = rules, sorted(rules.spared)
         worklist.spans = {relation: left for relation, own in worklist.spans.items() if (left := without(own, spared))}
-    spans = [Span(action.id, action.last_pos, action.id) for action in selected]
 
     def work(context: Context) -> Done[Plan]:
-        rewound = Rewind(context, worklist, spans, known).run()
+        rewound = Rewind(context, worklist, known).run()
         if broken := coupled.broken(rewound.staying):
             if not request.force:
                 known.staying |= broken
@@ -143,7 +147,8 @@ def reverse(
         if rewound.effective:
             plan.reversal = run_id
         # Any other changes of such a reversal had been superseded.
-        if spent := [v.action.id for v in plan.verdicts if v.applied and not v.left and v.action.kind == "reversal"]:
+        spent = [v.action.id for v in plan.verdicts if v.applied and not v.left and v.action.kind == "reversal"]
+        if spent and not request.selection.tables:
             conn.execute("UPDATE gmonk.action SET undone = true WHERE id = ANY (%s)", [spent])
         audit.record(conn, plan, rewound.overwritten)
         return Done(plan, commit=True)
@@ -186,7 +191,8 @@ def _verdicts(
     for action in sorted(selected + rewound.unselected, key=lambda a: a.id) if rewound.unselected else selected:
         verdict = Verdict(action, Status.NOOP, sorted(action.ops.union(schema_ops.get(action.id, ()))))
         verdict.treatment = rewound.treatments.get(action.id)
-        if effect := effects.get(action.id):
+        effect = effects.get(action.id)
+        if effect and not (action.id in rewound.staying and Status(effect.status) is Status.READY):
             verdict.status, verdict.reason = Status(effect.status), effect.reason
             verdict.compensation = effect.call.descriptor() if effect.call else None
             unapproved = verdict.status is Status.READY and not request.approve and request.mode is not Mode.PREVIEW
@@ -199,6 +205,7 @@ def _verdicts(
                 verdict.conflicts = obstacle.conflicts
                 verdict.conflict_kind = obstacle.kind if obstacle.status is Status.DRIFT else ConflictKind.CONSTRAINT
                 verdict.troubled_change = None if isinstance(obstacle.detail, str) else obstacle.detail[1].change.pos
+                verdict.compensation = effect.call.descriptor() if effect and effect.call else None
                 verdict.left = action.id in rewound.staying or action.id in rewound.incomplete
         elif action.id in rewound.effective:
             verdict.status = Status.READY

@@ -1,7 +1,8 @@
 """Preparing a segment's tables for planning: reading their history, and finding and locking their rows."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 
 from gmonk.database import scalar
@@ -22,8 +23,18 @@ LOCKING_ROUNDS = 5
 
 
 class Loading:
-    def __init__(self, context: Context, spans: Mapping[int, list[Span]], virtual: Mapping[int, Assumed]) -> None:
-        """Read the history. This takes only the lock of a SELECT, which keeps the tables' columns as they are."""
+    def __init__(
+        self,
+        context: Context,
+        spans: Mapping[int, list[Span]],
+        virtual: Mapping[int, Assumed],
+        by_column: Collection[int],
+    ) -> None:
+        """Read the history. This takes only the lock of a SELECT, which keeps the tables' columns as they are.
+
+        The tables in `by_column` have changes of which only some columns are to be undone, which SQL cannot do.
+        """
+        self._by_column = by_column
         self._context, self._each = context, partial(each, context.request.report)
         self.tables: dict[int, TableWork] = {}
         self.untrusted: dict[int, Obstacle] = {}
@@ -46,6 +57,7 @@ class Loading:
             why = Obstacle(Status.BLOCKED, f"{table_name(conn, relation)} {problem}")
             self.untrusted |= {span.action: why for span in own}
             return
+        opened = replace(opened, uniform=False) if relation in self._by_column else opened
         self.tables[relation] = TableWork(conn, journal, opened, own, self._context.log is not None, last)
 
     def plan_ahead(self, choice: Callable[[], Choice]) -> None:

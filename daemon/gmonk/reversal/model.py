@@ -1,10 +1,11 @@
 """The request that starts a reversal, and the plan that answers it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from gmonk.errors import UsageError
 from gmonk.journal.actions import Action
 from gmonk.journal.naming import Values
 from gmonk.ops import ConflictKind
@@ -26,6 +27,36 @@ class Mode(StrEnum):
 
 
 @dataclass(frozen=True)
+class Selection:
+    """The part of a run that is to be undone, as the operator gave it. What is left empty selects everything."""
+
+    seqs: Sequence[range] = ()
+    tables: Sequence[str] = ()
+    columns: Sequence[str] = ()  # from here on, only with one table
+    key: Values | None = None
+    where: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.columns or self.picks_rows) and len(self.tables) != 1:
+            raise UsageError("--column, --key and --where go with exactly one --table.")
+
+    def __bool__(self) -> bool:
+        return bool(self.seqs or self.tables)
+
+    @property
+    def picks_rows(self) -> bool:
+        return bool(self.key) or self.where is not None
+
+    def options(self) -> list[tuple[str, str]]:
+        """The command-line options that give this selection, each with its value."""
+        seqs = (f"{r.start}-{r.stop - 1}" if r.stop - r.start > 1 else str(r.start) for r in self.seqs)
+        keys = (f"{name}={value}" for name, value in (self.key or {}).items())
+        given = {"--seq": seqs, "--table": self.tables, "--column": self.columns, "--key": keys}
+        given["--where"] = [] if self.where is None else [self.where]
+        return [(option, value) for option, values in given.items() for value in values]
+
+
+@dataclass(frozen=True)
 class Request:
     command: str
     run: str
@@ -35,11 +66,21 @@ class Request:
     approve: bool = False  # compensations may be called
     whole: bool = False  # all of the actions or none
     by_value: bool = False  # later writes count only by the values that they changed
+    selection: Selection = Selection()
     flags: dict[str, Any] = field(default_factory=dict)  # anything else for the audit log
     stale: bool = False  # a preview that already knows that the daemon is not running
     most_writes: int = 1000  # how many a dry run lists
     lists_writes: bool = False  # a preview lists them too
     report: ShowProgress = lambda *_: None
+
+    @property
+    def selects_dependents(self) -> bool:
+        return self.command in ("excise", "rrr")
+
+    @property
+    def splits_actions(self) -> bool:
+        """Whether some of an action may be undone without the rest."""
+        return self.partial or bool(self.selection.tables)
 
 
 @dataclass(slots=True)

@@ -45,6 +45,8 @@ class Known:
     final: bool  # it applies, and nothing follows its one segment
     must_stage: bool = False
     rules: RepairRules = field(default_factory=RepairRules)
+    incomplete: dict[int, Obstacle] = field(default_factory=dict)  # under --partial: a part is left out from the start
+    names: dict[int, str] = field(default_factory=dict)  # of the selected actions, oldest first
     relative: set[int] = field(default_factory=set)  # the actions with relative ops
 
 
@@ -64,13 +66,14 @@ class Rewind:
     is *virtual*: its rows come from the journal alone.
     """
 
-    def __init__(self, context: Context, worklist: Worklist, selected: list[Span], known: Known) -> None:
-        self._context, self._worklist, self._selected, self._known = context, worklist, selected, known
+    def __init__(self, context: Context, worklist: Worklist, known: Known) -> None:
+        self._context, self._worklist, self._selected, self._known = context, worklist, worklist.selected, known
         self._begun: set[int] = set()
         self._applied: list[int] = []
         self._assumed: dict[SchemaStep, list[int]] = {}  # newest first, with the tables that each would alter
         self._cleared: dict[tuple[SchemaStep, str], int] = {}  # found ready up to a position, with what was undone
-        self.result = Rewound(obstacles=dict(known.staying), staying=set(known.staying))
+        self.result = Rewound(obstacles=dict(known.incomplete), incomplete=set(known.incomplete))
+        self._stay(dict(known.staying))
 
     def run(self) -> Rewound:
         before = PENDING
@@ -143,7 +146,7 @@ class Rewind:
     def _check_constraints(self, spans: dict[int, list[Span]]) -> None:
         """Stage the virtual tables' undo on their live rows, to check the constraints that will remain."""
         if spans:
-            loading = Loading(self._context, spans, {})
+            loading = Loading(self._context, spans, {}, self._worklist.columns)
             loading.find_rows(direct=False)
             segment = Segment(self._context, loading.tables, {}, self._choice, None, self._assumed_ids())
             segment.decide(thorough=True)
@@ -154,7 +157,8 @@ class Rewind:
 
     def _choice(self) -> Choice:
         request = self._context.request
-        return Choice(request.force, request.partial, request.by_value, self._known.relative, set(self.result.staying))
+        options = request.force, request.partial, request.by_value, self._known.relative, self._worklist.columns
+        return Choice(*options, staying=set(self.result.staying))
 
     def _lock_tables(self, relations: Collection[int] = (), schema_changes: Collection[int] = ()) -> bool:
         """The first call takes the table locks of the whole pass. Returns whether a barrier has to follow."""
@@ -168,18 +172,32 @@ class Rewind:
         return locks.take(relations, schema_changes, self._known.rules.locked)
 
     def _stay(self, obstacles: dict[int, Obstacle]) -> None:
+        obstacles = self._built_on(obstacles) | obstacles
         self._known.staying |= obstacles
         self.result.obstacles |= obstacles
         self.result.staying.update(obstacles)
         if self._begun & obstacles.keys():
             raise StartAgain
 
+    def _built_on(self, staying: Mapping[int, Obstacle]) -> dict[int, Obstacle]:
+        """While a run's TRUNCATE or schema change stays, so do its later actions. Undoing only those would do harm."""
+        request, names = self._context.request, self._known.names
+        step = next((step for step in self._worklist.schema if step.action in staying), None)
+        if step is None or request.partial or request.selection or request.selects_dependents:
+            return {}
+        why = (
+            f"It was built on the {'TRUNCATE' if step.op == 'truncate' else 'schema change'} of {names[step.action]}, "
+            "which stays. To undo it all the same, select it with --seq, or use --partial"
+        )
+        held = Obstacle(staying[step.action].status, why, staying[step.action].kind, conflicts=0)
+        return {action: held for action in names if action > step.action and action not in self._known.staying}
+
     def _rows(self, spans: dict[int, list[Span]], virtual: Mapping[int, Assumed] | None = None) -> None:
         context, result, known = self._context, self.result, self._known
         if not spans:
             return
         direct = known.final and not known.thorough and not known.must_stage
-        loading = Loading(context, spans, virtual or {})
+        loading = Loading(context, spans, virtual or {}, self._worklist.columns)
         if context.log:
             if not context.locks.begun:
                 loading.plan_ahead(self._choice)
@@ -189,7 +207,7 @@ class Rewind:
         segment = Segment(
             context, loading.tables, loading.untrusted, self._choice, known.rules.orphans, self._assumed_ids()
         )
-        self._stay(behind_rewritten_keys(segment.tables.values()))
+        self._leave_out_rewritten_keys(segment)
         self._stay(behind_gaps(context.journal.conn, Worklist(spans), min(own[0].first for own in spans.values())))
         outcome = segment.decide(self._known.thorough)
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
@@ -212,6 +230,17 @@ class Rewind:
                     raise
                 self._known.thorough = True
                 raise StartAgain from None
+
+    def _leave_out_rewritten_keys(self, segment: Segment) -> None:
+        lost = {relation: found for relation, t in segment.tables.items() if (found := behind_rewritten_keys([t]))}
+        for relation, obstacles in lost.items():
+            if self._context.request.partial:
+                self._worklist.leave_out(relation, obstacles)
+                self._known.incomplete |= obstacles
+            else:
+                self._stay(obstacles)
+        if lost and self._context.request.partial:
+            raise StartAgain
 
     def _check_across_rows(self, spans: dict[int, list[Span]]) -> None:
         """Call once the rows are locked and the journal has caught up with them."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gmonk.kinds import INSERT, NO_WRITE
-from gmonk.reversal.conflicts import Obstacle, RowConflict, obstacles_of
+from gmonk.reversal.conflicts import Obstacle, RowConflict, obstacles_of, worst
 from gmonk.reversal.context import Context
 from gmonk.reversal.model import Status
 from gmonk.reversal.references import parents_may_have_changed, planned_steps
@@ -54,6 +54,7 @@ class Segment:
         self._given, self._orphans = choice, orphans
         self._lock = context.log is not None
         self._blamed: dict[int, Obstacle] = {}
+        self._refused: dict[int, Obstacle] = {}
         self._left: dict[int, tuple[int, Obstacle]] = {}
         self._promoted: set[int] = set()
         self._choice = Choice()
@@ -91,7 +92,7 @@ class Segment:
 
     def _attempt(self, thorough: bool) -> list[Violation]:
         choice = self._choice = self._given()
-        choice.staying |= self._untrusted.keys() | self._blamed.keys()
+        choice.staying.update(self._refused, self._blamed, () if choice.partial else self._untrusted)
         choice.left |= self._left.keys()
         staying = set(choice.staying)
         self._found = {}
@@ -104,7 +105,7 @@ class Segment:
                 self._found |= {a: obstacle for a, obstacle in self._obstacles().items() if a in fresh}
         refused = {a: why for table in self.tables.values() for a, why in table.refused() if a not in choice.staying}
         if refused:
-            self._untrusted |= {action: Obstacle(Status.BLOCKED, why) for action, why in refused.items()}
+            self._refused |= {action: Obstacle(Status.BLOCKED, why) for action, why in refused.items()}
             return self._attempt(thorough)
         for table in self.tables.values():
             table.restage(choice)
@@ -156,7 +157,6 @@ class Segment:
         far.
         """
         request = self._context.request
-        drifted = self._obstacles() if request.partial else {}
         for violation in found:
             if violation.row is None:
                 continue
@@ -170,21 +170,22 @@ class Segment:
                     status, (table.frame.layout, RowConflict(status, step.change, columns, None, violation.why))
                 )
                 action = step.change.action or 0
-                if request.partial and (status is Status.DRIFT or action in drifted):
-                    self._left[step.change.pos] = (action, obstacle._replace(status=Status.DRIFT))
+                if request.partial:
+                    self._left[step.change.pos] = (action, obstacle)
                 else:
                     self._blamed.setdefault(action, obstacle)
 
     def _outcome(self) -> Decisions:
         outcome = Decisions(staying=self._choice.staying)
-        outcome.obstacles = dict(self._left.values()) | self._obstacles()
+        found = self._obstacles()
+        outcome.obstacles = worst([*found.items(), *self._left.values()])
         for table in self.tables.values():
             outcome.effective |= {action for action, count in table.bulk.items() if count}
             outcome.effective |= {step.change.action or 0 for step in table.steps() if step.effective}
-        if not self._context.request.force:
-            outcome.incomplete = set(outcome.obstacles)
-        outcome.incomplete |= {action for action, _ in self._left.values()}
-        outcome.obstacles = self._found | outcome.obstacles | self._blamed | self._untrusted
+        force = self._context.request.force
+        outcome.incomplete = {a for a, obstacle in found.items() if not force or obstacle.status is Status.BLOCKED}
+        outcome.incomplete.update((action for action, _ in self._left.values()), self._untrusted)
+        outcome.obstacles = self._found | outcome.obstacles | self._blamed | self._untrusted | self._refused
         outcome.effective -= outcome.staying
         return outcome
 

@@ -1,6 +1,6 @@
 """The options for the walk through a row's history, and the undo steps that it produces."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ class Choice:
     partial: bool = False
     by_value: bool = False
     relative: Set[int] = frozenset()  # those with additive, multiplicative or append ops
+    columns: Mapping[int, frozenset[int]] = field(default_factory=dict)  # as in Worklist
     staying: set[int] = field(default_factory=set)
     conflicted: set[int] = field(default_factory=set)  # those staying for a conflict, whose others are still sought
     left: set[int] = field(default_factory=set)  # the positions of single changes that stay, under --partial
@@ -32,3 +33,4 @@ class UndoStep(NamedTuple):
     codes: str | None
     effective: bool  # False for a noop
     overwritten: dict[int, str | None] | None = None  # by force; empty where it brought a deleted row back
+    is_partial: bool = False  # other columns of the change stay

@@ -224,9 +224,9 @@ def size(spans: Iterable[Span]) -> int:
 
 
 def _entries(steps: Iterable[UndoStep]) -> Iterator[LogEntry]:
-    for change, kind, before, after, codes, _, _ in steps:
+    for change, kind, before, after, codes, _, _, is_partial in steps:
         action = change.action or 0
-        root, owner = change.root or change.pos, change.owner or action
+        root, owner = (None, None) if is_partial else (change.root or change.pos, change.owner or action)
         yield LogEntry(
             change.statement.id, change.pos, root, owner, action, not change.negated, kind, codes, before, after
         )

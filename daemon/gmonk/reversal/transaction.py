@@ -101,7 +101,8 @@ def _attempt(
         journal = open_journal(conn if run_id else side)
         log = None
         if run_id:
-            reversal = scalar(conn, "SELECT gmonk.open_reversal(%s, %s, %s)", run_id, request.command, request.run)
+            about = run_id, request.command, request.run, bool(request.selection.columns)
+            reversal = scalar(conn, "SELECT gmonk.open_reversal(%s, %s, %s, %s)", *about)
             log = UndoLog(conn, journal.codec, reversal)
         done = work(Context(conn, journal, request, caught_up, log, locks, freshness))
         if not done.commit:

@@ -24,7 +24,7 @@ class LogEntry(NamedTuple):
     statement: int
     undoes: int | None
     root: int | None
-    owner: int
+    owner: int | None  # None for the undo of some columns, which leaves its change standing
     action: int
     negated: bool
     kind: ChangeKind
@@ -60,7 +60,9 @@ class UndoLog:
                 if before is not None and after is not None:
                     after = sparse(before, after)
                 self.count += 1
-                counts[entry.action, entry.owner, entry.negated, entry.kind, entry.codes] += 1
+                counts[entry.action, entry.owner or entry.action, entry.negated, entry.kind, entry.codes] += 1
+                if entry.owner is None:  # the action has as many standing changes as before
+                    counts[entry.action, entry.action, not entry.negated, NO_WRITE, None] += 1
                 copy.write_row((
                     reversal, self.count, layout.relation, layout.id, *entry[:4], *entry[5:8],
                     key, moved,

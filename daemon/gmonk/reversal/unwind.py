@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Collection
 
 from gmonk.analysis import UNWRITTEN
-from gmonk.journal.cancellation import Undos, without_idle_pairs
+from gmonk.journal.cancellation import Undos, is_partial, only_columns, without_idle_pairs
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.journal.layouts import BOOKKEEPING
 from gmonk.journal.reader import PENDING, Change
@@ -124,6 +124,11 @@ class Unwinding:
                 following = change.before
             action = change.action
             superseded = change.undoes is not None and change.root in reversed_since  # only the newest reversal counts
+            superseded |= is_partial(change) and change.undoes in undos
+            if partial_undos := undos.partial.get(change.pos):
+                for each in partial_undos:
+                    self._kept.cancel(each)
+                change = self._standing_part(change)
             if undos and (undo := undos.cancelling(change)):
                 self._kept.cancel(undo)
             elif (
@@ -133,7 +138,7 @@ class Unwinding:
                     self._examine(change)
                     examined = action
                 self._keep(change)
-            elif self._undo(change):
+            elif self._undo_selected(change):
                 out_of_order |= bool(undos)
             else:
                 self._keep(change)
@@ -169,7 +174,11 @@ class Unwinding:
         saved = self._kept, self._row, self._exists, self._bumped, self.steps, self.put_back
         self._kept, self.steps, self.put_back, self._trial = self._kept.trial(), [], {}, True
         for change in reversed(self._own_changes(newest)):
-            if change.pos <= newest.pos and change.pos not in self._undos and not self._undo(change):
+            if (
+                change.pos <= newest.pos
+                and change.pos not in self._undos
+                and not self._undo_selected(self._standing_part(change))
+            ):
                 break
         self._kept, self._row, self._exists, self._bumped, self.steps, self.put_back = saved
         self._trial = False
@@ -193,6 +202,32 @@ class Unwinding:
         if row != self._row:
             self.steps[-1], self._row = last._replace(kind=UPDATE, after=row, codes="".join(codes)), row
 
+    def _standing_part(self, change: Change) -> Change:
+        """The change without the columns that an undo by --column has already taken back."""
+        undone = {write.index for undo in self._undos.partial.get(change.pos, ()) for write in undo.writes()}
+        return only_columns(change, lambda index: index not in undone) if undone else change
+
+    def _undo_selected(self, change: Change) -> bool:
+        """Undo the change's selected columns, and keep its others as a later write. Returns False if all stays."""
+        layout = self._frame.layout
+        ids = self._choice.columns.get(layout.relation)
+        rest = only_columns(change, lambda index: layout.column_ids[index] not in ids) if ids else None
+        if not (ids and rest and any(w.before != w.after and not w.column.bookkeeping for w in rest.writes())):
+            return self._undo(change)
+        part = only_columns(change, lambda index: layout.column_ids[index] in ids)
+        if not part.writes():
+            return False
+        if not self._exists:  # bringing a whole row back is more than was selected
+            self._block(part, (), max(self._kept.whole, key=abs, default=-1), "the row is gone")
+            self.staying.update([] if self._choice.partial else [change.action or 0])
+            return False
+        if not self._undo(part):
+            return False
+        self.steps[-1] = self.steps[-1]._replace(is_partial=True)
+        if not self._trial:
+            self._kept.keep(rest)
+        return True
+
     def _undo(self, change: Change) -> bool:
         """Add the step that undoes a change. Returns False if the change has to stay."""
         count = len(self.findings)
@@ -208,7 +243,7 @@ class Unwinding:
         if step is None:
             # What may have been taken back lies in other rows, so --partial has no clean ones.
             found = self.findings[count:]
-            if not self._choice.partial or any(f.status is Status.BLOCKED or f.why == TAKEN_BACK for f in found):
+            if not self._choice.partial or any(f.why == TAKEN_BACK for f in found):
                 self.staying.add(change.action or 0)
             return False
         self.steps.append(step)

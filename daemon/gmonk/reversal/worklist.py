@@ -2,8 +2,9 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gmonk.database import Connection
 from gmonk.journal.actions import Action
@@ -48,11 +49,27 @@ class SchemaStep:
     op: str
 
 
+class LeftOut(NamedTuple):
+    """An action's writes to one table, which cannot be undone. The table is None where it is not known."""
+
+    action: int
+    relation: int | None
+    obstacle: Obstacle
+
+
 @dataclass
 class Worklist:
     spans: dict[int, list[Span]] = field(default_factory=dict)  # by table, in the order first written
     schema: list[SchemaStep] = field(default_factory=list)  # oldest first
-    blocked: dict[int, Obstacle] = field(default_factory=dict)
+    uncaptured: list[LeftOut] = field(default_factory=list)
+    selected: list[Span] = field(default_factory=list)  # every position that is to be undone, of events too
+    selected_relations: set[int] | None = None  # None unless the operator named tables
+    columns: dict[int, frozenset[int]] = field(default_factory=dict)  # by table, where only these ids are to be undone
+
+    def leave_out(self, relation: int, actions: Collection[int]) -> None:
+        self.spans[relation] = [span for span in self.spans[relation] if span.action not in actions]
+        if not self.spans[relation]:
+            del self.spans[relation]
 
     def between(self, after: int, before: int, staying: set[int]) -> dict[int, list[Span]]:
         found = {
@@ -63,8 +80,8 @@ class Worklist:
 
 
 def split_at_ddl(conn: Connection, actions: Sequence[Action]) -> Worklist:
-    """Build the worklist. An action that was not captured whole, or that lies before a gap, is blocked."""
-    worklist = Worklist()
+    """List the actions' row changes that are not undone yet, their schema changes, and what was not captured."""
+    worklist = Worklist(selected=[Span(action.id, action.last_pos, action.id) for action in actions])
     writes = [action for action in actions if action.kind != "effect"]
     if not writes:
         return worklist
@@ -80,7 +97,7 @@ def split_at_ddl(conn: Connection, actions: Sequence[Action]) -> Worklist:
         else:
             where = f" to {table_name(conn, relation)}" if relation else ""
             why = f"its write{where} was not captured: {detail.get('reason', 'gmonk could not record it')}"
-            worklist.blocked[action.id] = Obstacle(Status.BLOCKED, why)
+            worklist.uncaptured.append(LeftOut(action.id, relation, Obstacle(Status.BLOCKED, why)))
     for action in writes:
         if action.kind == "reversal":
             holes += [pos for (pos,) in conn.execute(SUPERSEDED, [action.id, action.last_pos, action.run])]
@@ -101,8 +118,26 @@ def split_at_ddl(conn: Connection, actions: Sequence[Action]) -> Worklist:
     for own in spans.values():
         own.sort()
     worklist.spans = dict(sorted(spans.items(), key=lambda item: item[1][0]))
-    worklist.blocked |= behind_gaps(conn, worklist, ids[0], ids)
     return worklist
+
+
+def unknowable(
+    conn: Connection, worklist: Worklist, actions: Sequence[Action], partial: bool
+) -> tuple[dict[int, Obstacle], dict[int, Obstacle]]:
+    """The actions that are blocked because the journal lacks something, and those of which only a part is.
+
+    With `partial`, a table that lacks history is left out of the worklist, so that its action's other tables can go.
+    """
+    ids = [action.id for action in actions if action.kind != "effect"]
+    uncaptured = {each.action: each.obstacle for each in worklist.uncaptured}
+    gaps = behind_gaps(conn, worklist, ids[0], ids) if ids else {}
+    if not partial:
+        return uncaptured | gaps, {}
+    for relation, spans in list(worklist.spans.items()) if gaps else ():
+        worklist.leave_out(relation, behind_gaps(conn, Worklist({relation: spans}), ids[0]))
+    altering = {step.action for step in worklist.schema}
+    remaining = behind_gaps(conn, worklist, ids[0], list(altering)) if gaps else {}
+    return remaining, uncaptured | gaps
 
 
 def behind_gaps(conn: Connection, worklist: Worklist, first: int, also: Sequence[int] = ()) -> dict[int, Obstacle]:

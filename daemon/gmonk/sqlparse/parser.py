@@ -72,6 +72,18 @@ def statements_in(text: str) -> list[str]:
         return [text]
 
 
+def is_expression(text: str) -> bool:
+    """Whether the text is whole both inside parentheses and inside CASE, so that it cannot reach out of either."""
+    from pglast.parser import ParseError, parse_sql_json
+
+    try:
+        for statement in (f"SELECT ({text}\n)", f"SELECT CASE WHEN {text}\nTHEN 1 END"):
+            parse_sql_json(statement)
+    except (ParseError, UnicodeError):
+        return False
+    return True
+
+
 def _height(text: str) -> int:
     """An upper bound on the depth of the tree. Lists, AND, OR and CASE are flat; anything else may nest."""
     outer: list[tuple[int, int, int]] = []

@@ -1,0 +1,55 @@
+"""Testing an operator's SQL condition on rows that the journal holds as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from gmonk.database import Connection
+from gmonk.errors import UsageError
+from gmonk.journal.layouts import Layout
+from gmonk.sqlparse.parser import is_expression
+
+TYPES = """
+SELECT coalesce(nullif(format_type(type, -1), '???'), 'text') FROM unnest(%s::oid[]) WITH ORDINALITY u (oid, n),
+     gmonk.base_type(oid, -1) ORDER BY n"""
+# The condition must mean what it means in the operator's psql.
+AS_IN_PSQL = """
+SET TRANSACTION READ ONLY; SET LOCAL search_path TO DEFAULT; SET LOCAL TimeZone TO DEFAULT;
+SET LOCAL DateStyle TO DEFAULT; SET LOCAL row_security = on"""
+
+
+def row_test(
+    conn: Connection, layout: Layout, cells: Mapping[int, sql.Composable], alias: str, condition: str
+) -> sql.Composed:
+    """An expression that says whether one row passes. `cells` has SQL for each column's text, by its place in `layout`.
+
+    Values are read as their base types, since a domain's checks are its owner's code. Excluded columns are not there.
+    For example: EXISTS (SELECT FROM (SELECT (cells[1])::integer AS id) users WHERE (id < 10))
+    """
+    if not is_expression(condition):
+        raise UsageError(f"--where takes one SQL condition, such as \"status = 'open'\". This is not one: {condition}")
+    types = [name for (name,) in conn.execute(TYPES, [list(layout.type_oids)])]
+    columns = (
+        sql.SQL("({})::{} AS {}").format(cell, sql.SQL(types[index]), sql.Identifier(layout.names[index]))
+        for index, cell in cells.items()
+        if layout.declared[index] != "hidden"
+    )
+    return sql.SQL("EXISTS (SELECT FROM (SELECT {}) {} WHERE ({}\n))").format(
+        sql.SQL(", ").join(columns), sql.Identifier(alias), sql.SQL(condition)
+    )
+
+
+def run_read_only(conn: Connection, query: sql.Composed) -> list[Any]:
+    """Run a query that holds a `row_test`, with the operator's own rights, and roll back whatever else it did."""
+    try:
+        with conn.transaction(force_rollback=True):
+            conn.execute(AS_IN_PSQL)
+            return conn.execute(query, binary=True).fetchall()
+    except psycopg.DatabaseError as error:
+        if conn.broken or isinstance(error, psycopg.errors.QueryCanceled):
+            raise
+        hint = " It sees the columns that the journal holds: none that is excluded or generated, or was added later."
+        problem = f"The --where condition failed: {error.diag.message_primary}."
+        raise UsageError(problem + hint * isinstance(error, psycopg.errors.UndefinedColumn)) from None
