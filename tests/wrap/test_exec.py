@@ -58,3 +58,16 @@ def test_a_program_is_not_started_where_nothing_could_be_undone(world):
     done = world.cli("exec", "--", "touch", "ran")
     assert (done.code, "gmonk install" in done.stderr) == (1, True)
     assert not (world.folder / "ran").exists()
+
+
+def test_a_url_in_dot_env_is_pointed_out_and_loaded_only_when_asked(world, cluster):
+    (world.start().folder / ".env").write_text(f'DATABASE_URL="{url(world.dsn)}"\nWHO=file\n')
+    world.env["WHO"] = "environment"
+    unasked = world.cli("exec", "--", "sh", "-c", 'echo "url: $DATABASE_URL" >&2')
+    assert "./.env sets DATABASE_URL" in unasked.stderr.splitlines()[0]
+    assert unasked.stderr.splitlines()[1] == "url: "
+
+    program = f'echo $WHO; env -u PGOPTIONS {cluster.bin}/psql -XAt "$DATABASE_URL" -c "update t set n = 0"'
+    asked = world.cli("exec", "--run", "r1", "--env-file", ".env", "--", "sh", "-c", program)
+    assert (asked.stdout, ".env" in asked.stderr) == ("environment\nUPDATE 3\n", False)
+    assert world.query(RUNS) == [("r1", 3)]

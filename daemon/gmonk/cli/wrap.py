@@ -1,6 +1,8 @@
 """`exec` and `mcp`. Standard output belongs to the wrapped program, so gmonk speaks on standard error."""
 
+import os
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import psycopg
@@ -11,6 +13,7 @@ from gmonk.errors import GmonkError
 from gmonk.sdk.scope import Tag, choose_run_id
 
 if TYPE_CHECKING:
+    from gmonk.wrap.child import Launch
     from gmonk.wrap.summary import Moment
 
 # Whatever follows the program's name is the program's own.
@@ -18,9 +21,15 @@ PARSING = {"allow_interspersed_args": False}
 
 Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="The program and its arguments.")]
 RunId = Annotated[str | None, typer.Option("--run", metavar="ID", help="The run id; else one is made up.")]
+EnvFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--env-file", metavar="FILE", help="Give the program this file's variables, with its URLs tagged."),
+]
 
 
-def exec_(command: Command, run: RunId = None, dsn: Dsn = None, settings: SettingsFile = None) -> None:
+def exec_(
+    command: Command, run: RunId = None, env_file: EnvFiles = None, dsn: Dsn = None, settings: SettingsFile = None
+) -> None:
     """Run any program as a run, by tagging PGOPTIONS and its PostgreSQL URLs.
 
     Example: gmonk exec --run nightly-7 -- python agent.py
@@ -28,14 +37,29 @@ def exec_(command: Command, run: RunId = None, dsn: Dsn = None, settings: Settin
     from gmonk.wrap import child, period, summary
 
     run_id, target = choose_run_id(run, "exec"), Target(dsn, settings)
+    launch = _launch(command, run_id, env_file or [])
     start = summary.now(target.dsn)
-    with period.under_way(target.dsn, run_id), child.started(command, run_id) as program:
+    with period.under_way(target.dsn, run_id), child.started(launch) as program:
         status = child.exit_status(program)
     try:
         _report(target, run_id, start)
     except (GmonkError, psycopg.Error) as error:
         warn(f"gmonk: run {run_id} has ended, but its summary could not be read: {error}")
     raise typer.Exit(status)
+
+
+def _launch(command: list[str], run_id: str, env_files: list[Path]) -> "Launch":
+    from gmonk.wrap.child import Launch
+    from gmonk.wrap.env_file import read_env_file, unloaded_urls
+    from gmonk.wrap.environment import tagged_command, tagged_environment
+
+    environment = {name: value for path in env_files for name, value in read_env_file(path).items()} | dict(os.environ)
+    if names := unloaded_urls(environment):
+        warn(
+            f"gmonk: ./.env sets {', '.join(names)}, which the environment lacks. If the program loads that file "
+            "itself, its writes may not be tagged. To tag them, add: --env-file .env"
+        )
+    return Launch(tagged_command(command, environment, run_id), tagged_environment(environment, run_id))
 
 
 def _report(target: Target, run_id: str, start: "Moment") -> None:
@@ -59,7 +83,9 @@ def _report(target: Target, run_id: str, start: "Moment") -> None:
         )
 
 
-def mcp(command: Command, run: RunId = None, dsn: Dsn = None, settings: SettingsFile = None) -> None:
+def mcp(
+    command: Command, run: RunId = None, env_file: EnvFiles = None, dsn: Dsn = None, settings: SettingsFile = None
+) -> None:
     """Wrap a stdio MCP server: tag its connections, and record its tool calls as effects.
 
     Example: gmonk mcp -- python shop_server.py
@@ -71,8 +97,9 @@ def mcp(command: Command, run: RunId = None, dsn: Dsn = None, settings: Settings
 
     run_id, target = choose_run_id(run, "mcp"), Target(dsn, settings)
     policy = ToolPolicy(target.settings.mcp.effect_tools, target.settings.mcp.ignore_tools, declared_in_file())
+    launch = _launch(command, run_id, env_file or [])
     summary.now(target.dsn)  # refuses a database in which nothing could be recorded
     warn(f"gmonk: this server's work is run {run_id}")
     with period.under_way(target.dsn, run_id):
-        status = mcp_proxy.serve(command, run_id, CallRecorder(Tag(run_id, dsn=target.dsn), policy))
+        status = mcp_proxy.serve(launch, CallRecorder(Tag(run_id, dsn=target.dsn), policy))
     raise typer.Exit(status)

@@ -3,20 +3,26 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
 from gmonk.errors import GmonkError
-from gmonk.wrap.environment import tagged_command, tagged_environment
 
 FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 PASSED_ON = (*FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    environment: Mapping[str, str]
+
+
 @contextmanager
-def started(command: Sequence[str], run_id: str, *, piped: bool = False) -> Iterator["subprocess.Popen[bytes]"]:
+def started(launch: Launch, *, piped: bool = False) -> Iterator["subprocess.Popen[bytes]"]:
     """While the block lasts, signals go to the program."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -31,7 +37,7 @@ def started(command: Sequence[str], run_id: str, *, piped: bool = False) -> Iter
     handled = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, pass_on) for number in handled}
     try:
-        child = _start(command, run_id, subprocess.PIPE if piped else None)
+        child = _start(launch, subprocess.PIPE if piped else None)
         for number in early:
             child.send_signal(number)
         yield child
@@ -46,17 +52,13 @@ def exit_status(child: "subprocess.Popen[bytes]") -> int:
     return status if status >= 0 else 128 - status
 
 
-def _start(command: Sequence[str], run_id: str, stream: int | None) -> "subprocess.Popen[bytes]":
+def _start(launch: Launch, stream: int | None) -> "subprocess.Popen[bytes]":
     try:
-        return subprocess.Popen(
-            tagged_command(command, os.environ, run_id),
-            env=tagged_environment(os.environ, run_id),
-            stdin=stream,
-            stdout=stream,
-            close_fds=False,
-        )
+        return subprocess.Popen(launch.command, env=launch.environment, stdin=stream, stdout=stream, close_fds=False)
     except OSError as error:
-        raise GmonkError(f"{command[0]} could not be started: {error.strerror}. Check what follows --.") from error
+        raise GmonkError(
+            f"{launch.command[0]} could not be started: {error.strerror}. Check what follows --."
+        ) from error
 
 
 def _in_foreground() -> bool:

@@ -12,6 +12,10 @@ _URL = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+(?!asyncpg|pg8000)\w+)?://\S*"
 _FLAG = re.compile(r"--?[\w-]+=")
 
 
+def is_url(value: str) -> bool:
+    return bool(_URL.fullmatch(value))
+
+
 def tagged_environment(environment: Mapping[str, str], run_id: str) -> dict[str, str]:
     inherited = environment.get("PGOPTIONS", "")
     return {

@@ -3,21 +3,20 @@
 import json
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
 from gmonk.errors import GmonkError
-from gmonk.wrap.child import exit_status, started
+from gmonk.wrap.child import Launch, exit_status, started
 from gmonk.wrap.mcp_calls import CallRecorder, Message
 
 INTERNAL_ERROR = -32603
 DRAIN_SECONDS = 15
 
 
-def serve(command: Sequence[str], run_id: str, recorder: CallRecorder) -> int:
+def serve(launch: Launch, recorder: CallRecorder) -> int:
     proxy = _Proxy(recorder)
-    with started(command, run_id, piped=True) as server:
+    with started(launch, piped=True) as server:
         threading.Thread(target=proxy.requests, args=[server.stdin], daemon=True).start()
         responses = threading.Thread(target=proxy.responses, args=[server.stdout], daemon=True)
         responses.start()
