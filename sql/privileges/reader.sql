@@ -19,5 +19,5 @@ GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_
 GRANT SELECT ON gmonk.action, gmonk.actions, gmonk.agent, gmonk.agent_run, gmonk.audit, gmonk.audit_log, gmonk.change,
     gmonk.changes, gmonk.clock, gmonk.config, gmonk.coverage, gmonk.effect, gmonk.effects, gmonk.event, gmonk.foreign_key,
     gmonk.installation, gmonk.large_value, gmonk.layout, gmonk.migration, gmonk.overwritten, gmonk.pressure, gmonk.progress,
-    gmonk.relation, gmonk.reversal, gmonk.reversed_action, gmonk.run, gmonk.runs, gmonk.saved_copy, gmonk.saved_row,
+    gmonk.relation, gmonk.removal, gmonk.reversal, gmonk.reversed_action, gmonk.run, gmonk.runs, gmonk.saved_copy, gmonk.saved_row,
     gmonk.schema_change, gmonk.state, gmonk.statement TO gmonk_reader;

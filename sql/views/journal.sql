@@ -10,6 +10,11 @@ BEGIN
             WHERE name IS NOT NULL AND cell IS DISTINCT FROM @ABSENT@);
 END $$;
 
+-- How many rows the TRUNCATE or DROP at each position removed from each table.
+CREATE OR REPLACE VIEW gmonk.removal AS
+SELECT e.pos, s.relation, s.rows FROM gmonk.event e JOIN gmonk.saved_copy s ON s.change = e.ref
+WHERE e.kind = 'schema' AND e.relation IS NULL AND s.kind <> 'cells';
+
 CREATE OR REPLACE VIEW gmonk.runs AS
 SELECT r.run_id, a.started_at, a.last_action_at, a.actions, a.changes,
        CASE a.undone WHEN 0 THEN CASE WHEN a.touched OR r.run_id IN (  -- an undo by --column leaves its changes standing
@@ -17,7 +22,9 @@ SELECT r.run_id, a.started_at, a.last_action_at, a.actions, a.changes,
                          WHERE by_column AND NOT x.undone) THEN 'partly undone' ELSE 'applied' END
                      WHEN a.actions THEN CASE WHEN b.run IS NULL THEN 'undone' ELSE 'partly undone' END
                      ELSE 'partly undone' END AS state,
-       a.roles, v.target AS reverses, r.pinned, coalesce(b.blind_spots, '{}') AS blind_spots
+       a.roles, v.target AS reverses, r.pinned, coalesce(b.blind_spots, '{}') AS blind_spots,
+       (SELECT coalesce(sum(rows), 0)::bigint FROM gmonk.action x JOIN gmonk.removal ON pos BETWEEN x.id AND x.last_pos
+        WHERE x.run = r.id) AS rows_removed
 FROM gmonk.run r
 CROSS JOIN LATERAL (
     SELECT min(committed_at) AS started_at, max(committed_at) AS last_action_at, count(*) AS actions,
@@ -34,7 +41,8 @@ SELECT r.run_id, a.seq, a.label, a.role, a.committed_at,
              WHERE s.text <> '' ORDER BY n) AS statements,
        a.changes, a.undone, a.kind, a.xid,
        ARRAY(SELECT format('%I.%I', l.schema_name, l.table_name) FROM gmonk.relation t JOIN gmonk.layout l ON l.id = t.layout
-             WHERE t.id = ANY (a.relations) ORDER BY 1) AS tables
+             WHERE t.id = ANY (a.relations) ORDER BY 1) AS tables,
+       (SELECT coalesce(sum(rows), 0)::bigint FROM gmonk.removal WHERE pos BETWEEN a.id AND a.last_pos) AS rows_removed
 FROM gmonk.action a JOIN gmonk.run r ON r.id = a.run;
 
 -- A change's key as JSON. The stored key will do unless it is hashed or coded.
@@ -97,6 +105,7 @@ COMMENT ON COLUMN gmonk.runs.roles IS 'The login roles that wrote for it.';
 COMMENT ON COLUMN gmonk.runs.reverses IS 'For a reversal, the run that it was asked to take back or repair.';
 COMMENT ON COLUMN gmonk.runs.pinned IS 'Whether retention keeps it whatever its age.';
 COMMENT ON COLUMN gmonk.runs.blind_spots IS 'Where its latest reversal found that it may have written unseen. With any, it is never undone.';
+COMMENT ON COLUMN gmonk.runs.rows_removed IS 'How many rows its TRUNCATE and DROP statements removed and saved.';
 
 COMMENT ON VIEW gmonk.actions IS 'The steps of each run: the writes of one transaction or gmonk.step, or one external effect.';
 COMMENT ON COLUMN gmonk.actions.run_id IS 'Its run.';
@@ -110,6 +119,7 @@ COMMENT ON COLUMN gmonk.actions.undone IS 'Whether all of it has been taken back
 COMMENT ON COLUMN gmonk.actions.kind IS 'write, effect or reversal.';
 COMMENT ON COLUMN gmonk.actions.xid IS 'Its transaction id.';
 COMMENT ON COLUMN gmonk.actions.tables IS 'The tables whose rows it changed, by their present names.';
+COMMENT ON COLUMN gmonk.actions.rows_removed IS 'How many rows its TRUNCATE and DROP statements removed and saved.';
 
 COMMENT ON VIEW gmonk.changes IS 'Every write to a covered table, tagged or not. For one row''s, gmonk.history is quicker.';
 COMMENT ON COLUMN gmonk.changes.run_id IS 'Its run; null when untagged.';
