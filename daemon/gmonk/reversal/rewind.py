@@ -11,7 +11,6 @@ from gmonk.journal.naming import Values, key_of, named
 from gmonk.journal.reader import PENDING
 from gmonk.journal.row_history import image
 from gmonk.journal.spans import Span, multirange
-from gmonk.ops import ConflictKind
 from gmonk.reversal import across_rows
 from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.context import CONTENDED, Context
@@ -19,17 +18,11 @@ from gmonk.reversal.loading import Loading
 from gmonk.reversal.locking import JournalBehind
 from gmonk.reversal.model import Mode, RowWrite, Status
 from gmonk.reversal.open_table import Assumed
+from gmonk.reversal.schema_steps import SchemaSteps
 from gmonk.reversal.segment import Decisions, RepairRules, Segment
 from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, size
 from gmonk.reversal.worklist import SchemaStep, Worklist, behind_gaps, behind_rewritten_keys, virtual_tables
-
-JUDGE = "SELECT * FROM gmonk.schema_change_status(%s, %s, %s::bigint[], %s::int8multirange, %s, %s)"
-OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
-UNDO = """SELECT gmonk.count_undone(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
-          FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s)"""
-
-WORTH_JUDGING_AHEAD = 1000  # changes since a schema change; fewer are read as quickly as its catalog rows
 
 
 class StartAgain(Exception):
@@ -69,9 +62,7 @@ class Rewind:
     def __init__(self, context: Context, worklist: Worklist, known: Known) -> None:
         self._context, self._worklist, self._selected, self._known = context, worklist, worklist.selected, known
         self._begun: set[int] = set()
-        self._applied: list[int] = []
-        self._assumed: dict[SchemaStep, list[int]] = {}  # newest first, with the tables that each would alter
-        self._cleared: dict[tuple[SchemaStep, str], int] = {}  # found ready up to a position, with what was undone
+        self._schema_steps = SchemaSteps(context)
         self.result = Rewound(obstacles=dict(known.incomplete), incomplete=set(known.incomplete))
         self._stay(dict(known.staying))
 
@@ -89,7 +80,7 @@ class Rewind:
                 self._schema(step)
         if self._worklist.schema and not self._context.log:
             self._context.catch_up()  # a table may have been altered between the snapshot and its lock
-        if self._assumed:
+        if self._schema_steps.assumed:
             self._imagine_rows()
         else:
             try:
@@ -99,10 +90,7 @@ class Rewind:
                 raise StartAgain from None
         if self._context.log and self._known.rules.locked and self._lock_tables():
             self._context.catch_up()
-        if self._applied and self._worklist.spans:
-            self._context.conn.execute("SELECT gmonk.refresh_restored_views(%s::bigint[])", [self._applied])
-        if self._applied:
-            self._context.conn.execute("SELECT gmonk.record_definitions(seen => true)")
+        self._schema_steps.finish(rows_changed=bool(self._worklist.spans))
         return self.result
 
     def _undone(self) -> str:
@@ -110,26 +98,22 @@ class Rewind:
 
     def _judge_ahead(self) -> None:
         """Before any lock, read the writes since each schema change as a preview does, to leave only the newest."""
-        context, last = self._context, self._context.catch_up()
+        last = self._context.catch_up()
         going: list[int] = []
         for step in reversed(self._worklist.schema):
-            if step.action not in self.result.staying and last - step.pos >= WORTH_JUDGING_AHEAD:
-                asked = [step.id, step.pos, going, undone := self._undone(), True, None]
-                status, reason, _ = context.conn.execute(JUDGE, asked).fetchall()[0]
-                if status == Status.READY:
-                    self._cleared[step, undone] = last
-                elif status == Status.DRIFT and not context.request.force:
-                    self._stay({step.action: Obstacle(Status.DRIFT, reason)})
             if step.action not in self.result.staying:
-                going.append(step.id)
+                if obstacle := self._schema_steps.judge_ahead(step, going, self._undone(), last):
+                    self._stay({step.action: obstacle})
+                else:
+                    going.append(step.id)
 
     def _imagine_rows(self) -> None:
         """Preview the row changes. A virtual table goes back one schema change at a time, as if all newer changes were
         undone.
         """
         worklist, staying = self._worklist, self.result.staying
-        count, virtual = len(staying), virtual_tables(self._context.conn, worklist, self._assumed)
-        steps = list(self._assumed)
+        count, virtual = len(staying), virtual_tables(self._context.conn, worklist, self._schema_steps.assumed)
+        steps = list(self._schema_steps.assumed)
         bounds = [PENDING, *(step.pos for step in steps), 0]
         for done, (before, after) in enumerate(pairwise(bounds)):
             if spans := {r: own for r, own in worklist.between(after, before, staying).items() if r in virtual}:
@@ -148,12 +132,9 @@ class Rewind:
         if spans:
             loading = Loading(self._context, spans, {}, self._worklist.columns)
             loading.find_rows(direct=False)
-            segment = Segment(self._context, loading.tables, {}, self._choice, None, self._assumed_ids())
+            segment = Segment(self._context, loading.tables, {}, self._choice, None, self._schema_steps.assumed_ids)
             segment.decide(thorough=True)
             self._stay(segment.held_by_constraints())
-
-    def _assumed_ids(self) -> list[int]:
-        return [step.id for step in self._assumed]
 
     def _choice(self) -> Choice:
         request = self._context.request
@@ -205,7 +186,12 @@ class Rewind:
                 loading.catch_up()
         loading.find_rows(direct)
         segment = Segment(
-            context, loading.tables, loading.untrusted, self._choice, known.rules.orphans, self._assumed_ids()
+            context,
+            loading.tables,
+            loading.untrusted,
+            self._choice,
+            known.rules.orphans,
+            self._schema_steps.assumed_ids,
         )
         self._leave_out_rewritten_keys(segment)
         self._stay(behind_gaps(context.journal.conn, Worklist(spans), min(own[0].first for own in spans.values())))
@@ -270,41 +256,16 @@ class Rewind:
 
     def _schema(self, step: SchemaStep) -> None:
         context, result = self._context, self.result
-        conn, force = context.conn, context.request.force
         if step.action in result.staying:
             return
         if context.log and (self._lock_tables(schema_changes=[step.id]) or not context.locks.exclusive):
             context.catch_up()
-        undone, assumed = self._undone(), self._assumed_ids()
-        asked = [step.id, step.pos, assumed, undone, context.log is None, self._cleared.get((step, undone))]
-        status, reason, relations = conn.execute(JUDGE, asked).fetchall()[0]
-        if status == Status.NOOP:
-            return
-        relied_on = status in (ConflictKind.REPEATED, ConflictKind.READ)
-        if status != Status.READY and not (relied_on and context.request.by_value):
-            obstacle = (
-                Obstacle(Status.DRIFT, reason, ConflictKind(status)) if relied_on else Obstacle(Status(status), reason)
-            )
-            if status == Status.BLOCKED or not force:
-                self._stay({step.action: obstacle})
-                return
-            result.obstacles[step.action] = obstacle
-        if context.log:
-            context.request.report("Restoring the schema", 0, 0)
-            try:
-                with conn.transaction():
-                    conn.execute(UNDO, {"id": step.id, "action": step.action, "force": force})
-            except CONTENDED:
-                raise
-            except psycopg.DatabaseError as error:
-                if not error.diag.message_primary or conn.broken:
-                    raise
-                self._stay({step.action: Obstacle(Status.BLOCKED, error.diag.message_primary)})
-                return
-            self._applied.append(step.id)
-            if status == Status.DRIFT:
-                result.overwritten += conn.execute(OVERWRITTEN, [step.id, step.pos, undone]).fetchall()
-        else:
-            self._assumed[step] = relations
-        self._begun.add(step.action)
-        result.effective.add(step.action)
+        outcome = self._schema_steps.undo(step, self._undone())
+        if outcome.obstacle and not outcome.goes:
+            self._stay({step.action: outcome.obstacle})
+        elif outcome.obstacle:
+            result.obstacles[step.action] = outcome.obstacle
+        if outcome.goes:
+            result.overwritten += outcome.overwritten
+            self._begun.add(step.action)
+            result.effective.add(step.action)
