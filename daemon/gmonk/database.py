@@ -5,6 +5,7 @@ from typing import Any
 
 import psycopg
 from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from gmonk import raw_text
 from gmonk.errors import GmonkError
@@ -42,6 +43,19 @@ PINNED = {
 
 # libpq would take the rest of such a password for the host, port or database, and quote it in its error.
 _unescaped_password = re.compile(r"postgres(?:ql)?://(?:[^/@]*@[^/?]*|[^/]*/[^?]*)@").match
+_is_secret = re.compile(r"password$|secret$|^scram_").search
+
+
+def without_secrets(dsn: str) -> str | None:
+    """A connection string that may be shown. None for a malformed one, in which any part could be the password."""
+    try:
+        parts = conninfo_to_dict(dsn)
+    except psycopg.ProgrammingError:
+        return None
+    if _unescaped_password(dsn):
+        return None
+    harmless = {name: value for name, value in parts.items() if not _is_secret(name)}
+    return dsn if harmless == parts else make_conninfo("", **harmless)
 
 
 def connect(dsn: str, **options: Any) -> Connection:

@@ -7,6 +7,7 @@ import typer
 
 from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer
 from gmonk.errors import UsageError
+from gmonk.next_command import command
 
 if TYPE_CHECKING:
     from gmonk.database import Connection
@@ -55,7 +56,7 @@ def untagged(
         _list(listed)
         if more:
             line("There are more. Raise --limit, or filter with --since, --until or --table.", "dim")
-        line("To make one undoable: gmonk adopt RUN --xid XID")
+        line(f"To make one undoable: {command('adopt RUN --xid XID')}", wrap=False)
 
     answer(json, {"transactions": [transaction.document() for transaction in listed], "more": more}, render)
 
@@ -118,7 +119,7 @@ def _list(transactions: Sequence["Transaction"], seqs: Sequence[int] = ()) -> No
 
 def _report(run: str, adopted: list["Adopted"], dry_run: bool) -> None:
     from gmonk.display.screen import line
-    from gmonk.display.words import command, count
+    from gmonk.display.words import count
 
     shown = sorted(adopted, key=lambda each: (not each.transaction.unrecorded, -each.transaction.rows))[:MOST_LISTED]
     shown.sort(key=lambda each: each.seq)

@@ -13,6 +13,7 @@ import typer
 
 from gmonk.display.words import plain
 from gmonk.errors import StaleJournalError, UsageError
+from gmonk.next_command import carry_over, completed
 from gmonk.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,11 +34,11 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A run id, as `gmonk run
 
 
 def say(text: str) -> None:
-    print(plain(text))
+    print(plain(completed(text)))
 
 
 def warn(text: str) -> None:
-    print(plain(text), file=sys.stderr)
+    print(plain(completed(text)), file=sys.stderr)
 
 
 def key_cells(entries: list[str]) -> dict[str, str | None]:
@@ -62,10 +63,21 @@ def _jsonable(value: Any) -> Any:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
+def _typed_options(dsn: str | None, settings_file: Path | None) -> Iterator[str]:
+    """The options that the next command needs too. What came from the environment will come from there again."""
+    from gmonk.database import without_secrets
+
+    if dsn and dsn != os.environ.get("GMONK_DSN") and (shown := without_secrets(dsn)):
+        yield from ("--dsn", shown)
+    if settings_file and settings_file != Path(os.environ.get("GMONK_SETTINGS", "")):
+        yield from ("--settings", str(settings_file))
+
+
 class Target:
     """The database that a command is for, and the local settings."""
 
     def __init__(self, dsn: str | None, settings_file: Path | None) -> None:
+        carry_over(list(_typed_options(dsn, settings_file)))
         default = Path("gmonk.yaml")
         self.file = settings_file or (default if default.exists() else None)
         self.settings = Settings()

@@ -7,6 +7,7 @@ import typer
 
 from gmonk.cli.common import Dsn, Json, Run, SettingsFile, Target, answer
 from gmonk.errors import UsageError
+from gmonk.next_command import command
 
 if TYPE_CHECKING:
     from gmonk.display.graph import Outline
@@ -48,7 +49,7 @@ def deps(
 
 def _render(outline: "Outline", run: str, seqs: list[int], limit: int) -> None:
     from gmonk.display.screen import line
-    from gmonk.display.words import command, count, when
+    from gmonk.display.words import count, when
 
     for prefix, text, is_action in outline.tree(limit, whole_run=not seqs):
         line(prefix + text, "bold" if is_action else "", wrap=False)

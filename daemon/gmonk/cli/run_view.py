@@ -6,9 +6,10 @@ import textwrap
 from collections.abc import Sequence
 
 from gmonk.display.screen import line, row_diff
-from gmonk.display.words import RowDiff, clip, command, count, when
+from gmonk.display.words import RowDiff, clip, count, when
 from gmonk.inspect.details import ActionDetail
 from gmonk.inspect.run_list import RunSummary
+from gmonk.next_command import command
 
 MOST_STATEMENTS = 10
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer
+from gmonk.next_command import command
 
 if TYPE_CHECKING:
     from gmonk.inspect.run_list import RunSummary
@@ -49,7 +50,7 @@ def _render(found: list["RunSummary"], more: bool, filtered: bool) -> None:
 
     if not found:
         line("No run matches." if filtered else "No run has been recorded. To start one: gmonk exec -- COMMAND")
-        line("To find writes that belong to no run: gmonk untagged")
+        line(f"To find writes that belong to no run: {command('untagged')}", wrap=False)
         return
     rows = [
         (run.run, run.state, when(run.last_action_at), f"{run.actions:,}", f"{run.changes:,}", ", ".join(run.roles))

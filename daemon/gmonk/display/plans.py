@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gmonk.display.words import command, count
+from gmonk.display.words import count
+from gmonk.next_command import command
 from gmonk.reversal.model import Mode, Plan, Status, Verdict
 
 

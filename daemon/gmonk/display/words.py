@@ -1,7 +1,6 @@
-"""Numbers, values, keys and commands as a person reads them."""
+"""Numbers, values and keys as a person reads them."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -69,19 +68,3 @@ class RowDiff:
         if self.old is None or self.new is None:
             return [column for column in self.old or self.new or {} if column not in self.key]
         return [column for column in self.new if self.old.get(column) != self.new[column]]
-
-
-def command(name: str, run: str, *rest: object) -> str:
-    """A command that can be pasted into a shell, whatever the agent called its run."""
-    words = [run, *map(str, rest)]
-    if run.startswith("-"):
-        options = next((n for n, word in enumerate(words) if n and word.startswith("--")), len(words))
-        words = [*words[options:], "--", *words[:options]]
-    return " ".join(["gmonk", name, *map(_quoted, words)])
-
-
-def _quoted(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}" for byte in word.encode())
-    return f"$'{''.join(escaped)}'"

@@ -10,6 +10,7 @@ from gmonk.database import Connection
 from gmonk.errors import GmonkError
 from gmonk.journal.spans import literal
 from gmonk.kinds import WRITE_KINDS, ChangeKind
+from gmonk.next_command import command
 from gmonk.ops import op_of
 
 
@@ -101,7 +102,7 @@ def numbered(actions: Sequence[Action], seqs: Collection[int]) -> list[Action]:
         first, last = min(a.seq for a in actions), max(a.seq for a in actions)
         has = f"actions {first} to {last}" if first != last else f"only action {first}"
         raise GmonkError(
-            f"Run {actions[0].run} has no action {missing[0]}: it has {has}. See: gmonk show {actions[0].run}"
+            f"Run {actions[0].run} has no action {missing[0]}: it has {has}. See: {command('show', actions[0].run)}"
         )
     wanted = set(seqs)
     return [action for action in actions if action.seq in wanted]

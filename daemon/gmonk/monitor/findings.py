@@ -104,7 +104,7 @@ def _harm(harm: Harm) -> Iterator[Finding]:
         yield Finding("problem", "journal-published", publication.harm, publication.fix)
     for role in harm.failing_backups:
         text = f"Role {role} may read every table but the journal's, so its pg_dump of the whole database fails."
-        fix = "To let it read the journal, run: gmonk install. Or dump with --exclude-schema=gmonk."
+        fix = "Dump with --exclude-schema=gmonk. Or, to let it read the journal, run: gmonk install"
         yield Finding("warning", "dump-fails", text, fix)
     if harm.other_slots:
         text = (
@@ -119,7 +119,7 @@ def _capture(capture: Capture, facts: Facts) -> Iterator[Finding]:
     server = facts.server
     behind = f"The journal is {size(capture.lag_bytes)} of WAL and {capture.lag_seconds:.0f} s behind."
     if capture.fault:
-        fix = "Connect to the primary." if server.standby else "Run: gmonk install. Older actions become blocked."
+        fix = "Connect to the primary." if server.standby else "Older actions will be blocked. Run: gmonk install"
         yield Finding("problem", "capture-broken", f"Nothing is being captured: {capture.fault}.", fix)
         return
     if not capture.daemon_connected and not facts.caught_up:
@@ -139,7 +139,7 @@ def _capture(capture: Capture, facts: Facts) -> Iterator[Finding]:
         fix = f"Start that standby, or take its slot out of synchronized_standby_slots and {RELOAD}"
         yield Finding("problem", "standby-absent", text, fix)
     elif server.has_standbys and not capture.failover:
-        fix = "After a failover, run: gmonk install. Slots made on PostgreSQL 17 and later survive one."
+        fix = "Slots made on PostgreSQL 17 and later survive a failover. With this one, afterwards run: gmonk install"
         yield Finding("warning", "failover", "A failover would lose the slot and block all older actions.", fix)
     elif server.has_standbys and not server.synchronized_standby_slots:
         text = "synchronized_standby_slots is empty, so the slot can run ahead of the standby that would take over."

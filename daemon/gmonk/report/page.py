@@ -8,6 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from gmonk.display import plans, words
+from gmonk.next_command import command
 from gmonk.report import cells, picture
 from gmonk.report.gather import Report
 from gmonk.reversal.model import Status
@@ -29,7 +30,7 @@ def render(report: Report) -> str:
         "number": "{:,}".format,
         "json": lambda fact: json.dumps(fact, ensure_ascii=False),
     }
-    environment.globals |= {"cells": cells, "command": words.command, "is_troubled": plans.is_troubled}
+    environment.globals |= {"cells": cells, "command": command, "is_troubled": plans.is_troubled}
     plan = report.plan
     found = Counter(verdict.status for verdict in plan.verdicts)
     return environment.get_template("report.html").render(
