@@ -56,6 +56,20 @@ class Undo(Printable):
 
 
 @dataclass(frozen=True, repr=False)
+class UndoPart(Printable):
+    """`reverse-run` with a selection. A `seq` wraps around, and the rest go with the table."""
+
+    run: str
+    seq: int | None = None
+    table: str | None = None
+    column: str | None = None
+    key: int | None = None
+    where: str | None = None
+    partial: bool = False
+    path: int = 0
+
+
+@dataclass(frozen=True, repr=False)
 class Redo(Printable):
     """`reverse-run` of an earlier reversal, counting back from the newest."""
 
@@ -86,7 +100,7 @@ class Repair(Printable):
 class History:
     schema: tuple[str, ...]
     rows: str
-    steps: tuple[Write | Undo | Redo | Excise | Repair, ...]
+    steps: tuple[Write | Undo | UndoPart | Redo | Excise | Repair, ...]
     routines: tuple[str, ...] = ()  # the views and functions that the statements use
     superuser: bool = True  # whether one installed gmonk
     commutes: bool = False  # all its writes commute, so gmonk may refuse nothing

@@ -106,3 +106,13 @@ def require_only_own_columns(versions, before, after):
         raise WrongResult(
             "a flag changed a column that the run had not", difference(after, before, ("after", "before"))
         )
+
+
+def require_only_selected(part, before, after):
+    """A selection changes no other table, and with a column, nothing else but what is generated from it."""
+    if part.column:
+        for column in part.column, "twice":
+            before, after = _without(before, part.table, column), _without(after, part.table, column)
+    changed = (before - after) + (after - before)
+    if any(part.column or not table.startswith(part.table) for table, _ in changed):
+        raise WrongResult("a selection changed something else", difference(after, before, ("after", "before")))

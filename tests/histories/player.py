@@ -7,14 +7,14 @@ from functools import partial
 
 import psycopg
 
-from gmonk.errors import GmonkError
+from gmonk.errors import GmonkError, UsageError
 from gmonk.journal.barrier import catch_up
 from gmonk.repair.rrr import repair_run
 from gmonk.reversal import engine
-from gmonk.reversal.model import Mode, Request, Status
+from gmonk.reversal.model import Mode, Request, Selection, Status
 from gmonk.settings import Settings
 from tests.histories import oracle, paths
-from tests.histories.model import Excise, Redo, Repair, Save, Sql, Undo, Write
+from tests.histories.model import Excise, Redo, Repair, Save, Sql, Undo, UndoPart, Write
 from tests.histories.oracle import BeyondJournal, Committed, Version, WrongResult
 from tests.histories.twin import contents, is_ddl
 
@@ -95,8 +95,10 @@ class Player:
         if isinstance(step, Undo):
             self._undo(step, run)
             return
-        seq = (step.seq - 1) % count + 1
-        if isinstance(step, Excise):
+        seq = step.seq and (step.seq - 1) % count + 1
+        if isinstance(step, UndoPart):
+            self._undo_part(step, run, seq)
+        elif isinstance(step, Excise):
             plan = self._command(engine.excise, Request("excise", run, Mode.APPLY, whole=True), step.path, [seq])
             if self.history.commutes and len(plan.verdicts) > 1:
                 raise WrongResult("excise takes along a write that commutes")
@@ -118,13 +120,50 @@ class Player:
         unknown = [w for w in self._writes if w.run == step.run and w not in known and _changed_rows(w)]
         self._follow(plan, () if plan.left else unknown)
 
+    def _undo_part(self, step, run, seq):
+        """The twin can leave out an action. A smaller part is judged once the rest is undone too."""
+        whole = Request("reverse-run", run, Mode.APPLY)
+        if seq:
+            request = replace(whole, selection=Selection([range(seq, seq + 1)]))
+            self._follow(self._command(engine.reverse_run, request, step.path))
+            return
+        columns, key = [step.column] * bool(step.column), step.key and {"id": str(step.key)}
+        request = replace(whole, partial=step.partial, selection=Selection((), [step.table], columns, key, step.where))
+        plain, _ = self._attempt(engine.reverse_run, replace(whole, mode=Mode.PREVIEW), "direct", ())
+        before = self._read(self.db.application)
+        try:
+            if plain.left:
+                self._overrule(request, step)
+                return
+            part = self._command(engine.reverse_run, request, step.path)
+        except UsageError:  # this design, or a migration, lacks the column
+            return
+        if not self._definitions:
+            oracle.require_only_selected(step, before, self._read(self.db.application))
+        self._require_nothing_twice(request)
+        rest = self._command(engine.reverse_run, whole, step.path)
+        if rest.left:
+            raise BeyondJournal("the rest of a run was refused after a part of it")
+        self.tally["undone in parts"] += bool(part.reversal and rest.reversal)
+        self._follow(rest)
+        if part.reversal:  # no one reversal would now redo the run
+            self._reversals.clear()
+
+    def _require_nothing_twice(self, request):
+        catch_up(self.db.side)
+        before = self._read(self.db.application)
+        _, again = self._attempt(engine.reverse_run, request, "direct", (), self._read)
+        if (again.rows or before) != before:
+            raise WrongResult("the same undo writes a second time", oracle.difference(again.rows, before))
+
     def _overrule(self, request, step):
         """With a flag that passes conflicts, the result is by intent not the twin's. It must be reversible."""
         before = self._read(self.db.application)
         plan = self._command(engine.reverse_run, request, step.path)
         if not plan.reversal:
             return
-        self.tally[f"passed by {step.flag}"] += 1
+        self.tally[f"passed by {getattr(step, 'flag', 'a selection')}"] += 1
+        self._require_nothing_twice(request)
         own = [write.version for write in self._writes if write.run == step.run and write.version]
         if not self._definitions:
             oracle.require_only_own_columns(own, before, self._read(self.db.application))

@@ -35,7 +35,7 @@ class Batch:
 
 def batches(count, seed, size=40):
     """The same arguments give the same histories. Those with DDL need a new schema each, so they are fewer."""
-    kinds = ["undos", "repairs", "undos", "migrations", "undos", "commuting", "undos", "repairs", "undos", "undos"]
+    kinds = ["undos", "repairs", "parts", "migrations", "undos", "commuting", "undos", "repairs", "parts", "undos"]
     number = 0
     while count > 0:
         kind, own_seed = kinds[number % len(kinds)], f"{seed}:{number}"

@@ -1,13 +1,15 @@
 """Strategies for whole histories on one design. Each kind of history has a function, listed in KINDS."""
 
+from dataclasses import replace
 from functools import cache
 
 from hypothesis import strategies as st
 
 from tests.histories import arrivals, statements
-from tests.histories.model import Excise, History, Redo, Repair, Undo, Write
+from tests.histories.model import Excise, History, Redo, Repair, Sql, Undo, UndoPart, Write
 from tests.histories.statements import arriving, pick
 
+COLUMNS = ["n", "n", "note", "fee", "team"]
 WRITERS = pick([None, None, "r1", "r1", "r2"])
 RUNS = pick(["r1", "r1", "r2"])
 PATHS = st.integers(0, 11)
@@ -15,7 +17,14 @@ SEQS = pick([1, 1, 2, 3])
 TOPICS = st.lists(pick(statements.TOPICS), min_size=1, max_size=3, unique=True).map(tuple)
 
 UNDOS = st.builds(Undo, RUNS, st.none(), PATHS)
-FLAGGED_UNDOS = st.builds(Undo, RUNS, pick(["force", "partial", "by_value"]), PATHS)
+FLAGGED_UNDOS = st.builds(Undo, RUNS, pick(["force", "partial", "partial", "by_value"]), PATHS)
+PARTS = st.one_of(
+    st.builds(UndoPart, RUNS, seq=SEQS, path=PATHS),
+    st.builds(UndoPart, RUNS, table=pick(["item", "team"]), partial=st.booleans(), path=PATHS),
+    st.builds(UndoPart, RUNS, table=st.just("item"), column=pick(COLUMNS), partial=st.booleans(), path=PATHS),
+    st.builds(UndoPart, RUNS, table=st.just("team"), key=pick([1, 2]), path=PATHS),
+    st.builds(UndoPart, RUNS, table=st.just("item"), where=pick(["id = 1", "id % 2 = 0", "n > 50"]), path=PATHS),
+)
 REDOS = st.builds(Redo, pick([0, 0, 1]), PATHS)
 EXCISES = st.builds(Excise, RUNS, SEQS, PATHS)
 
@@ -55,7 +64,7 @@ def history(design, steps, commutes=False):
 
 
 def undos(design):
-    reversals = weighted((UNDOS, 7), (FLAGGED_UNDOS, 1))
+    reversals = weighted((UNDOS, 6), (FLAGGED_UNDOS, 1), (PARTS, 2))
     return TOPICS.flatmap(lambda topics: story(design, transactions(design, topics), reversals))
 
 
@@ -71,7 +80,7 @@ def repairs(draw, design):
 def migrations(draw, design):
     ddl = st.tuples(statements.schema_changes(design))
     bodies = weighted((transactions(design, ("counter", *draw(TOPICS))), 2), (ddl, 1))
-    return draw(story(design, bodies, weighted((UNDOS, 5), (EXCISES, 1))))
+    return draw(story(design, bodies, weighted((UNDOS, 5), (EXCISES, 1), (FLAGGED_UNDOS, 1), (PARTS, 1))))
 
 
 @st.composite
@@ -86,4 +95,20 @@ def commuting(draw, design):
     return history(design, steps, commutes=True)
 
 
-KINDS = {"undos": undos, "repairs": repairs, "migrations": migrations, "commuting": commuting}
+@st.composite
+def parts(draw, design):
+    """A run writes several rows and columns, and is undone piece by piece among other people's writes."""
+    amount = draw(pick([10, -5]))
+    wide = pick([
+        f"update item set n = n + {amount}, note = 'wide'",
+        f"update item set n = {amount}, fee = fee + 1 where id < 3",
+        f"update item set team = 2, n = n + {amount}; update team set name = 'wide'",
+        f"delete from item where id < 3; update item set note = 'wide', n = n + {amount}",
+    ]).map(lambda text: tuple(map(Sql, text.split("; "))))  # fmt: skip
+    bodies = transactions(design, draw(TOPICS))
+    writes = st.builds(Write, WRITERS, bodies)
+    steps = [*draw(st.lists(writes, max_size=1)), Write("r1", draw(wide)), *draw(st.lists(writes, max_size=2))]
+    return history(design, [*steps, replace(draw(PARTS), run="r1"), *draw(st.lists(UNDOS | writes, max_size=2))])
+
+
+KINDS = {"parts": parts, "undos": undos, "repairs": repairs, "migrations": migrations, "commuting": commuting}
