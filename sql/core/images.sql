@@ -34,12 +34,25 @@ CREATE OR REPLACE FUNCTION gmonk.short_key(image text) RETURNS text LANGUAGE sql
 RETURN CASE WHEN octet_length(image) <= @LONGEST_KEY@ THEN image
             ELSE @LARGE@ || left(encode(sha256(convert_to(image, getdatabaseencoding())), 'hex'), 24) END;
 
+-- Plain values as column-to-text JSON, without those whose name is null. No column can have the empty name.
+CREATE OR REPLACE FUNCTION gmonk.named_cells(names text[], cells text[]) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN jsonb_object(array_replace(names, NULL, ''), cells) - '';
+
 -- An image as column-to-text JSON. Give an update's before image as `base`, and subscripts to keep only those.
 CREATE OR REPLACE FUNCTION gmonk.image_json(names text[], image text, base text DEFAULT NULL, wanted integer[] DEFAULT NULL)
 RETURNS jsonb LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+DECLARE
+    cells text[];
 BEGIN
     IF image IS NULL THEN
         RETURN NULL;
+    END IF;
+    -- Most images hold only plain values and NULLs, and need no query.
+    IF wanted IS NULL AND strpos(image, @ABSENT@) + strpos(image, @LARGE@) + strpos(image, @HEX@) + strpos(image, @HIDDEN@) = 0 THEN
+        cells := string_to_array(image, @SEPARATOR@, @NULL@);
+        IF cardinality(cells) = cardinality(names) THEN
+            RETURN gmonk.named_cells(names, cells);
+        END IF;
     END IF;
     RETURN (
         SELECT coalesce(jsonb_object_agg(name, gmonk.value(cell)), '{}')

@@ -50,10 +50,13 @@ LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT CASE WHEN c <> ALL (lost) THEN (l).names[array_position((l).column_ids, c)] END
              FROM unnest(columns) WITH ORDINALITY u (c, n) ORDER BY n);
 
--- The journal's key of a row; null if the row lacks one of these columns.
+CREATE OR REPLACE FUNCTION gmonk.image_of_json(names text[], "row" jsonb) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT string_agg(gmonk.cell("row" ->> name), @SEPARATOR@ ORDER BY n) FROM unnest(names) WITH ORDINALITY u (name, n));
+
+-- The journal's key of a row; null if the row lacks one of these columns. A key of one column needs no query.
 CREATE OR REPLACE FUNCTION gmonk.key_of(names text[], "row" jsonb) RETURNS text LANGUAGE sql STABLE
-RETURN CASE WHEN "row" ?& names THEN gmonk.short_key((
-    SELECT string_agg(gmonk.cell("row" ->> name), @SEPARATOR@ ORDER BY n) FROM unnest(names) WITH ORDINALITY u (name, n))) END;
+RETURN CASE WHEN "row" ?& names THEN gmonk.short_key(
+    CASE WHEN cardinality(names) = 1 THEN gmonk.cell("row" ->> names[1]) ELSE gmonk.image_of_json(names, "row") END) END;
 
 -- For the types whose equal values can be stored with different texts, a text that they share.
 CREATE OR REPLACE FUNCTION gmonk.folded(type text, value text) RETURNS text LANGUAGE sql IMMUTABLE

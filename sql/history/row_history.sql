@@ -1,27 +1,26 @@
 -- gmonk.history: all the changes to one row, found through the key index.
 
--- The changes nearest to a position that found or left a row at this key: the first from `first` on, or with
+-- The change nearest to a position that found or left a row at this key: the first from `first` on, or with
 -- `backwards`, the last up to `last`. The coarse position lets the index skip a hot key's other history.
+-- It is inlined into its callers, which ask it for many keys.
 CREATE OR REPLACE FUNCTION gmonk.change_near(relation integer, key text, first bigint, last bigint, backwards boolean)
-RETURNS gmonk.change LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
-#variable_conflict use_variable
-DECLARE
-    here gmonk.change;
-BEGIN
-    IF backwards THEN
-        SELECT * INTO here FROM gmonk.change c
-        WHERE c.relation = relation AND c.key = key AND (c.pos >> 16)::integer <= (last >> 16)::integer
-          AND c.pos + 0 BETWEEN first AND last AND c.kind <> 'n' ORDER BY (c.pos >> 16)::integer DESC, c.pos + 0 DESC LIMIT 1;
-        first := coalesce(here.pos, first);
-    ELSE
-        SELECT * INTO here FROM gmonk.change c
-        WHERE c.relation = relation AND c.key = key AND (c.pos >> 16)::integer >= (first >> 16)::integer
-          AND c.pos + 0 BETWEEN first AND last AND c.kind <> 'n' ORDER BY (c.pos >> 16)::integer, c.pos + 0 LIMIT 1;
-        last := coalesce(here.pos, last);
-    END IF;
-    RETURN coalesce((SELECT c FROM gmonk.change c WHERE c.relation = relation AND c.moved = key AND c.pos + 0 BETWEEN first AND last
-                     ORDER BY CASE WHEN backwards THEN -c.pos ELSE c.pos END LIMIT 1), here);
-END $$;
+RETURNS SETOF gmonk.change LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM (
+        (SELECT * FROM gmonk.change c
+         WHERE backwards AND c.relation = change_near.relation AND c.key = change_near.key
+           AND (c.pos >> 16)::integer <= (last >> 16)::integer AND c.pos + 0 BETWEEN first AND last AND c.kind <> 'n'
+         ORDER BY (c.pos >> 16)::integer DESC, c.pos + 0 DESC LIMIT 1)
+        UNION ALL
+        (SELECT * FROM gmonk.change c
+         WHERE NOT backwards AND c.relation = change_near.relation AND c.key = change_near.key
+           AND (c.pos >> 16)::integer >= (first >> 16)::integer AND c.pos + 0 BETWEEN first AND last AND c.kind <> 'n'
+         ORDER BY (c.pos >> 16)::integer, c.pos + 0 LIMIT 1)
+        UNION ALL
+        SELECT * FROM gmonk.change c
+        WHERE c.relation = change_near.relation AND c.moved = change_near.key AND c.pos + 0 BETWEEN first AND last) c
+    ORDER BY CASE WHEN backwards THEN -c.pos ELSE c.pos END LIMIT 1;
+END;
 
 -- The positions of the changes to any row while it had this key, and to the same rows under their other keys.
 CREATE OR REPLACE FUNCTION gmonk.row_positions(relation integer, key text) RETURNS SETOF bigint LANGUAGE plpgsql STABLE

@@ -56,10 +56,6 @@ CREATE OR REPLACE FUNCTION gmonk.rewritten(breaks jsonb, first bigint, last bigi
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT unnest(w.columns) FROM gmonk.breaks_in(breaks) w WHERE w.pos BETWEEN first AND last AND w.ref IS DISTINCT FROM but);
 
--- What `l` calls the cells of a change's images.
-CREATE OR REPLACE FUNCTION gmonk.names_of(l gmonk.layout, c gmonk.change, lost integer[]) RETURNS text[] LANGUAGE sql STABLE
-RETURN gmonk.names_in(l, (SELECT column_ids FROM gmonk.layout WHERE id = (c).layout), lost);
-
 -- What is known of a row, with what one more source knows. JSON null is a row that was not there.
 CREATE OR REPLACE FUNCTION gmonk.with_cells(known jsonb, more jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN jsonb_typeof(known) = 'object' AND jsonb_typeof(more) = 'object' THEN more || known ELSE coalesce(known, more) END;
@@ -67,35 +63,11 @@ RETURN CASE WHEN jsonb_typeof(known) = 'object' AND jsonb_typeof(more) = 'object
 -- The rows that a copy holds, as `l` names their columns.
 CREATE OR REPLACE FUNCTION gmonk.saved_rows(l gmonk.layout, change bigint, lost integer[]) RETURNS SETOF jsonb LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT (SELECT jsonb_object_agg(name, cell) FROM unnest(c.known, r.cells) u (name, cell) WHERE name IS NOT NULL)
+    SELECT gmonk.named_cells(c.known, r.cells)
     FROM (SELECT x.id, gmonk.names_in(l, x.columns, lost) AS known FROM gmonk.saved_copy x
           WHERE x.change = saved_rows.change AND x.relation = (l).relation OFFSET 0) c
     JOIN gmonk.saved_row r ON r.copy = c.id;
 END;
-
--- With the caller's own rights. JSON null for no row, and SQL NULL where it may not look.
-CREATE OR REPLACE FUNCTION gmonk.live_row(l gmonk.layout, key jsonb, lost integer[]) RETURNS jsonb LANGUAGE plpgsql
-@PIN_PATH@ @PIN_OUTPUT@ SET row_security = off AS $$
-DECLARE
-    columns integer[] := ARRAY(SELECT c.id FROM gmonk.live_columns(l.relation) c, array_position(l.column_ids, c.id) n
-                               WHERE l.declared[n] <> 'hidden' AND c.id <> ALL (lost)
-                                 AND c.id <> ALL ((SELECT hidden FROM gmonk.relation WHERE id = l.relation)::integer[]));
-    rel regclass := (SELECT relid FROM gmonk.relation WHERE id = l.relation);
-    cells text[];
-BEGIN
-    IF rel IS NULL THEN
-        RETURN 'null';
-    END IF;
-    EXECUTE format('SELECT %s FROM ONLY %s t WHERE %s', gmonk.cells_sql(l.relation, columns), rel, (
-        SELECT string_agg(CASE WHEN l.types[k] NOT LIKE '%.%' THEN format('t.%I = %L', c.name, key ->> l.names[k])
-                               ELSE format('gmonk.folded(%1$L, concat(t.%2$I)) = gmonk.folded(%1$L, %3$L)',
-                                           l.types[k], c.name, key ->> l.names[k]) END, ' AND ')
-        FROM unnest(l.key) k JOIN gmonk.live_columns(l.relation) c ON c.id = l.column_ids[k]))
-    INTO cells;
-    RETURN coalesce(jsonb_object(gmonk.names_in(l, columns), cells), 'null');
-EXCEPTION WHEN insufficient_privilege THEN
-    RETURN NULL;
-END $$;
 
 -- Under a deferrable key, a row can move in before the one that was there has moved out.
 CREATE OR REPLACE FUNCTION gmonk.are_two_rows(arrival gmonk.change, departure gmonk.change) RETURNS boolean LANGUAGE sql STABLE
@@ -104,6 +76,15 @@ RETURN (arrival).xid = (departure).xid AND (arrival).moved = (departure).key AND
            OR (arrival).statement = (departure).statement AND (departure).moved IS NOT NULL
               AND EXISTS (SELECT FROM pg_index WHERE indexrelid = gmonk.key_index(l.relid::oid) AND NOT indimmediate)
     FROM gmonk.layout l WHERE l.id = (arrival).layout AND l.id = (departure).layout AND l.key <> '{}');
+
+-- The change to read in place of `near`, which moved a row to this key or, `backwards`, away from it. If another row
+-- held the key meanwhile, that is the other row's change, which is sought as far as position `bound`.
+CREATE OR REPLACE FUNCTION gmonk.change_of_holder(near gmonk.change, key text, bound bigint, backwards boolean)
+RETURNS gmonk.change LANGUAGE sql STABLE
+RETURN coalesce(CASE WHEN backwards
+    THEN (SELECT c FROM gmonk.change_near((near).relation, key, bound, (near).pos - 1, true) c WHERE gmonk.are_two_rows(c, near))
+    ELSE (SELECT c FROM gmonk.change_near((near).relation, key, (near).pos + 1, bound, false) c WHERE gmonk.are_two_rows(near, c))
+    END, near);
 
 -- With no key: how many rows with this image there must have been at `at`, for the changes around it to be possible.
 CREATE OR REPLACE FUNCTION gmonk.equal_rows(relation integer, key text, first bigint, at bigint, last bigint) RETURNS bigint
