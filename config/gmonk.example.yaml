@@ -53,7 +53,20 @@ retention:
   ## How often the daemon compares the size with the limit. It prunes by age every fifth time.
   check_seconds: 60
 
+## Rows that one run may change, truncate or drop.
+limits:
+  ## Beyond this, the daemon warns once.
+  alert_rows: 10000
+  ## Beyond this, the run is stopped until `gmonk resume`. There is no limit by default.
+#  stop_rows: 100000
+
 ## ---- Read from the file by each process. ----
+
+## The program that the daemon runs for each alert, with the event as JSON on its standard input.
+alerts:
+#  command: [/usr/local/bin/page, --team, dba]
+  ## Seconds until it is killed.
+  timeout: 30
 
 ## The daemon's /metrics and /health. They need no login, and give no rows.
 monitor:

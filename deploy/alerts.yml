@@ -68,3 +68,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An undo ended in an error. See gmonk.audit_log.
+
+      - alert: GmonkLimitPassed
+        expr: time() - gmonk_last_alert_timestamp_seconds{event!="rows_removed"} < 900
+        labels: {severity: warning}
+        annotations:
+          summary: A run has passed a row limit. The daemon's log names it, and gmonk runs shows whether it is stopped.
+
+      - alert: GmonkRowsRemoved
+        expr: time() - gmonk_last_alert_timestamp_seconds{event="rows_removed"} < 900
+        labels: {severity: warning}
+        annotations:
+          summary: A TRUNCATE or DROP has removed rows. The daemon's log names the tables and the run, if any.

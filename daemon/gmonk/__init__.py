@@ -2,7 +2,7 @@
 
 from gmonk.effects.calls import Call, Outcome
 from gmonk.effects.registry import register_compensation, register_compensation_executor
-from gmonk.errors import GmonkError
+from gmonk.errors import GmonkError, StoppedError
 from gmonk.sdk.drivers import attach, attach_async
 from gmonk.sdk.scope import Run, current_run, run, step
 from gmonk.sdk.tools import tool
@@ -12,6 +12,7 @@ __all__ = [
     "GmonkError",
     "Outcome",
     "Run",
+    "StoppedError",
     "attach",
     "attach_async",
     "current_run",

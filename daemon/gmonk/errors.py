@@ -13,6 +13,12 @@ class StaleJournalError(GmonkError):
     """The daemon has not caught up, so the journal cannot be trusted for a write."""
 
 
+class StoppedError(GmonkError):
+    """A tool was not called, because its run or role is stopped."""
+
+    SQLSTATE = "55G01"  # of every statement that the server refuses for that reason
+
+
 class SuspendedError(GmonkError):
     """The server ended a reversal whose command had fallen silent while it blocked others. It can be run again."""
 

@@ -84,6 +84,28 @@ class Retention(Section):
 
 
 @dataclass(frozen=True)
+class Limits(Section):
+    alert_rows: int = 10_000
+    stop_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.alert_rows < 1 or (self.stop_rows is not None and self.stop_rows < 1):
+            raise ValueError("alert_rows and stop_rows must be at least 1; leave stop_rows out for no limit")
+
+
+@dataclass(frozen=True)
+class Alerts(Section):
+    """Never stored: whoever can write to the database must not choose what the daemon's machine runs."""
+
+    command: list[str] = field(default_factory=list)
+    timeout: float = 30
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout <= 86400:
+            raise ValueError("timeout must be above 0 and up to 86400 seconds")
+
+
+@dataclass(frozen=True)
 class Monitor(Section):
     host: str = "127.0.0.1"
     port: int = 9753  # 0 serves nothing
@@ -99,7 +121,7 @@ class Monitor(Section):
 
 
 # These shape the journal or a plan, so `install` stores them for the daemon and every operator.
-STORED = ("columns", "bookkeeping", "exclude", "schema_changes", "retention")
+STORED = ("columns", "bookkeeping", "exclude", "schema_changes", "retention", "limits")
 
 
 @dataclass(frozen=True)
@@ -111,6 +133,8 @@ class Settings(Section):
     exclude: Exclude = field(default_factory=Exclude)
     schema_changes: SchemaChanges = field(default_factory=SchemaChanges)
     retention: Retention = field(default_factory=Retention)
+    limits: Limits = field(default_factory=Limits)
+    alerts: Alerts = field(default_factory=Alerts)
     executors: dict[str, Executor] = field(default_factory=dict)
     mcp: Mcp = field(default_factory=Mcp)
     monitor: Monitor = field(default_factory=Monitor)

@@ -48,6 +48,11 @@ BEGIN
     IF is_new AND gmonk.current_run() IS NULL THEN
         RAISE WARNING 'this effect of % belongs to no run, so no undo will flag it', fields ->> 'tool'
         USING HINT = 'Set gmonk.run_id first.';
+    ELSIF is_new AND gmonk.stop_in_force(gmonk.current_run()) IS NOT NULL THEN
+        IF state = 'recorded' THEN  -- the call has been made, so the audit log must hear of it
+            PERFORM gmonk.announce(fields || jsonb_build_object('stopped_run', gmonk.current_run()), false);
+        END IF;
+        PERFORM gmonk.refuse_if_stopped('effect', gmonk.current_run());
     END IF;
     PERFORM gmonk.announce(fields || jsonb_build_object('token', token, 'state', state),
                            is_new AND gmonk.current_run() IS NOT NULL);
@@ -83,7 +88,11 @@ COMMENT ON FUNCTION gmonk.finish_effect IS 'Record the result, or the error, of 
 -- The daemon calls this for each verified message. An error here would stop capture, so there is none to raise.
 CREATE OR REPLACE FUNCTION gmonk.store_effect(action bigint, role name, body jsonb) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
-    IF body ? 'tool' THEN
+    IF body ? 'stopped_run' THEN
+        INSERT INTO gmonk.audit (command, run_id, flags, outcome, detail)
+        VALUES ('record_effect', coalesce(nullif(body ->> 'stopped_run', ''), (SELECT run_id FROM gmonk.agent_run a WHERE a.role = store_effect.role)),
+                body - 'stopped_run' || jsonb_build_object('role', role), 'refused', 'the call was made while its run was stopped');
+    ELSIF body ? 'tool' THEN
         INSERT INTO gmonk.effect (token, action, role, tool, args, result, state)
         VALUES ((body ->> 'token')::uuid, action, role, body ->> 'tool', body -> 'args', body -> 'result', body ->> 'state')
         ON CONFLICT DO NOTHING;

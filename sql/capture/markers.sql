@@ -67,6 +67,9 @@ BEGIN
         form := 'end';
         statement := '';
     ELSE
+        IF run IS NOT NULL THEN
+            marker := gmonk.refuse_if_stopped(operation, run);  -- PERFORM would start an executor
+        END IF;
         IF strpos(statement, E'\n') > 0 THEN
             IF octet_length(statement) > 100000 THEN
                 statement := left(statement, 100000);

@@ -40,6 +40,9 @@ DECLARE
     stack text;
 BEGIN
     IF gmonk_hooks.has_journal() THEN
+        IF gmonk.current_run() IS NOT NULL THEN
+            PERFORM gmonk.refuse_if_stopped(TG_OP, gmonk.current_run());
+        END IF;
         GET DIAGNOSTICS stack = PG_CONTEXT;
         PERFORM gmonk.on_truncate(TG_RELID, TG_ARGV[0]::integer, stack);
     END IF;

@@ -40,11 +40,16 @@ BEGIN
     PERFORM gmonk.define_conditions();
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.start_agent_run(role name, run text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
-@PIN_PATH@ AS $$
+CREATE OR REPLACE FUNCTION gmonk.require_run_id(run text) RETURNS void LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
     IF (length(run) BETWEEN 1 AND 200 AND gmonk.run_named(run) = run) IS NOT TRUE THEN
         RAISE 'a run id has 1 to 200 characters and is not that of a reversal' USING ERRCODE = 'invalid_parameter_value';
     END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.start_agent_run(role name, run text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+@PIN_PATH@ AS $$
+BEGIN
+    PERFORM gmonk.require_run_id(run);
     PERFORM gmonk.post('agent', NULL, body => jsonb_build_object('role', role, 'run', run));
 END $$;

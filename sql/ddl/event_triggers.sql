@@ -114,6 +114,8 @@ BEGIN
     IF strpos(stack, 'gmonk.') > 0 AND gmonk.is_own_ddl(stack, caller[1]) THEN
         PERFORM gmonk.set_signed('gmonk.ddl', jsonb_build_object('own', true, 'around', around));
         RETURN;
+    ELSIF gmonk.current_run() IS NOT NULL THEN
+        PERFORM gmonk.refuse_if_stopped(tag, gmonk.current_run());
     END IF;
     d.tag := tag;
     d.recorded := gmonk.is_recorded() AND tag <> 'REINDEX' AND (around ->> 'tag' LIKE '% EXTENSION') IS NOT TRUE;

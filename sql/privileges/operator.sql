@@ -12,6 +12,8 @@ GRANT EXECUTE ON FUNCTION gmonk.changes_of_row, gmonk.count_undone, gmonk.displa
 GRANT SELECT, INSERT, UPDATE, DELETE ON gmonk.action, gmonk.agent_run, gmonk.blind_run, gmonk.change, gmonk.event,
     gmonk.large_value, gmonk.pending, gmonk.reversed_action, gmonk.run, gmonk.run_period, gmonk.statement TO gmonk_operator;
 GRANT INSERT, UPDATE, DELETE ON gmonk.effect TO gmonk_operator;
+GRANT EXECUTE ON FUNCTION gmonk.alert_document, gmonk.judge_limits, gmonk.set_stopped, gmonk.stop_open_runs TO gmonk_operator;
+GRANT UPDATE (sent), DELETE ON gmonk.alert TO gmonk_operator;
 GRANT SELECT ON gmonk.secret TO gmonk_operator;
 GRANT USAGE ON gmonk.progress TO gmonk_operator;
 GRANT UPDATE ON gmonk.clock, gmonk.pressure, gmonk.state TO gmonk_operator;

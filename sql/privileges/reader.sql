@@ -21,3 +21,4 @@ GRANT SELECT ON gmonk.action, gmonk.actions, gmonk.agent, gmonk.agent_run, gmonk
     gmonk.installation, gmonk.large_value, gmonk.layout, gmonk.migration, gmonk.overwritten, gmonk.pressure, gmonk.progress,
     gmonk.relation, gmonk.removal, gmonk.reversal, gmonk.reversed_action, gmonk.run, gmonk.runs, gmonk.saved_copy, gmonk.saved_row,
     gmonk.schema_change, gmonk.state, gmonk.statement TO gmonk_reader;
+GRANT SELECT ON gmonk.alert, gmonk.run_period, gmonk.stop TO gmonk_reader;

@@ -24,7 +24,9 @@ SELECT r.run_id, a.started_at, a.last_action_at, a.actions, a.changes,
                      ELSE 'partly undone' END AS state,
        a.roles, v.target AS reverses, r.pinned, coalesce(b.blind_spots, '{}') AS blind_spots,
        (SELECT coalesce(sum(rows), 0)::bigint FROM gmonk.action x JOIN gmonk.removal ON pos BETWEEN x.id AND x.last_pos
-        WHERE x.run = r.id) AS rows_removed
+        WHERE x.run = r.id) AS rows_removed,
+       EXISTS (SELECT FROM gmonk.stop WHERE kind = 'run' AND name = r.run_id)
+           OR a.roles <@ ARRAY(SELECT name FROM gmonk.stop WHERE kind = 'role') AS stopped
 FROM gmonk.run r
 CROSS JOIN LATERAL (
     SELECT min(committed_at) AS started_at, max(committed_at) AS last_action_at, count(*) AS actions,
@@ -101,6 +103,7 @@ COMMENT ON COLUMN gmonk.runs.last_action_at IS 'When its last action committed.'
 COMMENT ON COLUMN gmonk.runs.actions IS 'How many actions it has.';
 COMMENT ON COLUMN gmonk.runs.changes IS 'How many row changes they made.';
 COMMENT ON COLUMN gmonk.runs.state IS 'applied, partly undone or undone.';
+COMMENT ON COLUMN gmonk.runs.stopped IS 'Whether its further writes are refused: it is stopped, or all its roles are.';
 COMMENT ON COLUMN gmonk.runs.roles IS 'The login roles that wrote for it.';
 COMMENT ON COLUMN gmonk.runs.reverses IS 'For a reversal, the run that it was asked to take back or repair.';
 COMMENT ON COLUMN gmonk.runs.pinned IS 'Whether retention keeps it whatever its age.';
@@ -134,7 +137,7 @@ COMMENT ON COLUMN gmonk.changes.after IS 'Column to text after the write, withou
 COMMENT ON COLUMN gmonk.changes.ops IS 'Changed column to op type; null while untagged.';
 COMMENT ON COLUMN gmonk.changes.pos IS 'Its place in the journal: order by this.';
 
-COMMENT ON VIEW gmonk.audit_log IS 'Every attempt to reverse, repair, compensate or alter history, refused and failed ones too.';
+COMMENT ON VIEW gmonk.audit_log IS 'Every attempt to reverse, repair, compensate, stop, resume or alter history, refused and failed ones too.';
 COMMENT ON COLUMN gmonk.audit_log.id IS 'The order of entries.';
 COMMENT ON COLUMN gmonk.audit_log.at IS 'When it was attempted.';
 COMMENT ON COLUMN gmonk.audit_log.role IS 'The login role that attempted it.';

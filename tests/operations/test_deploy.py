@@ -16,6 +16,9 @@ ALERTS = ROOT / "deploy/alerts.yml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
 
 GB = 2**30
+FAILED = 'gmonk_reversals_total,outcome="failed"'
+STOPPED = 'gmonk_last_alert_timestamp_seconds,event="stop_rows"'
+REMOVED = 'gmonk_last_alert_timestamp_seconds,event="rows_removed"'
 WELL = {
     "up": 1,
     "gmonk_healthy": 1,
@@ -27,7 +30,9 @@ WELL = {
     "gmonk_last_gap_timestamp_seconds": 0,
     "gmonk_retention_runs_at_risk": 0,
     "gmonk_uncovered_tables": 0,
-    "gmonk_reversals_total": 3,
+    FAILED: 3,
+    STOPPED: 0,
+    REMOVED: 0,
 }
 TROUBLE = {
     "GmonkDown": {"up": 0},
@@ -39,7 +44,9 @@ TROUBLE = {
     "GmonkGapRecorded": {"gmonk_last_gap_timestamp_seconds": 7000},
     "GmonkEvidenceAtRisk": {"gmonk_retention_runs_at_risk": 2},
     "GmonkTablesUncovered": {"gmonk_uncovered_tables": 1},
-    "GmonkReversalFailed": {"gmonk_reversals_total": "0+1"},
+    "GmonkReversalFailed": {FAILED: "0+1"},
+    "GmonkLimitPassed": {STOPPED: 7000},
+    "GmonkRowsRemoved": {REMOVED: 7000},
 }
 
 
@@ -89,7 +96,7 @@ def test_the_watchdog_is_fed_by_the_work_loop(world, tmp_path):
 
 def story(name):
     series = [
-        {"series": f'{metric}{{job="gmonk",outcome="failed"}}', "values": f"{value}x120"}
+        {"series": '{}{{job="gmonk"{}{}}}'.format(*metric.partition(",")), "values": f"{value}x120"}
         for metric, value in (WELL | TROUBLE.get(name, {})).items()
         if value is not None
     ]

@@ -11,6 +11,7 @@ import psycopg
 from psycopg import sql
 
 from gmonk.capture import rows, texts
+from gmonk.capture.alerts import log_alert
 from gmonk.capture.batch import Batch, CapturedAction
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
@@ -26,6 +27,7 @@ COPY gmonk.action (id, last_pos, run, seq, committed_at, xid, changes, standing,
                    statements, relations, ops) FROM STDIN"""
 KEEP_LARGE_VALUE = """
 INSERT INTO gmonk.large_value VALUES (%s, %s, %s) ON CONFLICT (digest) DO UPDATE SET pos = excluded.pos"""
+JUDGE_LIMITS = "SELECT gmonk.judge_limits(%s)"
 ADVANCE = """
 UPDATE gmonk.state SET lsn = pg_lsn '0/0' + %s::numeric, pos = %s, shared_from = %s, stored_at = clock_timestamp(),
                        last_commit_at = coalesce(%s, last_commit_at)"""
@@ -39,10 +41,12 @@ class Store(threading.Thread):
         self._conn = conn
         self._pos = pos
         self._open = False
+        self._may_pass_limit = False
         self._counts: Counter[str] = Counter()
         self.batches: queue.Queue[Batch | None] = queue.Queue(maxsize=3)
         self.lsn = lsn  # durable, and so safe to confirm
         self.stored: Counter[str] = Counter()
+        self.alerts = 0  # how many it has raised
         self.busy_since: float | None = None
         self.failure: Exception | None = None
         self.writing: Batch | None = None  # after a failure, the batch that failed
@@ -80,11 +84,17 @@ class Store(threading.Thread):
         copy_pieces(conn, "change", rows.COPY_COLUMNS, batch.changes)
         self._write_rare(batch)
         self._counts.update(batch.counts)
+        self._may_pass_limit |= bool(batch.actions or batch.events)
         if batch.lsn is None:
             conn.execute("SELECT nextval('gmonk.progress')")
             return
         conn.execute(ADVANCE, [batch.lsn, batch.pos, batch.shared_from, batch.last_commit_at])
+        alerts = conn.execute(JUDGE_LIMITS, [self._pos]).fetchall() if self._may_pass_limit else []
         conn.execute("COMMIT")
+        for (alert,) in alerts:
+            log_alert(alert)
+        self.alerts += len(alerts)
+        self._may_pass_limit = False
         self.stored += self._counts
         self._counts.clear()
         self._open, self._pos, self.lsn = False, batch.pos, batch.lsn

@@ -63,5 +63,5 @@ def list_(dsn: Dsn = None, settings: SettingsFile = None, json: Json = False) ->
     """
     with Target(dsn, settings).journal() as conn:
         found = agents.agents(conn)
-    lines = [f"{agent.role}  {agent.run or '(no open run)'}" for agent in found]
+    lines = [f"{agent.role}  {agent.run or '(no open run)'}{'  stopped' * agent.stopped}" for agent in found]
     answer(json, {"agents": found}, lambda: say("\n".join(lines) or "There are no agent roles."))

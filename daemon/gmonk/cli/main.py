@@ -23,6 +23,7 @@ from gmonk.cli import (
     runs,
     setup,
     show,
+    stop,
     wrap,
 )
 from gmonk.cli.common import warn
@@ -63,6 +64,8 @@ for looking in (deps.deps, state_at, adopt.untagged, adopt.adopt):
 app.command()(report.report)
 app.command()(monitor.status)
 app.command()(monitor.doctor)
+app.command()(stop.stop)
+app.command()(stop.resume)
 for undoing in (reverse.reverse_plan, reverse.reverse_run, reverse.excise, reverse.rrr):
     app.command()(undoing)
 app.command()(effects.effects)

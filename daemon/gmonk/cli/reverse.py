@@ -10,6 +10,7 @@ import typer
 from gmonk.cli.common import LEFT, Dsn, Json, Run, SettingsFile, Target, answer, warn
 from gmonk.cli.progress import progress
 from gmonk.cli.selection import Columns, RowKey, Seqs, TableNames, Where, selection_of
+from gmonk.cli.stop import warn_of_unplanned_work
 from gmonk.database import Connection
 from gmonk.errors import SuspendedError, UsageError
 from gmonk.reversal.model import Mode, Plan, Request
@@ -36,7 +37,9 @@ def _carry_out(
     def attempt() -> Plan:
         # A write waits for the journal only once it holds the run's lock.
         with target.journal(wait=request.mode is not Mode.APPLY) as conn, progress() as report:
-            return work(conn, target.dsn, target.settings, replace(request, report=report, stale=target.stale))
+            plan = work(conn, target.dsn, target.settings, replace(request, report=report, stale=target.stale))
+            plan.still_writing = warn_of_unplanned_work(conn, request.run)
+            return plan
 
     try:
         plan = attempt()

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer
+from gmonk.cli.common import Dsn, Json, SettingsFile, Target, answer, say
 from gmonk.next_command import command
 
 if TYPE_CHECKING:
     from gmonk.inspect.run_list import RunSummary
+
+MOST_STOPS = 5
 
 
 class RunState(StrEnum):
@@ -35,13 +37,23 @@ def runs(
     """
     from gmonk.inspect.run_list import RunFilters, find_runs
     from gmonk.inspect.times import moment
+    from gmonk.journal.stops import stops
 
     with Target(dsn, settings).journal() as conn:
         start, end = (None if text is None else moment(conn, text) for text in (since, until))
         filters = RunFilters(since=start, until=end, role=role, table=table, state=state and state.replace("-", " "))
         found = find_runs(conn, filters, limit + 1)
+        stopped = stops(conn)
     listed, more = found[:limit], len(found) > limit
-    answer(json, {"runs": listed, "more": more}, lambda: _render(listed, more, filtered=filters != RunFilters()))
+
+    def render() -> None:
+        _render(listed, more, filtered=filters != RunFilters())
+        shown = {("run", run.run) for run in listed}
+        if others := [f"{stop.kind} {stop.name}" for stop in stopped if (stop.kind, stop.name) not in shown]:
+            rest = f" and {len(others) - MOST_STOPS:,} more, which --json lists" * (len(others) > MOST_STOPS)
+            say(f"Stopped: {', '.join(others[:MOST_STOPS])}{rest}.")
+
+    answer(json, {"runs": listed, "more": more, "stops": stopped}, render)
 
 
 def _render(found: list["RunSummary"], more: bool, filtered: bool) -> None:
@@ -53,7 +65,14 @@ def _render(found: list["RunSummary"], more: bool, filtered: bool) -> None:
         line(f"To find writes that belong to no run: {command('untagged')}", wrap=False)
         return
     rows = [
-        (run.run, run.state, when(run.last_action_at), f"{run.actions:,}", f"{run.changes:,}", ", ".join(run.roles))
+        (
+            run.run,
+            run.state + ", stopped" * run.stopped,
+            when(run.last_action_at),
+            f"{run.actions:,}",
+            f"{run.changes:,}",
+            ", ".join(run.roles),
+        )
         for run in found
     ]
     table(("RUN", "STATE", "LAST ACTION (UTC)", "ACTIONS", "ROWS", "ROLE"), rows, right=("ACTIONS", "ROWS"))

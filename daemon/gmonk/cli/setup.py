@@ -116,7 +116,7 @@ def daemon(
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
     if once:
-        capture.serve_once(target.dsn)
+        capture.serve_once(target.dsn, target.settings.alerts)
     else:
         Upkeep(lambda: connect(target.dsn, **NETWORK)).start()
-        capture.serve(target.dsn, target.settings.monitor)
+        capture.serve(target.dsn, target.settings)

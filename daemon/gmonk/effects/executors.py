@@ -68,12 +68,16 @@ class CommandExecutor:
     timeout: float
 
     def __call__(self, call: Call) -> Outcome:
+        return self.send(call.descriptor())
+
+    def send(self, document: object) -> Outcome:
+        """Run the command, with the document as a line of JSON on its standard input."""
         pipe = subprocess.PIPE
         with subprocess.Popen(
             self.command, stdin=pipe, stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace", process_group=0
         ) as process:
             try:
-                output, errors = process.communicate(json.dumps(call.descriptor()) + "\n", self.timeout)
+                output, errors = process.communicate(json.dumps(document) + "\n", self.timeout)
             except subprocess.TimeoutExpired:
                 return Outcome(False, f"{self.command[0]} was stopped after {self.timeout:g} s")
             finally:

@@ -10,7 +10,8 @@ from gmonk.errors import GmonkError
 
 # The runs are ordered by their last action's index entry, so that only those listed need to be added up.
 RUNS = """
-SELECT v.run_id, v.state, v.started_at, v.last_action_at, v.actions, v.changes, v.roles, v.reverses, v.pinned
+SELECT v.run_id, v.state, v.started_at, v.last_action_at, v.actions, v.changes, v.roles, v.reverses, v.pinned,
+       v.stopped
 FROM (SELECT r.id, r.run_id, z.id AS newest FROM gmonk.run r,
            LATERAL (SELECT id, committed_at FROM gmonk.action WHERE run = r.id ORDER BY seq DESC LIMIT 1) z
       WHERE (%(run)s::text IS NULL OR r.run_id = %(run)s)
@@ -45,6 +46,7 @@ class RunSummary:
     roles: list[str]
     reverses: str | None
     pinned: bool
+    stopped: bool
 
 
 @dataclass(frozen=True)

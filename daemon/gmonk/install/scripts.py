@@ -11,6 +11,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 
 from gmonk.database import INPUT_SETTINGS, OUTPUT_SETTINGS, PINNED
+from gmonk.errors import StoppedError
 from gmonk.journal import images
 from gmonk.kinds import UndoCode
 
@@ -32,6 +33,7 @@ MACROS = {
     "CODED": _bytes(f"[{images.NULL}-{images.HIDDEN}]"),
     "LONGEST_KEY": str(images.LONGEST_KEY),
     **{code.name: f"'{code}'" for code in UndoCode},
+    "STOPPED_SQLSTATE": StoppedError.SQLSTATE,
     "PIN_PATH": f"SET search_path = {PINNED['search_path']}",
     "PIN_OUTPUT": _set_clauses(OUTPUT_SETTINGS),
     "PIN_OUTPUT_BUT_TIME_ZONE": _set_clauses(OUTPUT_SETTINGS, but="TimeZone"),

@@ -7,12 +7,14 @@ from psycopg.rows import class_row
 
 from gmonk.database import Connection
 from gmonk.errors import GmonkError
+from gmonk.next_command import command as next_command
 
 IDLE_MINUTES = 30
 
 AGENTS = """
 SELECT a.role, a.added_at,
-       CASE WHEN r.last_at IS NULL OR r.last_at > now() - make_interval(mins => %s) THEN r.run_id END AS run
+       CASE WHEN r.last_at IS NULL OR r.last_at > now() - make_interval(mins => %s) THEN r.run_id END AS run,
+       EXISTS (SELECT FROM gmonk.stop WHERE kind = 'role' AND name = a.role) AS stopped
 FROM gmonk.agent a LEFT JOIN gmonk.agent_run r USING (role) ORDER BY 1"""
 ROLE = """
 SELECT rolcanlogin, rolreplication OR gmonk.is_trusted(oid) OR pg_has_role(oid, 'gmonk_operator', 'MEMBER')
@@ -30,6 +32,7 @@ class Agent:
     role: str
     added_at: datetime
     run: str | None
+    stopped: bool
 
 
 def generated_run_id(role: str, at: datetime) -> str:
@@ -56,12 +59,13 @@ def add(conn: Connection, role: str) -> bool:
 
 
 def remove(conn: Connection, role: str) -> None:
-    _require_agent(conn, role)
+    if require_agent(conn, role).stopped:  # its untagged writes would pass, and its tagged ones not
+        raise GmonkError(f"{role} is stopped. Resume it first: {next_command('resume', None, '--role', role)}")
     _change(conn, "agent remove", "SELECT gmonk.set_agent(%(role)s, false)", role)
 
 
 def start(conn: Connection, role: str, run: str | None) -> str:
-    _require_agent(conn, role)
+    require_agent(conn, role)
     run = generated_run_id(role, datetime.now(UTC)) if run is None else run
     _change(conn, "agent start", "SELECT gmonk.start_agent_run(%(role)s, %(run)s)", role, run)
     return run
@@ -75,9 +79,11 @@ def _change(conn: Connection, command: str, statement: str, role: str, run: str 
             conn.execute(END_PERIOD, [role])
         if run is not None:
             conn.execute(BEGIN_PERIOD, [role, run])
+        conn.execute("SELECT gmonk.stop_open_runs()")
 
 
-def _require_agent(conn: Connection, role: str) -> None:
-    known = [agent.role for agent in agents(conn)]
+def require_agent(conn: Connection, role: str) -> Agent:
+    known = {agent.role: agent for agent in agents(conn)}
     if role not in known:
         raise GmonkError(f"{role} is not an agent role. There are: {', '.join(known) or 'none'}. See: gmonk agent add")
+    return known[role]

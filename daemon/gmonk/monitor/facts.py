@@ -40,6 +40,8 @@ class JournalFacts:
     recent_gap: str | None  # the reason of the newest one, if it is less than a day old
     last_gap_at: datetime | None
     reversals: dict[str, int]  # attempts, by outcome
+    stops: int  # stopped runs and roles
+    last_alerts: dict[str, float]  # event to seconds since the epoch
 
 
 @dataclass(frozen=True)

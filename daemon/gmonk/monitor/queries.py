@@ -33,7 +33,10 @@ SELECT (SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
                   ORDER BY pos DESC) FILTER (WHERE at > now() - interval '1 day'))[1] AS recent_gap,
        (SELECT coalesce(jsonb_object_agg(outcome, n), '{}') FROM (
             SELECT outcome, count(*) AS n FROM gmonk.audit WHERE command IN ('reverse-run', 'excise', 'rrr') GROUP BY 1
-        ) counted) AS reversals
+        ) counted) AS reversals,
+       (SELECT count(*) FROM gmonk.stop WHERE kind <> 'open run') AS stops,
+       (SELECT coalesce(jsonb_object_agg(event, extract(epoch FROM at)), '{}')
+        FROM (SELECT event, max(at) AS at FROM gmonk.alert GROUP BY 1) newest) AS last_alerts
 FROM gmonk.event WHERE kind = 'gap' AND (detail -> 'xids' <> '[]') IS NOT TRUE  -- an erase is no fault"""
 
 # Under REPLICA IDENTITY FULL, every update and delete copies the row's out-of-line values into the WAL.

@@ -109,6 +109,7 @@ def prune(conn: Connection, *, force: bool = False, thorough: bool = True) -> Pr
         at_risk = _at_risk(conn, now, evidence)
         conn.execute(NOTE_PRESSURE, [evidence, at_risk, bool(at_risk)])
     sweep.events(conn)
+    conn.execute("DELETE FROM gmonk.alert WHERE sent AND at < %s", [rules.runs_before])
     conn.execute("SELECT gmonk.remove_periods(%s)", [rules.runs_before])
     return Pruned(removed, changes, blocked, at_risk, now.total, now.limit, rules.clock.doubted_until)
 

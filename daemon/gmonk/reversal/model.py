@@ -134,6 +134,7 @@ class Plan:
     writes: list[RowWrite] = field(default_factory=list)  # of a dry run
     write_count: int = 0
     blind_spots: list[str] = field(default_factory=list)  # where the run may have written unseen
+    still_writing: bool = False  # it may add actions that this plan lacks
 
     @property
     def left(self) -> bool:
@@ -145,6 +146,7 @@ class Plan:
             "reversal": self.reversal,
             "actions": [verdict.document() for verdict in self.verdicts],
             "blind_spots": self.blind_spots,
+            "still_writing": self.still_writing,
         }
         if self.request.mode is Mode.DRY_RUN:
             fields |= {"writes": self.writes, "write_count": self.write_count}

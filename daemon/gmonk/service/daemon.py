@@ -15,11 +15,12 @@ from gmonk.database import connect, scalar
 from gmonk.errors import GmonkError
 from gmonk.install.migrations import require_installed
 from gmonk.journal.barrier import catch_up
+from gmonk.service.alerter import Alerter, send_alerts
 from gmonk.service.endpoint import Endpoint
 from gmonk.service.health import Pulse, State
 from gmonk.service.pruner import Pruner
 from gmonk.service.systemd import Notifier
-from gmonk.settings import Monitor
+from gmonk.settings import Alerts, Settings
 
 log = structlog.get_logger()
 
@@ -27,8 +28,8 @@ SLOT_IS_TAKEN = "SELECT active FROM pg_replication_slots WHERE slot_name = %s AN
 
 
 class Daemon:
-    def __init__(self, dsn: str) -> None:
-        self._dsn = dsn
+    def __init__(self, dsn: str, alerts: Alerts) -> None:
+        self._dsn, self._alerts = dsn, alerts
         self._systemd = Notifier()
         self._pause = 0.0
         self._recovery = Recovery()
@@ -66,12 +67,17 @@ class Daemon:
         with suppress(ReopenError), ExitStack() as while_capturing, open_session(self._dsn, self._recovery) as session:
             store, before = session.store, self.pulse.changes.copy()
             counted = opened_at = store.lsn
+            alerter = while_capturing.enter_context(Alerter(lambda: connect(self._dsn, **NETWORK), self._alerts))
+            alerted = 0
             # After an error, only a stored batch shows that it is over.
             if self.pulse.state != "interrupted":
                 self._enter("capturing")
             while self._turn():
                 session.step()
                 self.pulse.waiting_since = session.waiting_since
+                if store.alerts != alerted:
+                    alerted = store.alerts
+                    alerter.wake()
                 if store.lsn != counted:
                     if counted == opened_at:
                         self._pause = 0.0
@@ -100,19 +106,19 @@ class Daemon:
             log.info("standing by: another daemon holds the slot" if state == "standby" else state)
 
 
-def serve(dsn: str, monitor: Monitor) -> None:
+def serve(dsn: str, settings: Settings) -> None:
     """Capture until SIGTERM or SIGINT. Only a first connection that fails, or finds no journal, is an error."""
     _tune()
     with connect(dsn, **NETWORK) as conn:
         require_installed(conn)
-    daemon = Daemon(dsn)
-    if monitor.port:
-        Endpoint(dsn, monitor, daemon.pulse).start()
+    daemon = Daemon(dsn, settings.alerts)
+    if settings.monitor.port:
+        Endpoint(dsn, settings.monitor, daemon.pulse).start()
     daemon.run()
 
 
-def serve_once(dsn: str) -> None:
-    """Journal all that has been committed, then return."""
+def serve_once(dsn: str, alerts: Alerts | None = None) -> None:
+    """Journal all that has been committed, send the alerts if told how, then return."""
     _tune()
     with connect(dsn) as conn:
         require_installed(conn)
@@ -121,6 +127,8 @@ def serve_once(dsn: str) -> None:
         for _ in range(10):  # a killed daemon's connection holds the slot for a moment
             try:
                 _capture_until(dsn, goal, recovery)
+                if alerts:
+                    send_alerts(conn, alerts)
                 return
             except psycopg.errors.ObjectInUse:
                 time.sleep(0.1)

@@ -6,6 +6,7 @@ from typing import get_args
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from gmonk.capture.alerts import WARNINGS
 from gmonk.kinds import WRITE_KINDS
 from gmonk.monitor.facts import Facts
 from gmonk.monitor.findings import findings
@@ -50,6 +51,10 @@ def of_database(facts: Facts | None) -> Iterator[Metric]:
         yield _gauge("last_gap_timestamp_seconds", "When the newest gap was recorded; 0 if there is none.", last_gap)
         reversals = dict.fromkeys(OUTCOMES, 0) | history.reversals  # increase() misses a series' first value
         yield _by(CounterMetricFamily, "reversals", "Attempts to reverse, by anyone.", "outcome", reversals)
+        yield _gauge("stops", "Runs and roles that are stopped.", history.stops)
+        last_alerts = dict.fromkeys(WARNINGS, 0.0) | history.last_alerts
+        meaning = "When the newest alert of each kind was raised; 0 if none was."
+        yield _by(GaugeMetricFamily, "last_alert_timestamp_seconds", meaning, "event", last_alerts)
     if coverage := facts.coverage:
         yield _gauge("covered_tables", "Tables whose writes are journaled.", coverage.covered)
         yield _gauge("uncovered_tables", "Tables that are neither covered nor excluded.", len(coverage.uncovered))

@@ -1,0 +1,1 @@
+from tests.reversal.conftest import theatre  # noqa: F401
