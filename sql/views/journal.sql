@@ -10,7 +10,6 @@ BEGIN
             WHERE name IS NOT NULL AND cell IS DISTINCT FROM @ABSENT@);
 END $$;
 
--- How many rows the TRUNCATE or DROP at each position removed from each table.
 CREATE OR REPLACE VIEW gmonk.removal AS
 SELECT e.pos, s.relation, s.rows FROM gmonk.event e JOIN gmonk.saved_copy s ON s.change = e.ref
 WHERE e.kind = 'schema' AND e.relation IS NULL AND s.kind <> 'cells';
@@ -123,6 +122,11 @@ COMMENT ON COLUMN gmonk.actions.kind IS 'write, effect or reversal.';
 COMMENT ON COLUMN gmonk.actions.xid IS 'Its transaction id.';
 COMMENT ON COLUMN gmonk.actions.tables IS 'The tables whose rows it changed, by their present names.';
 COMMENT ON COLUMN gmonk.actions.rows_removed IS 'How many rows its TRUNCATE and DROP statements removed and saved.';
+
+COMMENT ON VIEW gmonk.removal IS 'The rows that each TRUNCATE or DROP removed and saved. A table can be listed more than once.';
+COMMENT ON COLUMN gmonk.removal.pos IS 'The statement''s place in the journal.';
+COMMENT ON COLUMN gmonk.removal.relation IS 'The journal''s id for the table, which gmonk.table_name takes.';
+COMMENT ON COLUMN gmonk.removal.rows IS 'How many rows.';
 
 COMMENT ON VIEW gmonk.changes IS 'Every write to a covered table, tagged or not. For one row''s, gmonk.history is quicker.';
 COMMENT ON COLUMN gmonk.changes.run_id IS 'Its run; null when untagged.';
