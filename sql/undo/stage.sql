@@ -131,7 +131,8 @@ BEGIN
     RETURN gmonk.on_table(rel, format($e$
         SELECT coalesce(jsonb_agg(jsonb_build_array(image, (
                    SELECT array_to_string(ARRAY[%s]::text[], @SEPARATOR@) FROM ONLY %s t WHERE t.ctid = s.tid))), '[]')
-        FROM (SELECT * FROM %s WHERE relation = %s AND kind IN ('i', 'u', 'd') AND NOT off LIMIT %s) s $e$,
+        FROM unnest('{i,u,d}'::"char"[]) k (kind),
+             LATERAL (SELECT * FROM %s WHERE relation = %s AND kind = k.kind AND NOT off LIMIT %s) s $e$,
         (SELECT string_agg(as_cell, ', ' ORDER BY n) FROM gmonk.columns(relation) WHERE n IS NOT NULL),
         rel, gmonk.stage(rel), relation, most), false, ARRAY[gmonk.stage(rel)]);
 END $$;

@@ -148,3 +148,16 @@ def test_a_faulty_config_is_refused_with_its_line(world):
     refused = world.cli("effects")
     assert refused.code == 1
     assert "config.py, line 2: register_compensation('charge'): captures_from_result must be a list" in refused.stderr
+
+
+def test_several_effects_are_resolved_at_once(world):
+    world.start()
+    for statement in "select gmonk.record_effect('mail', '{}', '{}')", "update t set n = n + 1":
+        for _ in range(3):
+            world.write(statement, "r1")
+    world.write("select gmonk.record_effect('mail', '{}', '{}')", "r1")
+    refused = world.cli("resolve", "r1", 1, "4-6")
+    assert refused.code == 1 and "among actions 4 to 6" in refused.stderr
+    assert world.cli("resolve", "r1", "3-2").code == 2
+    assert [effect["seq"] for effect in world.gmonk("resolve", "r1", "3-99", 1, 3).json["effects"]] == [1, 3, 7]
+    assert world.query("select seq from gmonk.effects where state <> 'resolved'") == [(2,)]

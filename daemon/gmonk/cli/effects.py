@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gmonk.cli.common import Dsn, Json, Run, SettingsFile, Target, answer, say
+from gmonk.cli.selection import seq_range
+from gmonk.display.screen import line
 
 if TYPE_CHECKING:
     from gmonk.effects.verdict import Effect, EffectVerdict
@@ -72,30 +74,36 @@ def _brief(value: object) -> str:
 
 def resolve(
     run: Run,
-    seq: Annotated[int, typer.Argument(metavar="SEQ", help="The effect's action, as `gmonk effects` lists it.")],
+    seqs: Annotated[
+        list[str], typer.Argument(metavar="SEQ", help="Each effect's action, or a range N-M for the effects in it.")
+    ],
     note: Annotated[str, typer.Option(metavar="TEXT", help="What was done, for the audit log.")] = "",
     dsn: Dsn = None,
     settings: SettingsFile = None,
     json: Json = False,
 ) -> None:
-    """Record that a person has dealt with an external effect. gmonk calls nothing.
+    """Record that a person has dealt with external effects. gmonk calls nothing.
 
-    Example: gmonk resolve nightly-7 4 --note "refunded by phone"
+    Example: gmonk resolve nightly-7 4 9-12 --note "refunded by phone"
     """
     from gmonk.effects import plan
 
+    ranges = [seq_range(text) for text in seqs]
     with Target(dsn, settings).journal(writes=True) as conn:
-        effect = plan.resolve(conn, run, seq, note)
-    done = effect.state.is_final
-    what = f"Action {seq} of run {run} ({effect.tool})"
-    answer(
-        json,
+        found = plan.resolve(conn, run, ranges, note)
+    outcomes = [
         {
-            "run": run,
-            "seq": seq,
+            "seq": effect.seq,
             "tool": effect.tool,
-            "state": effect.state if done else "resolved",
-            "applied": not done,
-        },
-        lambda: say(f"{what} was already {effect.state}." if done else f"{what} is resolved."),
-    )
+            "state": effect.state if effect.state.is_final else "resolved",
+            "applied": not effect.state.is_final,
+        }
+        for effect in found
+    ]
+
+    def render() -> None:
+        for effect in found:
+            outcome = f"was already {effect.state}" if effect.state.is_final else "is resolved"
+            line(f"Action {effect.seq} of run {run} ({effect.tool}) {outcome}.")
+
+    answer(json, {"run": run, **(outcomes[0] if len(outcomes) == 1 else {}), "effects": outcomes}, render)

@@ -16,6 +16,7 @@ from gmonk.cli import (
     demo,
     deps,
     effects,
+    history,
     monitor,
     report,
     retention,
@@ -59,6 +60,7 @@ for command in (setup.install, setup.uninstall, setup.daemon):
     app.command()(command)
 app.command()(runs.runs)
 app.command()(show.show)
+app.command()(history.history)
 for looking in (deps.deps, state_at, adopt.untagged, adopt.adopt):
     app.command()(looking)
 app.command()(report.report)

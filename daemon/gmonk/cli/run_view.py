@@ -16,6 +16,8 @@ MOST_STATEMENTS = 10
 
 def show_run(run: RunSummary, actions: Sequence[ActionDetail], later: Sequence[int], full: bool) -> None:
     line(f"Run {run.run} ({run.state}): {count(run.actions, 'action')}, {count(run.changes, 'row change')}.", "bold")
+    if run.rows_removed:
+        line(f"It also truncated or dropped {count(run.rows_removed, 'row')}.")
     if run.reverses:
         line(f"It is a reversal of run {run.reverses}.")
     for action in actions:
@@ -63,5 +65,7 @@ def _other_work(action: ActionDetail, full: bool) -> None:
         line(f"schema change: {' '.join((change if full else clip(change, 600)).split())}", "magenta", indent=2)
     if rest := len(action.schema_changes) - len(shown):
         line(f"... and {count(rest, 'more schema change')}; --full shows them", "dim", indent=2)
+    if action.rows_removed:
+        line(f"truncated or dropped: {count(action.rows_removed, 'row')}", "delete", indent=2)
     for table in action.uncaptured:
         line(f"not captured: its write to {table}", "red", indent=2)

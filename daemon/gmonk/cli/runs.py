@@ -20,18 +20,26 @@ class RunState(StrEnum):
     UNDONE = "undone"
 
 
+class RunOrder(StrEnum):
+    TIME = "time"
+    SIZE = "size"
+
+
 def runs(
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Active since a time, or an age like 15m.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Active up to a time or an age.")] = None,
     role: Annotated[str | None, typer.Option("--role", metavar="ROLE", help="Written by this login role.")] = None,
     table: Annotated[str | None, typer.Option("--table", metavar="TABLE", help="That wrote to this table.")] = None,
     state: Annotated[RunState | None, typer.Option(help="Only applied, partly-undone or undone ones.")] = None,
+    sort: Annotated[
+        RunOrder, typer.Option(help="With size, those first that changed, truncated or dropped the most rows.")
+    ] = RunOrder.TIME,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 20,
     dsn: Dsn = None,
     settings: SettingsFile = None,
     json: Json = False,
 ) -> None:
-    """List runs, the most recently active first.
+    """List runs, the most recently active or the largest first.
 
     Example: gmonk runs --since 2h --table orders
     """
@@ -42,7 +50,7 @@ def runs(
     with Target(dsn, settings).journal() as conn:
         start, end = (None if text is None else moment(conn, text) for text in (since, until))
         filters = RunFilters(since=start, until=end, role=role, table=table, state=state and state.replace("-", " "))
-        found = find_runs(conn, filters, limit + 1)
+        found = find_runs(conn, filters, limit + 1, by_size=sort is RunOrder.SIZE)
         stopped = stops(conn)
     listed, more = found[:limit], len(found) > limit
 
@@ -70,11 +78,13 @@ def _render(found: list["RunSummary"], more: bool, filtered: bool) -> None:
             run.state + ", stopped" * run.stopped,
             when(run.last_action_at),
             f"{run.actions:,}",
-            f"{run.changes:,}",
+            f"{run.changes + run.rows_removed:,}",
+            f"{run.rows_removed:,}" if run.rows_removed else None,
             ", ".join(run.roles),
         )
         for run in found
     ]
-    table(("RUN", "STATE", "LAST ACTION (UTC)", "ACTIONS", "ROWS", "ROLE"), rows, right=("ACTIONS", "ROWS"))
+    numbers = ("ACTIONS", "ROWS", "TRUNCATED/DROPPED")
+    table(("RUN", "STATE", "LAST ACTION (UTC)", *numbers, "ROLE"), rows, right=numbers)
     if more:
         line("There are more. Raise --limit, or filter with --since, --until, --role, --table or --state.", "dim")

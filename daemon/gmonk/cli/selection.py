@@ -26,11 +26,11 @@ Where = Annotated[
 
 
 def selection_of(seqs: Seqs, tables: TableNames, columns: Columns, key: RowKey, where: Where) -> Selection:
-    return Selection([*map(_seq_range, seqs or ())], tables or (), columns or (), key_cells(key or []), where)
+    return Selection([*map(seq_range, seqs or ())], tables or (), columns or (), key_cells(key or []), where)
 
 
-def _seq_range(text: str) -> range:
+def seq_range(text: str) -> range:
     found = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", text, re.ASCII)
     if not found or int(found[2] or found[1]) < int(found[1]):
-        raise UsageError(f"--seq takes an action's number or a range, such as 4 or 2-7, and not {text!r}.")
+        raise UsageError(f"Give an action's number or a range, such as 4 or 2-7, and not {text!r}.")
     return range(int(found[1]), int(found[2] or found[1]) + 1)

@@ -57,14 +57,24 @@ def compensated_by(conn: Connection, reversal: str) -> list[Compensated]:
     ]
 
 
-def resolve(conn: Connection, run_id: str, seq: int, note: str) -> Effect:
-    """Record that a person has dealt with an effect. Returns it as it was before."""
-    action_ids = {effect.seq: effect.action_id for effect in store.by_run(conn, run_id)}
-    if seq not in action_ids:
-        others = f"Its effects are actions {', '.join(map(str, action_ids))}" if action_ids else "It has none"
-        raise GmonkError(f"Run {run_id} has no external effect at action {seq}. {others}.")
-    with store.locked(conn, action_ids[seq]):
-        (effect,) = store.by_action(conn, [action_ids[seq]])
+def resolve(conn: Connection, run_id: str, seqs: Sequence[range], note: str) -> list[Effect]:
+    """Record that a person has dealt with the effects among these actions. Returns them as they were before.
+
+    Nothing is recorded if one of the ranges holds no effect.
+    """
+    effects = store.by_run(conn, run_id)
+    for wanted in seqs:
+        if not any(effect.seq in wanted for effect in effects):
+            where = f"among actions {wanted[0]} to {wanted[-1]}" if len(wanted) > 1 else f"at action {wanted[0]}"
+            listed = ", ".join(str(effect.seq) for effect in effects[:20]) + " and more" * (len(effects) > 20)
+            others = f"Its effects are actions {listed}" if effects else "It has none"
+            raise GmonkError(f"Run {run_id} has no external effect {where}. {others}.")
+    return [_resolve(conn, each.action_id, note) for each in effects if any(each.seq in wanted for wanted in seqs)]
+
+
+def _resolve(conn: Connection, action_id: int, note: str) -> Effect:
+    with store.locked(conn, action_id):
+        (effect,) = store.by_action(conn, [action_id])
         if not effect.state.is_final:
             store.advance(conn, effect, EffectState.RESOLVED, outcome=Outcome(True, note))
     return effect

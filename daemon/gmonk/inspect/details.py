@@ -13,7 +13,8 @@ from gmonk.journal.naming import Values
 _SDK_PREFIX = re.compile(r"\A(?:SET LOCAL gmonk\.\w+ TO +(?:DEFAULT|E?'(?>[^']|'')*+');)+\s*")
 
 ACTIONS = """
-SELECT a.id, v.seq, v.kind, v.label, v.role, v.committed_at, v.undone, v.changes, v.tables, v.statements,
+SELECT a.id, v.seq, v.kind, v.label, v.role, v.committed_at, v.undone, v.changes, v.rows_removed, v.tables,
+       v.statements,
        (SELECT jsonb_build_array(e.tool, e.args, e.result, e.state) FROM gmonk.effect e WHERE e.action = a.id),
        ARRAY(SELECT s.shown FROM gmonk.event e JOIN gmonk.schema_change s ON s.id = e.ref
              WHERE e.pos BETWEEN a.id AND a.last_pos AND e.kind = 'schema' ORDER BY e.pos),
@@ -38,15 +39,18 @@ FROM gmonk.action a,
 WHERE a.id = ANY (%s::bigint[]) ORDER BY c.pos"""
 
 TABLE_TOTALS = """
-SELECT format('%%I.%%I', l.schema_name, l.table_name), sum(inserts)::bigint, sum(updates)::bigint, sum(deletes)::bigint
+SELECT gmonk.table_name(relation), sum(inserts)::bigint, sum(updates)::bigint, sum(deletes)::bigint,
+       sum(removed)::bigint
 FROM (SELECT c.relation, count(*) FILTER (WHERE c.kind = 'i') AS inserts,
              count(*) FILTER (WHERE c.kind = 'u') AS updates,
-             count(*) FILTER (WHERE c.kind = 'd') AS deletes
+             count(*) FILTER (WHERE c.kind = 'd') AS deletes, 0 AS removed
       FROM gmonk.run r JOIN gmonk.action a ON a.run = r.id,
            LATERAL (SELECT relation, kind FROM gmonk.change WHERE pos BETWEEN a.id AND a.last_pos OFFSET 0) c
-      WHERE r.run_id = %s AND c.kind <> 'n' GROUP BY 1) c
-JOIN gmonk.relation t ON t.id = c.relation JOIN gmonk.layout l ON l.id = t.layout
-GROUP BY 1 ORDER BY sum(inserts + updates + deletes) DESC, 1"""
+      WHERE r.run_id = %(run)s AND c.kind <> 'n' GROUP BY 1
+      UNION ALL
+      SELECT m.relation, 0, 0, 0, m.rows FROM gmonk.removal m, gmonk.action_at(m.pos) a JOIN gmonk.run r ON r.id = a.run
+      WHERE r.run_id = %(run)s AND m.rows > 0) c
+GROUP BY 1 ORDER BY sum(inserts + updates + deletes + removed) DESC, 1"""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class TableTotal:
     inserts: int
     updates: int
     deletes: int
+    rows_removed: int  # by TRUNCATE and DROP
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,7 @@ class ActionDetail:
     committed_at: datetime
     undone: bool
     changes: int
+    rows_removed: int  # by TRUNCATE and DROP
     tables: list[str]
     statements: list[str]
     effect: EffectDetail | None
@@ -115,9 +121,9 @@ def describe(
         rows[action].append(RowChange(pos, table, kind, key or {}, before, after, ops or {}))
     found = {}
     for row in conn.execute(ACTIONS, [list(action_ids)]):
-        action, seq, kind, label, role, at, undone, total, tables, texts, effect, schema, uncaptured = row
+        action, seq, kind, label, role, at, undone, total, removed, tables, texts, effect, schema, uncaptured = row
         found[action] = ActionDetail(
-            *(seq, kind, label, role, at, undone, total, tables),
+            *(seq, kind, label, role, at, undone, total, removed, tables),
             statements=list(dict.fromkeys(map(without_tag, texts))),
             effect=effect and EffectDetail(*effect),
             schema_changes=[without_tag(text) for text in schema],
@@ -130,7 +136,7 @@ def describe(
 
 def table_totals(conn: Connection, run: str) -> list[TableTotal]:
     """The most written first. This alone reads all of a run's changes."""
-    return [TableTotal(*row) for row in conn.execute(TABLE_TOTALS, [run])]
+    return [TableTotal(*row) for row in conn.execute(TABLE_TOTALS, {"run": run})]
 
 
 def _in_order(names: list[str], image: Values | None) -> Values | None:

@@ -8,15 +8,18 @@ from psycopg.rows import args_row
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError
 
-# The runs are ordered by their last action's index entry, so that only those listed need to be added up.
+# Unless their size is asked for, the runs are ordered by their last action's index entry, so that only those listed
+# need to be added up.
 RUNS = """
-SELECT v.run_id, v.state, v.started_at, v.last_action_at, v.actions, v.changes, v.roles, v.reverses, v.pinned,
-       v.stopped
-FROM (SELECT r.id, r.run_id, z.id AS newest FROM gmonk.run r,
+SELECT v.run_id, v.state, v.started_at, v.last_action_at, v.actions, v.changes, v.rows_removed, v.roles, v.reverses,
+       v.pinned, v.stopped
+FROM (SELECT r.id, r.run_id, z.id AS newest,
+             (SELECT changes + rows_removed FROM gmonk.runs WHERE %(by_size)s AND run_id = r.run_id) AS size
+      FROM gmonk.run r,
            LATERAL (SELECT id, committed_at FROM gmonk.action WHERE run = r.id ORDER BY seq DESC LIMIT 1) z
       WHERE (%(run)s::text IS NULL OR r.run_id = %(run)s)
         AND z.committed_at >= coalesce(%(since)s::timestamptz, '-infinity')
-      ORDER BY z.id DESC OFFSET 0) r,
+      ORDER BY size DESC, newest DESC OFFSET 0) r,
      LATERAL (SELECT * FROM gmonk.runs WHERE run_id = r.run_id OFFSET 0) v
 WHERE (%(state)s::text IS NULL OR v.state = %(state)s)
   AND EXISTS (SELECT FROM gmonk.action a WHERE a.run = r.id
@@ -26,7 +29,7 @@ WHERE (%(state)s::text IS NULL OR v.state = %(state)s)
               AND (%(relations)s::integer[] IS NULL OR a.relations && %(relations)s::integer[]
                    OR EXISTS (SELECT FROM gmonk.event e WHERE e.pos BETWEEN a.id AND a.last_pos
                               AND e.relation = ANY (%(relations)s::integer[]))) OFFSET 0)
-ORDER BY r.newest DESC LIMIT %(limit)s"""
+ORDER BY r.size DESC, r.newest DESC LIMIT %(limit)s"""
 
 # Former names count, and a partitioned table stands for its partitions.
 RELATIONS = """
@@ -43,6 +46,7 @@ class RunSummary:
     last_action_at: datetime
     actions: int
     changes: int
+    rows_removed: int  # by TRUNCATE and DROP
     roles: list[str]
     reverses: str | None
     pinned: bool
@@ -61,10 +65,10 @@ class RunFilters:
     state: str | None = None
 
 
-def find_runs(conn: Connection, filters: RunFilters, limit: int) -> list[RunSummary]:
-    """The most recently active first."""
+def find_runs(conn: Connection, filters: RunFilters, limit: int, *, by_size: bool = False) -> list[RunSummary]:
+    """The most recently active first, or those that changed, truncated and dropped the most rows."""
     relations = None if filters.table is None else _relations(conn, filters.table)
-    params = asdict(filters) | {"relations": relations, "limit": limit}
+    params = asdict(filters) | {"relations": relations, "limit": limit, "by_size": by_size}
     return conn.cursor(row_factory=args_row(RunSummary)).execute(RUNS, params).fetchall()
 
 

@@ -11,7 +11,7 @@ from gmonk.journal.naming import Values, key_of, named
 from gmonk.journal.reader import PENDING
 from gmonk.journal.row_history import image
 from gmonk.journal.spans import Span, multirange
-from gmonk.reversal import across_rows
+from gmonk.reversal import across_rows, sample
 from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.context import CONTENDED, Context
 from gmonk.reversal.loading import Loading
@@ -250,9 +250,9 @@ class Rewind:
                         (relation, layout.name, key_of(layout, step.before or image(step.change)), cells)
                     )
             if request.mode is Mode.DRY_RUN or request.lists_writes:
-                count, writes = table.writes(result.staying, request.most_writes - len(result.writes))
+                count, writes = table.writes(result.staying, sample.share(result.writes, request.most_writes))
                 result.write_count += count
-                result.writes += writes
+                result.writes = sample.spread([*result.writes, *writes], request.most_writes)
 
     def _schema(self, step: SchemaStep) -> None:
         context, result = self._context, self.result
