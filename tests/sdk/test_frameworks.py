@@ -22,8 +22,9 @@ class Seen(Base):
 
 
 @pytest.mark.parametrize("isolation", ["READ COMMITTED", "SERIALIZABLE", "AUTOCOMMIT"])
-def test_sqlalchemy(dsn, isolation):
-    engine = sa.create_engine(url(dsn, "postgresql+psycopg"), isolation_level=isolation, pool_pre_ping=True)
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_sqlalchemy(dsn, driver, isolation):
+    engine = sa.create_engine(url(dsn, f"postgresql+{driver}"), isolation_level=isolation, pool_pre_ping=True)
     engine.connect().close()
     gmonk.attach(engine)
     with gmonk.run("r1"), orm.Session(engine) as session, session.begin():
@@ -64,6 +65,12 @@ dsn = conninfo_to_dict(sys.argv[1])
 database = {"ENGINE": "django.db.backends.postgresql", "NAME": dsn.pop("dbname"), "OPTIONS": dsn}
 settings.configure(DATABASES={"default": database}, INSTALLED_APPS=["gmonk.sdk.django"])
 django.setup()
+if sys.argv[2] == "psycopg2":  # Django takes psycopg 3 whenever it can import it
+    hidden = {name: sys.modules[name] for name in sys.modules if name.partition(".")[0] == "psycopg"}
+    sys.modules.update(dict.fromkeys(hidden))
+    import django.db.backends.postgresql.base
+    sys.modules.update(hidden)
+assert django.db.connection.Database.__name__ == sys.argv[2]
 
 class Seen(models.Model):
     n = models.IntegerField()
@@ -89,8 +96,9 @@ Seen.objects.create(n=8)
 """
 
 
-def test_django(dsn):
-    subprocess.run([sys.executable, "-c", DJANGO, dsn], check=True)
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_django(dsn, driver):
+    subprocess.run([sys.executable, "-c", DJANGO, dsn, driver], check=True)
     assert seen(dsn) == {1: None, 2: "r1", 13: "r1", 14: "r1", 5: "r1", 6: None, 7: "r2", 8: None}
 
 

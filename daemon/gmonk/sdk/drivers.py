@@ -8,7 +8,7 @@ Target = TypeVar("Target")
 
 
 def attach(target: Target) -> Target:
-    """Make a psycopg or asyncpg connection, or an SQLAlchemy engine, tag its transactions while in a run.
+    """Make a psycopg, psycopg2 or asyncpg connection, or an SQLAlchemy engine, tag its transactions while in a run.
 
     Returns the target. Attaching twice does no harm, and outside a run nothing extra is sent.
     """
@@ -18,6 +18,10 @@ def attach(target: Target) -> Target:
         from gmonk.sdk import psycopg_hook
 
         psycopg_hook.attach(unwrapped)
+    elif ("psycopg2", "connection") in kinds:
+        from gmonk.sdk import psycopg2_hook
+
+        psycopg2_hook.attach(unwrapped)
     elif kinds & {("asyncpg", "Connection"), ("asyncpg", "PoolConnectionProxy")}:
         from gmonk.sdk import asyncpg_hook
 
@@ -26,9 +30,10 @@ def attach(target: Target) -> Target:
         _attach_engine(getattr(unwrapped, "sync_engine", unwrapped))
     else:
         raise UsageError(
-            f"gmonk cannot attach a {type(target).__module__}.{type(target).__name__}. Give it a psycopg or asyncpg "
-            "connection or an SQLAlchemy engine. A psycopg pool takes configure=gmonk.attach (an async one "
-            "gmonk.attach_async), an asyncpg pool init=gmonk.attach_async, and Django the app 'gmonk.sdk.django'."
+            f"gmonk cannot attach a {type(target).__module__}.{type(target).__name__}. Give it a psycopg, psycopg2 or "
+            "asyncpg connection or an SQLAlchemy engine. A psycopg pool takes configure=gmonk.attach (an async one "
+            "gmonk.attach_async), an asyncpg pool init=gmonk.attach_async, and Django the app 'gmonk.sdk.django'. "
+            "With a psycopg2 pool, attach what getconn() returns."
         )
     return target
 
@@ -41,10 +46,10 @@ async def attach_async(conn: object) -> None:
 def _attach_engine(engine: Any) -> None:
     from sqlalchemy import event
 
-    if engine.driver not in ("psycopg", "asyncpg"):
+    if engine.driver not in ("psycopg", "psycopg2", "asyncpg"):
         raise UsageError(
             f"gmonk cannot attach an engine that uses {engine.driver}. "
-            "Begin its URL with postgresql+psycopg:// or postgresql+asyncpg://, or start it with `gmonk exec`."
+            "Use the driver psycopg, psycopg2 or asyncpg, or an agent role."
         )
     # Not "connect": the pool may hold connections already.
     event.listen(engine, "checkout", lambda _dbapi, record, _proxy: attach(record.driver_connection))

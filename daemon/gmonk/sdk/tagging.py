@@ -77,6 +77,9 @@ class SentTag:
     def carries(self, tag: Tag | None) -> None:
         self._tag, self._ever_tagged, self._in_doubt = tag, True, False
 
+    def may_carry(self, tag: Tag | None) -> None:
+        self._tag, self._ever_tagged, self._in_doubt = tag, True, True
+
     def ran(self, query: str) -> None:
         """Rolling back to a savepoint, or chaining a new transaction, takes local settings with it."""
         if self._ever_tagged and _DROPS_SETTINGS.search(query):
