@@ -1,7 +1,7 @@
 """Connections whose text forms and behaviour do not depend on the role's or the database's defaults."""
 
 import re
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg import sql
@@ -41,8 +41,8 @@ PINNED = {
 }
 
 
-# libpq would take the rest of such a password for the host, port or database, and quote it in its error.
-_unescaped_password = re.compile(r"postgres(?:ql)?://(?:[^/@]*@[^/?]*|[^/]*/[^?]*)@").match
+# A bare @ or / in a password: libpq would take the rest for the host, port or database, and quote it in its error.
+is_ambiguous_url = re.compile(r"postgres(?:ql)?://(?:[^/@]*@[^/?]*|[^/]*/[^?]*)@").match
 _is_secret = re.compile(r"password$|secret$|^scram_").search
 
 
@@ -52,7 +52,7 @@ def without_secrets(dsn: str) -> str | None:
         parts = conninfo_to_dict(dsn)
     except psycopg.ProgrammingError:
         return None
-    if _unescaped_password(dsn):
+    if is_ambiguous_url(dsn):
         return None
     harmless = {name: value for name, value in parts.items() if not _is_secret(name)}
     return dsn if harmless == parts else make_conninfo("", **harmless)
@@ -60,20 +60,50 @@ def without_secrets(dsn: str) -> str | None:
 
 def connect(dsn: str, **options: Any) -> Connection:
     """An autocommit connection."""
+    conn = _open(dsn, **options)
+    conn.execute(_pins(conn, local=False), prepare=False)
+    return _with_codec(conn)
+
+
+def connect_pooled(dsn: str) -> Connection:
+    """Like `connect`, but it pins the settings for each statement, since a pooler may give its session to others."""
+    conn = _open(dsn, cursor_factory=_PinningCursor)
+    # psycopg reads times by the session's style, and only in this one. PgBouncer keeps it apart for each client.
+    if not (conn.info.parameter_status("DateStyle") or "").startswith("ISO"):
+        psycopg.Cursor(conn).execute("SET DateStyle = ISO")
+    return _with_codec(conn)
+
+
+def _open(dsn: str, **options: Any) -> Connection:
     defaults: dict[str, Any] = {"client_encoding": "UTF8", "fallback_application_name": "gmonk"}
-    if _unescaped_password(dsn):
+    if is_ambiguous_url(dsn):
         raise GmonkError("The connection URL is malformed. In a name or password, write @ as %40 and / as %2F.")
     try:
-        conn = psycopg.connect(dsn, autocommit=True, **defaults | options)
+        return psycopg.connect(dsn, autocommit=True, **defaults | options)
     except psycopg.ProgrammingError:  # libpq's message would quote the string, password and all
         raise GmonkError("The connection string is malformed. Give a URL or key=value pairs.") from None
-    pinned = PINNED | {"transaction_timeout": "0"} if conn.info.server_version >= 170000 else PINNED
-    pins = sql.SQL(", ").join(sql.SQL("pg_catalog.set_config({}, {}, false)").format(*pin) for pin in pinned.items())
-    conn.execute(sql.SQL("SELECT {}").format(pins), prepare=False)
+
+
+def _with_codec(conn: Connection) -> Connection:
     encoding = conn.info.parameter_status("server_encoding") or "UTF8"
     if encoding != "UTF8":
         raw_text.pass_bytes_through(conn, encoding)
     return conn
+
+
+def _pins(conn: Connection, *, local: bool) -> sql.Composed:
+    pinned = PINNED | {"transaction_timeout": "0"} if conn.info.server_version >= 170000 else PINNED
+    pins = (sql.SQL("pg_catalog.set_config({}, {}, {})").format(*pin, local) for pin in pinned.items())
+    return sql.SQL("SELECT {}").format(sql.SQL(", ").join(pins))
+
+
+class _PinningCursor(psycopg.ClientCursor[Any]):
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        """The statements of one string share a transaction, which PgBouncer allows even in statement mode."""
+        statement = sql.SQL(query) if isinstance(query, str) else query
+        writable = sql.SQL("SET TRANSACTION READ WRITE")
+        super().execute(sql.SQL(";").join([writable, _pins(self.connection, local=True), statement]), params, **options)
+        return self.set_result(-1)
 
 
 def scalar(conn: Connection, query: str | sql.Composed, *params: Any) -> Any:

@@ -2,7 +2,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from gmonk.wrap.environment import tagged_command, tagged_environment
+from gmonk.wrap.environment import Tagger
 from tests.sdk.witness import url
 
 ODD = "it's a \\ run & 100% ü+"
@@ -21,7 +21,7 @@ TAG = "options=-c%20gmonk.run_id%3Dr1"
     ids=["url", "url with options", "form-encoded url", "keywords with options", "keywords"],
 )
 def test_the_server_gets_the_run_id_and_the_options_that_were_there(database, monkeypatch, written, inherited):
-    tagged = tagged_environment({"DATABASE_URL": written(database), "PGOPTIONS": inherited}, ODD)
+    tagged = Tagger(ODD, inherited).environment({"DATABASE_URL": written(database), "PGOPTIONS": inherited})
     monkeypatch.setenv("PGOPTIONS", tagged["PGOPTIONS"])
     with psycopg.connect(tagged["DATABASE_URL"]) as conn:
         found = conn.execute("SELECT current_setting('gmonk.run_id'), current_setting('work_mem')").fetchone()
@@ -32,18 +32,23 @@ def test_the_server_gets_the_run_id_and_the_options_that_were_there(database, mo
     "value", ["mysql://db/shop", "postgresql+asyncpg://db/shop", "see postgres://db", "--max-options=3", "options"]
 )
 def test_other_values_are_left_alone(value):
-    assert tagged_environment({"X": value}, "r1")["X"] == value
+    assert Tagger("r1").environment({"X": value})["X"] == value
 
 
 def test_a_question_mark_in_a_password_is_not_the_query():
-    tagged = conninfo_to_dict(tagged_environment({"X": "postgres://me:a?b@db/shop"}, "r1")["X"])
+    tagged = conninfo_to_dict(Tagger("r1").environment({"X": "postgres://me:a?b@db/shop"})["X"])
     assert (tagged["password"], tagged["options"]) == ("a?b", "-c gmonk.run_id=r1")
 
 
 def test_urls_among_the_arguments_are_tagged():
     command = ["server", "postgres://db/shop", "--url=jdbc:postgresql://db/shop?ssl=true"]
-    assert tagged_command(command, {}, "r1") == [
+    assert Tagger("r1").command(command) == [
         "server",
         f"postgres://db/shop?{TAG}",
         f"--url=jdbc:postgresql://db/shop?ssl=true&{TAG}",
     ]
+
+
+def test_a_url_whose_options_have_no_percent_sign_gets_none():
+    (tagged,) = Tagger("r1").command(["postgresql+psycopg2://db/shop?options=-csearch_path=a,b"])
+    assert tagged == "postgresql+psycopg2://db/shop?options=-csearch_path=a,b+-c+gmonk.run_id=r1"

@@ -4,16 +4,14 @@ import signal
 import subprocess
 import sys
 
-from tests.sdk.witness import url
-from tests.support import GMONK
+import pytest
 
-ASYNCPG = """
-import asyncio, asyncpg, os, sys
-async def main():
-    conn = await asyncpg.connect(os.environ.get("DATABASE_URL") or open("url").read())
-    await conn.execute("update t set n = n + 1 where id < 3")
-asyncio.run(main())
-"""
+from tests.pgbouncer import pgbouncer
+from tests.sdk.witness import url
+from tests.support import GMONK, World
+
+# A program whose tag is lost, as if it had a driver that ignores PGOPTIONS and a URL of its own.
+UNTAGGED = "import sys, psycopg; psycopg.connect(open('url').read(), autocommit=True).execute(sys.argv[1])"
 RUNS = "select run_id, changes from gmonk.runs"
 
 
@@ -26,9 +24,19 @@ def test_a_libpq_program_is_tagged_and_keeps_its_output_and_status(world, cluste
     assert world.query(RUNS) == [("night run", 3)]
 
 
-def test_a_driver_that_ignores_pgoptions_is_tagged_through_its_url(world):
+def untagged(world, statement):
+    (world.folder / "url").write_text(url(world.dsn))
+    return ["env", "-i", sys.executable, "-c", UNTAGGED, statement]
+
+
+def follow(world, line):
+    return world.cli(*shlex.split(line)[1:])
+
+
+def test_a_driver_that_ignores_pgoptions_is_tagged_through_its_url(world, cluster):
     world.start().env["DATABASE_URL"] = url(world.dsn)
-    done = world.cli("exec", sys.executable, "-c", ASYNCPG, "--run", "the program's own")
+    program = f'env -u PGOPTIONS {cluster.bin}/psql -X "$DATABASE_URL" -c "update t set n = 0 where id < 3"'
+    done = world.cli("exec", "sh", "-c", program, "--run", "the program's own")
     ((run_id, changes),) = world.query(RUNS)
     assert (done.code, run_id[:5], changes) == (0, "exec-", 2)
     assert f"gmonk reverse-plan {run_id}" in done.stderr
@@ -36,11 +44,10 @@ def test_a_driver_that_ignores_pgoptions_is_tagged_through_its_url(world):
 
 def test_a_lost_tag_is_warned_of_with_the_command_that_claims_the_writes(world):
     world.start().write("delete from t where id = 3")
-    (world.folder / "url").write_text(url(world.dsn))
-    done = world.cli("exec", "--run", "r1", "--", sys.executable, "-c", ASYNCPG)
+    done = world.cli("exec", "--run", "r1", "--", *untagged(world, "update t set n = n + 1 where id < 3"))
     assert "WARNING: no tagged write arrived, but untagged writes did: public.t (2)." in done.stderr
     world.write("delete from t where id = 2")
-    assert world.cli(*shlex.split(done.stderr.splitlines()[-1])[1:]).code == 0
+    assert follow(world, done.stderr.splitlines()[-1]).code == 0
     assert world.journal(RUNS) == [("r1", 2)]
 
 
@@ -71,3 +78,21 @@ def test_a_url_in_dot_env_is_pointed_out_and_loaded_only_when_asked(world, clust
     asked = world.cli("exec", "--run", "r1", "--env-file", ".env", "--", "sh", "-c", program)
     assert (asked.stdout, ".env" in asked.stderr) == ("environment\nUPDATE 3\n", False)
     assert world.query(RUNS) == [("r1", 3)]
+
+
+@pytest.mark.parametrize("mode", ["session", "transaction", "statement"])
+def test_a_program_behind_pgbouncer_works_and_is_pointed_to_agent_roles(world, cluster, mode):
+    with pgbouncer(world.start().dsn, mode) as pooled:
+        world.env["DATABASE_URL"] = url(pooled)
+        done = world.cli("exec", "--", "sh", "-c", f'{cluster.bin}/psql -X "$DATABASE_URL" -c "update t set n = 0"')
+    assert (done.code, done.stdout) == (0, "UPDATE 3\n")
+    before_the_start = done.stderr.partition("gmonk: run ")[0]
+    assert "no tag can pass through 127.0.0.1" in before_the_start and "gmonk agent add ROLE" in before_the_start
+
+
+@pytest.mark.parametrize("mode", ["transaction", "statement"])
+def test_gmonk_itself_leaves_no_setting_in_a_pooled_session(world, cluster, mode):
+    with pgbouncer(world.start().dsn, mode) as pooled:
+        done = world.cli("exec", "--dsn", pooled, "--", cluster.bin / "psql", "-X", pooled, "-c", "delete from t")
+        assert (done.stdout, "untagged writes did: public.t (3)" in done.stderr) == ("DELETE 3\n", True), done.stderr
+        assert World(pooled, world.folder).query("select count(*) from t") == [(0,)]

@@ -45,6 +45,7 @@ def test_a_real_client_and_server_work_through_the_proxy_and_the_run_is_undone(w
     assert undo.statuses == ["ready", "ready", "blocked", "blocked"]
     assert undo.json["actions"][2]["compensation"]["args"] == {"id": "ch_1"}
     assert world.snapshot() == world.initial
+    assert "mcp.ignore_tools" not in undo.json["actions"][3]["reason"]  # the settings call it an effect
 
 
 def test_a_call_whose_intent_cannot_be_stored_never_reaches_the_server(world):
@@ -86,6 +87,8 @@ def test_lines_pass_unchanged_and_answers_find_their_calls(world):
         ("asks", {}, None, "outcome unknown"),
         ("never answered", {}, None, "outcome unknown"),
     ]
+    ((run_id,),) = world.query("select run_id from gmonk.runs")
+    assert world.gmonk("reverse-plan", run_id).reasons.count("list it under mcp.ignore_tools") == 4
 
 
 def test_a_call_resumed_with_the_users_input_is_one_effect(world):

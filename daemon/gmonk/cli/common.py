@@ -97,13 +97,13 @@ class Target:
         return names and f"{self.file} differs from the settings stored in the database, which apply: {names}."
 
     @contextmanager
-    def journal(self, *, writes: bool = False, wait: bool = True) -> Iterator["Connection"]:
+    def journal(self, *, writes: bool = False, wait: bool = True, pooled: bool = False) -> Iterator["Connection"]:
         """A connection to a journal that has caught up. A command that only reads goes on with a stale one."""
-        from gmonk.database import connect
+        from gmonk.database import connect, connect_pooled
         from gmonk.install.migrations import require_installed
         from gmonk.journal.barrier import catch_up
 
-        with connect(self.dsn) as conn:
+        with (connect_pooled if pooled else connect)(self.dsn) as conn:
             require_installed(conn)
             if difference := self.difference(conn):
                 warn(f"{difference} To store the file's, run: gmonk install")

@@ -1,9 +1,10 @@
 """`exec` and `mcp`. Standard output belongs to the wrapped program, so gmonk speaks on standard error."""
 
-import os
-import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from uuid import UUID
 
 import psycopg
 import typer
@@ -13,7 +14,7 @@ from gmonk.errors import GmonkError
 from gmonk.sdk.scope import Tag, choose_run_id
 
 if TYPE_CHECKING:
-    from gmonk.wrap.child import Launch
+    from gmonk.wrap.launch import Launch, LaunchRequest
     from gmonk.wrap.summary import Moment
 
 # Whatever follows the program's name is the program's own.
@@ -25,81 +26,98 @@ EnvFiles = Annotated[
     list[Path] | None,
     typer.Option("--env-file", metavar="FILE", help="Give the program this file's variables, with its URLs tagged."),
 ]
+KeepUrls = Annotated[bool, typer.Option("--keep-urls", help="Put no tag in connection strings.")]
+KeepPgoptions = Annotated[bool, typer.Option("--keep-pgoptions", help="Put no tag in PGOPTIONS.")]
 
 
 def exec_(
-    command: Command, run: RunId = None, env_file: EnvFiles = None, dsn: Dsn = None, settings: SettingsFile = None
+    command: Command,
+    run: RunId = None,
+    env_file: EnvFiles = None,
+    keep_urls: KeepUrls = False,
+    keep_pgoptions: KeepPgoptions = False,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
 ) -> None:
     """Run any program as a run, by tagging PGOPTIONS and its PostgreSQL URLs.
 
     Example: gmonk exec --run nightly-7 -- python agent.py
     """
-    from gmonk.wrap import child, period, summary
+    from gmonk.wrap import child
+    from gmonk.wrap.launch import LaunchRequest
 
-    run_id, target = choose_run_id(run, "exec"), Target(dsn, settings)
-    launch = _launch(command, run_id, env_file or [])
-    start = summary.now(target.dsn)
-    with period.under_way(target.dsn, run_id), child.started(launch) as program:
+    request = LaunchRequest(command, choose_run_id(run, "exec"), env_file or [], keep_urls, keep_pgoptions)
+    with _as_run(Target(dsn, settings), request, with_totals=True) as launch, child.started(launch) as program:
         status = child.exit_status(program)
-    try:
-        _report(target, run_id, start)
-    except (GmonkError, psycopg.Error) as error:
-        warn(f"gmonk: run {run_id} has ended, but its summary could not be read: {error}")
     raise typer.Exit(status)
 
 
-def _launch(command: list[str], run_id: str, env_files: list[Path]) -> "Launch":
-    from gmonk.wrap.child import Launch
-    from gmonk.wrap.env_file import read_env_file, unloaded_urls
-    from gmonk.wrap.environment import tagged_command, tagged_environment
-
-    environment = {name: value for path in env_files for name, value in read_env_file(path).items()} | dict(os.environ)
-    if names := unloaded_urls(environment):
-        warn(
-            f"gmonk: ./.env sets {', '.join(names)}, which the environment lacks. If the program loads that file "
-            "itself, its writes may not be tagged. To tag them, add: --env-file .env"
-        )
-    return Launch(tagged_command(command, environment, run_id), tagged_environment(environment, run_id))
-
-
-def _report(target: Target, run_id: str, start: "Moment") -> None:
-    from gmonk.wrap import summary
-
-    end = summary.now(target.dsn)
-    with target.journal() as conn:
-        found = summary.summarise(conn, run_id, start, end)
-    actions = found.writes + found.effects
-    warn(f"gmonk: run {run_id}: actions: {actions}, rows changed: {found.changes}, external effects: {found.effects}.")
-    if actions:
-        warn(f"To see what an undo would do: gmonk reverse-plan {shlex.quote(run_id)}")
-    if found.untagged:
-        tables = ", ".join(f"{table} ({rows})" for table, rows in list(found.untagged.items())[:5])
-        adopt = shlex.join(["gmonk", "adopt", run_id, "--since", start.at.isoformat(), "--until", end.at.isoformat()])
-        warn(
-            f"WARNING: no tagged write arrived, but untagged writes did: {tables}.\n"
-            "If they are this program's, its driver dropped the tag and reverse-run will NOT undo them.\n"
-            "To claim them (try --dry-run first, since others' writes in that time match too):\n"
-            f"  {adopt}"
-        )
-
-
 def mcp(
-    command: Command, run: RunId = None, env_file: EnvFiles = None, dsn: Dsn = None, settings: SettingsFile = None
+    command: Command,
+    run: RunId = None,
+    env_file: EnvFiles = None,
+    keep_urls: KeepUrls = False,
+    keep_pgoptions: KeepPgoptions = False,
+    dsn: Dsn = None,
+    settings: SettingsFile = None,
 ) -> None:
     """Wrap a stdio MCP server: tag its connections, and record its tool calls as effects.
 
     Example: gmonk mcp -- python shop_server.py
     """
     from gmonk.effects.declarations import declared_in_file
-    from gmonk.wrap import mcp_proxy, period, summary
+    from gmonk.wrap import mcp_proxy
+    from gmonk.wrap.launch import LaunchRequest
     from gmonk.wrap.mcp_calls import CallRecorder
     from gmonk.wrap.mcp_tools import ToolPolicy
 
     run_id, target = choose_run_id(run, "mcp"), Target(dsn, settings)
     policy = ToolPolicy(target.settings.mcp.effect_tools, target.settings.mcp.ignore_tools, declared_in_file())
-    launch = _launch(command, run_id, env_file or [])
-    summary.now(target.dsn)  # refuses a database in which nothing could be recorded
-    warn(f"gmonk: this server's work is run {run_id}")
-    with period.under_way(target.dsn, run_id):
+    request = LaunchRequest(command, run_id, env_file or [], keep_urls, keep_pgoptions)
+    # No totals: they wait for the daemon, and a client gives its server little time to exit.
+    with _as_run(target, request, with_totals=False) as launch:
+        warn(f"gmonk: this server's work is run {run_id}")
         status = mcp_proxy.serve(launch, CallRecorder(Tag(run_id, dsn=target.dsn), policy))
     raise typer.Exit(status)
+
+
+@contextmanager
+def _as_run(target: Target, request: "LaunchRequest", *, with_totals: bool) -> Iterator["Launch"]:
+    """Say what is known before the program starts, and what reached the journal once it has ended."""
+    from gmonk.wrap import launch, period, summary
+
+    start = summary.now(target.dsn)
+    with launch.prepared(request) as prepared, period.under_way(target.dsn, request.run_id) as period_id:
+        for notice in prepared.notices:
+            warn(f"gmonk: {notice}")
+        yield prepared
+    with _optional(f"run {request.run_id} has ended, but its summary could not be read"):
+        _report(target, request.run_id, period_id, start, with_totals)
+
+
+def _report(target: Target, run_id: str, period_id: UUID, start: "Moment", with_totals: bool) -> None:
+    from gmonk.wrap import summary, summary_text
+
+    end = summary.now(target.dsn)
+    statements: list[summary.UntaggedStatement] = []
+    rows: dict[str, int] = {}
+    if with_totals:
+        with (
+            _optional(f"run {run_id} has ended, but its totals could not be read"),
+            target.journal(pooled=True) as conn,
+        ):
+            totals = summary.totals(conn, run_id, start)
+            warn("\n".join(summary_text.of_run(run_id, totals)))
+            if statements or not totals.writes:
+                rows = summary.untagged_rows(conn, start, end)
+    for line in summary_text.of_untagged(run_id, statements, rows, start, end):
+        warn(line)
+
+
+@contextmanager
+def _optional(finding: str) -> Iterator[None]:
+    """A failure here must not take the place of the program's exit status."""
+    try:
+        yield
+    except (GmonkError, psycopg.Error) as error:
+        warn(f"gmonk: {finding}: {error}")

@@ -15,7 +15,7 @@ from gmonk.errors import GmonkError
 from gmonk.sdk.json_values import as_json, result_as_json
 
 _EFFECTS = """
-    SELECT a.id, r.run_id, a.seq, e.token, e.tool, e.args::text, e.result::text, e.state, e.detail, e.call
+    SELECT a.id, r.run_id, a.seq, e.token, e.tool, e.args::text, e.result::text, e.state, e.detail, e.call, a.label
     FROM gmonk.effect e JOIN gmonk.action a ON a.id = e.action JOIN gmonk.run r ON r.id = a.run
 """
 _UPDATE = """
@@ -63,10 +63,11 @@ def by_key(conn: Connection, calls: Sequence[Call]) -> list[Effect]:
 def _read(conn: Connection, condition: str, values: list[Any]) -> list[Effect]:
     rows = conn.execute(f"{_EFFECTS} WHERE {condition} ORDER BY a.id", values)
     effects = []
-    for action, run, seq, token, tool, args, result, state, detail, call in rows:
+    for action, run, seq, token, tool, args, result, state, detail, call, label in rows:
         attempted = Call.from_descriptor(call) if call else None
+        args, result = _loads(args), _loads(result)
         effects.append(
-            Effect(action, run, seq, token, tool, _loads(args), _loads(result), EffectState(state), detail, attempted)
+            Effect(action, run, seq, token, tool, args, result, EffectState(state), detail, attempted, label)
         )
     return effects
 

@@ -14,6 +14,9 @@ from gmonk.effects.registry import Compensation, Declarations
 MASK = "[gmonk:masked]"
 """What gmonk.mask_secrets leaves in a secret's place."""
 
+PRESUMED_EFFECT = "MCP call, presumed external"
+"""The label of a call that `gmonk mcp` recorded only because nothing said that it stays within the database."""
+
 
 class EffectState(StrEnum):
     UNKNOWN = "outcome unknown"
@@ -42,6 +45,7 @@ class Effect:
     detail: str | None
     attempted: Call | None
     """The call of the latest attempt to compensate."""
+    label: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def judge_effect(effect: Effect, declarations: Declarations) -> EffectVerdict:
     try:
         call = _call_for(effect, declarations.compensations.get(effect.tool))
     except _NoCallError as finding:
-        return blocked(effect, str(finding))
+        return blocked(effect, f"{finding}{_how_to_ignore(effect)}")
     if call.tool not in declarations.executors:
         return blocked(effect, f"is reversed by {call.tool}, which has no executor", call)
     retries = {
@@ -76,6 +80,15 @@ def judge_effect(effect: Effect, declarations: Declarations) -> EffectVerdict:
 def blocked(effect: Effect, finding: str, call: Call | None = None) -> EffectVerdict:
     then = f"Once you have dealt with it: gmonk resolve {quote(effect.run_id)} {effect.seq}"
     return EffectVerdict("blocked", f"{effect.tool} {finding}. {then}", call)
+
+
+def _how_to_ignore(effect: Effect) -> str:
+    if effect.label != PRESUMED_EFFECT:
+        return ""
+    return (
+        ". Its MCP server does not say that it only reads, or only reaches the database. "
+        "If so, list it under mcp.ignore_tools in the settings, and its later calls are not recorded"
+    )
 
 
 def _call_for(effect: Effect, compensation: Compensation | None) -> Call:

@@ -3,22 +3,16 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
 from gmonk.errors import GmonkError
+from gmonk.wrap.launch import Launch
 
 FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 PASSED_ON = (*FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-
-
-@dataclass(frozen=True)
-class Launch:
-    command: Sequence[str]
-    environment: Mapping[str, str]
 
 
 @contextmanager

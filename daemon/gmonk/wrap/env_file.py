@@ -8,7 +8,7 @@ from dotenv.main import resolve_variables
 from dotenv.parser import Binding, parse_stream
 
 from gmonk.errors import GmonkError
-from gmonk.wrap.environment import is_url
+from gmonk.wrap.connection_strings import parse_url
 
 DEFAULT = Path(".env")
 
@@ -32,7 +32,7 @@ def unloaded_urls(environment: Mapping[str, str]) -> list[str]:
         variables = _variables(_parse(DEFAULT)) if DEFAULT.is_file() else {}
     except GmonkError:
         return []
-    return [name for name, value in variables.items() if is_url(value) and name not in environment]
+    return [name for name, value in variables.items() if parse_url(value) and name not in environment]
 
 
 def _parse(path: Path) -> list[Binding]:

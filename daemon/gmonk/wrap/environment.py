@@ -1,69 +1,73 @@
 """Put a run id wherever a program may look for its connection options. No I/O."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
-from urllib.parse import quote, unquote
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, quote_plus, unquote
 
-import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 
-# SQLAlchemy passes a URL's parameters to these two drivers as arguments, and they reject `options`.
-_URL = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+(?!asyncpg|pg8000)\w+)?://\S*")
-_FLAG = re.compile(r"--?[\w-]+=")
-
-
-def is_url(value: str) -> bool:
-    return bool(_URL.fullmatch(value))
+from gmonk.wrap.connection_strings import Url, parse_keywords, parse_url, split_flag
+from gmonk.wrap.python_startup import sitecustomize
 
 
-def tagged_environment(environment: Mapping[str, str], run_id: str) -> dict[str, str]:
-    inherited = environment.get("PGOPTIONS", "")
-    return {
-        **{name: _tagged(value, run_id, inherited) for name, value in environment.items()},
-        "PGOPTIONS": _options(inherited, run_id),
-        "GMONK_RUN_ID": run_id,
-    }
+@dataclass(frozen=True)
+class Tagger:
+    run_id: str
+    inherited: str = ""
+    """The options that a connection string has if it names none."""
+    untouched: Collection[str] = ()
+    """The connection strings that must stay as they are."""
+    use_pgoptions: bool = True
 
+    def environment(self, given: Mapping[str, str]) -> dict[str, str]:
+        startup = str(Path(sitecustomize.__file__).parent)
+        tagged = {name: self._tagged(value) for name, value in given.items()} | {
+            "GMONK_RUN_ID": self.run_id,
+            "PYTHONPATH": os.pathsep.join(filter(None, [startup, given.get("PYTHONPATH")])),
+            sitecustomize.OPTION_VARIABLE: self.options(""),
+            sitecustomize.PARAMETER_VARIABLE: self._parameter(),
+        }
+        if self.use_pgoptions:
+            tagged["PGOPTIONS"] = self.options(given.get("PGOPTIONS", ""))
+        return tagged
 
-def tagged_command(command: Sequence[str], environment: Mapping[str, str], run_id: str) -> list[str]:
-    """Many programs, MCP servers above all, take their URL as an argument."""
-    tagged = []
-    for argument in command:
-        flag = match[0] if (match := _FLAG.match(argument)) else ""
-        tagged.append(flag + _tagged(argument.removeprefix(flag), run_id, environment.get("PGOPTIONS", "")))
-    return tagged
+    def command(self, given: Sequence[str]) -> list[str]:
+        """Many programs, MCP servers above all, take their URL as an argument."""
+        return [flag + self._tagged(value) for flag, value in map(split_flag, given)]
 
+    def options(self, existing: str) -> str:
+        escaped = re.sub(r"([\\\s])", r"\\\1", self.run_id, flags=re.ASCII)
+        return f"{existing} -c gmonk.run_id={escaped}".lstrip()
 
-def _tagged(value: str, run_id: str, inherited: str) -> str:
-    if _URL.fullmatch(value):
-        return _tagged_url(value, run_id, inherited)
-    return _tagged_keywords(value, run_id) if "options" in value and "://" not in value else value
-
-
-def _tagged_url(url: str, run_id: str, inherited: str) -> str:
-    """Options in a URL replace PGOPTIONS, so a URL that had none takes those over."""
-    # libpq allows a bare "?" in a password.
-    credentials = match.end() if (match := re.match(r"[^/]*//[^/@=]*@", url)) else 0
-    address, _, query = url[credentials:].partition("?")
-    kept = []
-    for parameter in filter(None, query.split("&")):
-        if parameter.startswith("options="):
-            # Decoded and encoded again, a "+" would stop being the space that it is to most drivers.
-            inherited = unquote(re.sub(r"(?<=-c)\+|\+(?=-[c-])", " ", parameter.removeprefix("options=")))
-        else:
-            kept.append(parameter)
-    kept.append("options=" + quote(_options(inherited, run_id), safe=""))
-    return f"{url[:credentials]}{address}?{'&'.join(kept)}"
-
-
-def _tagged_keywords(value: str, run_id: str) -> str:
-    try:
-        options = conninfo_to_dict(value).get("options")
-    except (psycopg.ProgrammingError, UnicodeError):
+    def _tagged(self, value: str) -> str:
+        if value in self.untouched:
+            return value
+        if url := parse_url(value):
+            return self._tagged_url(url) or value
+        keywords = parse_keywords(value)
+        if keywords and "options" in keywords:
+            return make_conninfo(value, options=self.options(keywords["options"]))
+        if keywords and not self.use_pgoptions and "service" not in keywords:
+            return make_conninfo(value, options=self.options(self.inherited))
         return value
-    return value if options is None else make_conninfo(value, options=_options(str(options), run_id))
 
+    def _tagged_url(self, url: Url) -> str | None:
+        own = url.parameter("options")
+        if own is not None:
+            # Decoded and encoded again, a "+" would stop being the space that it is to most drivers.
+            options = self.options(unquote(re.sub(r"(?<=-c)\+|\+(?=-[c-])", " ", own)))
+            # With a bare "=" the URL is not meant for libpq, and its reader may reject a "%".
+            parameter = "options=" + (quote_plus(options, safe="=,") if "=" in own else quote(options, safe=""))
+        elif url.driver or url.parameter("service"):
+            return None  # only Python reads the one, and `options` in the other would replace the service's
+        else:
+            parameter = self._parameter()
+        kept = [each for each in url.query if not each.startswith("options=")]
+        return f"{url.address}?{'&'.join([*kept, parameter])}"
 
-def _options(existing: str, run_id: str) -> str:
-    escaped = re.sub(r"([\\\s])", r"\\\1", run_id, flags=re.ASCII)
-    return f"{existing} -c gmonk.run_id={escaped}".lstrip()
+    def _parameter(self) -> str:
+        """Options in a URL replace the inherited ones, so a URL that had none takes those over."""
+        return "options=" + quote(self.options(self.inherited), safe="", errors="surrogateescape")

@@ -1,8 +1,10 @@
 """Follow an MCP conversation, and record the tool calls in it that are effects."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
+from gmonk.effects.verdict import PRESUMED_EFFECT
 from gmonk.sdk.recording import Intent, record_intent
 from gmonk.sdk.scope import Tag
 from gmonk.wrap.mcp_tools import ToolPolicy, as_object, failure, tool_result
@@ -28,7 +30,8 @@ class CallRecorder:
             call = json.dumps([tool, arguments], sort_keys=True)
             # A call that the server paused for the user's input comes again, under a new id.
             paused = self._awaiting_input.get(call) if params.keys() & {"inputResponses", "requestState"} else None
-            intent = paused.pop() if paused else record_intent(self._tag, tool, arguments)
+            tag = self._tag if self._policy.is_named_effect(tool) else replace(self._tag, label=PRESUMED_EFFECT)
+            intent = paused.pop() if paused else record_intent(tag, tool, arguments)
             self._in_flight[_id(message)] = call, intent
 
     def response(self, message: Message) -> None:

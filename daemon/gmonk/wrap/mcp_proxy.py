@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import IO
 
 from gmonk.errors import GmonkError
-from gmonk.wrap.child import Launch, exit_status, started
+from gmonk.wrap.child import exit_status, started
+from gmonk.wrap.launch import Launch
 from gmonk.wrap.mcp_calls import CallRecorder, Message
 
 INTERNAL_ERROR = -32603

@@ -20,9 +20,12 @@ class ToolPolicy:
             if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
                 self._annotations[name] = as_object(tool.get("annotations"))
 
+    def is_named_effect(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, pattern) for pattern in self.effect_tools) or tool in self.declared
+
     def is_effect(self, tool: str) -> bool:
         """The operator's word comes before the server's, and a tool that nobody vouches for is an effect."""
-        if any(fnmatchcase(tool, pattern) for pattern in self.effect_tools) or tool in self.declared:
+        if self.is_named_effect(tool):
             return True
         if any(fnmatchcase(tool, pattern) for pattern in self.ignore_tools):
             return False
