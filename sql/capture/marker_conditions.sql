@@ -5,8 +5,11 @@
 -- made with --no-acl the writer may use neither of gmonk's schemas: what they need to know is written into their text.
 -- A call to PL/pgSQL costs a quarter of the same test written out in WHEN, which the server parses again each time.
 --
--- may_be_tagged: a setting that was ever set reads as '' and never again as NULL. Such a session keeps its markers,
--- which is how the daemon learns that a tag was cleared in mid-transaction.
+-- A setting that was ever set reads as '' and never again as NULL, as gmonk.run_id does in any pool that an agent shares.
+-- The daemon gives rows to a run until a signed marker says otherwise, so a tag that was cleared in mid-transaction needs
+-- one more. Such a session goes without only where it is certain that none is due: gmonk.in_run is 'off' (see
+-- gmonk.note_attribution), or the transaction has no xid, and so has sent no marker. RESET ALL thus errs towards signing.
+-- That test is a statement of its own, which a session that never had a tag does not even prepare.
 --
 -- needs_signed_marker: an untagged, top-level, single UPDATE is marked here and now, unsigned, since it can only
 -- mislabel itself. Where there are exclusions, a text with any literal needs gmonk.encrypt instead.
@@ -18,6 +21,9 @@ DECLARE
     excludes boolean := EXISTS (SELECT FROM gmonk.config, jsonb_each(settings -> 'exclude') WHERE value <> '[]');
     is_agent text := CASE WHEN agents = '{}' THEN 'false'
                           ELSE format('(session_user OPERATOR(pg_catalog.=) ANY (%L::pg_catalog.name[]))', agents) END;
+    may_be_in_run constant text := $test$pg_catalog.current_setting('gmonk.run_id') OPERATOR(pg_catalog.<>) ''
+            OR (pg_catalog.current_setting('gmonk.in_run', true) OPERATOR(pg_catalog.=) 'off') IS NOT TRUE
+               AND pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL$test$;
     -- Anything that could be, or start, a literal or a comment.
     may_leak text := CASE WHEN NOT excludes THEN 'false'
                           ELSE format('(pg_catalog.current_query() COLLATE pg_catalog."C" OPERATOR(pg_catalog.~*) %L)',
@@ -32,14 +38,21 @@ BEGIN
 
     EXECUTE format(define, 'may_be_tagged()', format($body$
 BEGIN
-    RETURN pg_catalog.current_setting('gmonk.run_id', true) IS NOT NULL OR %s;
-END $body$, is_agent));
+    IF pg_catalog.current_setting('gmonk.run_id', true) IS NULL THEN
+        RETURN %1$s;
+    END IF;
+    RETURN %1$s OR %2$s;
+END $body$, is_agent, may_be_in_run));
 
     EXECUTE format(define, 'needs_signed_marker(prefix text)', format($body$
 BEGIN
+    IF pg_catalog.current_setting('gmonk.run_id', true) IS NOT NULL THEN
+        IF %s THEN
+            RETURN true;
+        END IF;
+    END IF;
     LOOP
-        IF (CASE WHEN pg_catalog.current_setting('gmonk.run_id', true) IS NULL
-                  AND pg_catalog.current_setting('gmonk.sent', true) OPERATOR(pg_catalog.=) 'none'
+        IF (CASE WHEN pg_catalog.current_setting('gmonk.sent', true) OPERATOR(pg_catalog.=) 'none'
                   AND pg_catalog.pg_trigger_depth() OPERATOR(pg_catalog.=) 0
                   AND (pg_catalog.ascii(pg_catalog.current_query()) OPERATOR(pg_catalog.|) 32) OPERATOR(pg_catalog.=) 117  -- u, U
                   AND pg_catalog.octet_length(pg_catalog.current_query()) OPERATOR(pg_catalog.<=) 10000
@@ -60,7 +73,7 @@ BEGIN
             RETURN true;
         END;
     END LOOP;
-END $body$, is_agent, may_leak));
+END $body$, may_be_in_run, is_agent, may_leak));
 END $$;
 
 SELECT gmonk.define_conditions();

@@ -14,10 +14,17 @@ RETURN concat(
     @SEPARATOR@, nullif(replace(current_setting('gmonk.depends_on', true), @SEPARATOR@, ''), '')::text[],
     @SEPARATOR@, subject, @SEPARATOR@, statement);
 
+-- Goes with every signed marker, and keeps gmonk.in_run as the daemon will see it: 'on' from a run's marker until an
+-- untagged one or the end of the transaction. Rolling back to a savepoint takes back the marker and the setting alike.
+CREATE OR REPLACE FUNCTION gmonk.note_attribution(run text) RETURNS text LANGUAGE sql
+RETURN CASE WHEN current_setting('gmonk.in_run', true) IS DISTINCT FROM (CASE WHEN run IS NULL THEN 'off' ELSE 'on' END)
+            THEN set_config('gmonk.in_run', CASE WHEN run IS NULL THEN 'off' ELSE 'on' END, run IS NOT NULL) END;
+
 -- Says whose the next inbox posts are.
 CREATE OR REPLACE FUNCTION gmonk.attribute() RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
-    PERFORM pg_logical_emit_message(true, 'gmonk.marker', gmonk.marker(key, gmonk.current_run(), '', '')) FROM gmonk.secret;
+    PERFORM pg_logical_emit_message(true, 'gmonk.marker', gmonk.marker(key, gmonk.current_run(), '', '')),
+            gmonk.note_attribution(gmonk.current_run()) FROM gmonk.secret;
 END $$;
 
 -- Says that the running query has been sent. It is signed, so that no writer can withhold a text.
@@ -58,18 +65,24 @@ DECLARE
     form text := 'query';
     stack text;
     marker text;
+    may_be_stopped boolean;
 BEGIN
-    SELECT key INTO signing_key FROM gmonk.secret;
     IF (octet_length(run) BETWEEN 1 AND 200 AND run NOT LIKE 'undo-%') IS NOT TRUE THEN
         run := gmonk.current_run();
+    END IF;
+    IF run IS NULL OR timing = 'AFTER' THEN
+        SELECT key INTO signing_key FROM gmonk.secret;
+    ELSE  -- the key's query rules most stops out, at half the cost of asking gmonk.stop_in_force each time
+        SELECT key, EXISTS (SELECT FROM gmonk.stop WHERE name = run OR name = session_user) INTO signing_key, may_be_stopped
+        FROM gmonk.secret;
+        IF may_be_stopped OR current_setting('transaction_isolation') <> 'read committed' THEN
+            PERFORM gmonk.refuse_if_stopped(operation, run);
+        END IF;
     END IF;
     IF timing = 'AFTER' THEN
         form := 'end';
         statement := '';
     ELSE
-        IF run IS NOT NULL THEN
-            marker := gmonk.refuse_if_stopped(operation, run);  -- PERFORM would start an executor
-        END IF;
         IF strpos(statement, E'\n') > 0 THEN
             IF octet_length(statement) > 100000 THEN
                 statement := left(statement, 100000);
@@ -101,6 +114,7 @@ BEGIN
             statement := concat(stack, @SEPARATOR@, statement);
         END IF;
     END IF;
+    marker := gmonk.note_attribution(run);
     marker := gmonk.marker(signing_key, run,
                            arguments[0] || ' ' || operation || ' ' || form || ' ' || pg_trigger_depth()::text || ' ' || query, statement);
     IF (CASE WHEN gmonk.has_exclusions() AND statement <> '' THEN pg_logical_emit_message(true, 'gmonk.encrypted', gmonk.encrypt(marker))

@@ -11,8 +11,7 @@ EXCEPTION WHEN unique_violation THEN RETURN true;
 END $$;
 
 -- The kind of stop that holds this session back, if any. `run` is as gmonk.current_run gives it.
--- This and the next function run for each statement of a run, and so rely on their callers' search path.
-CREATE OR REPLACE FUNCTION gmonk.stop_in_force(run text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION gmonk.stop_in_force(run text) RETURNS text LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
     login text := session_user;
     run_kind text := CASE run WHEN '' THEN 'open run' ELSE 'run' END;
@@ -32,18 +31,15 @@ BEGIN
 END $$;
 
 -- An undo is never refused, whoever makes it. The SDKs know the refusal by its SQLSTATE.
-CREATE OR REPLACE FUNCTION gmonk.refuse_if_stopped(what text, run text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION gmonk.refuse_if_stopped(what text, run text) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
     in_force text := gmonk.stop_in_force(run);
 BEGIN
-    IF in_force IS NULL THEN
-        RETURN NULL;  -- before the next test is prepared
-    ELSIF gmonk.reversing() IS NULL THEN
+    IF in_force IS NOT NULL AND gmonk.reversing() IS NULL THEN
         RAISE 'gmonk refused this %: % is stopped', what, CASE in_force
                 WHEN 'run' THEN 'run ' || run WHEN 'role' THEN 'role ' || session_user ELSE 'the open run of role ' || session_user END
             USING ERRCODE = '@STOPPED_SQLSTATE@', HINT = 'Do not try again. Only an operator can allow it, with gmonk resume.';
     END IF;
-    RETURN NULL;
 END $$;
 
 -- Each agent role's run for writes that name none. A generated run counts even when it has been idle for long, or a

@@ -11,8 +11,8 @@ from tests.tools import tool
 # They run with the caller's own rights and path, and qualify every name.
 UNPINNED = {"may_be_tagged", "needs_signed_marker", "note_caller", "fire_deferred"}
 GENERATED = {"may_be_tagged", "needs_signed_marker"}  # by gmonk.define_conditions
-# No other role may call them, and their callers have pinned the path.
-INHERITING = {"emit_marker", "refuse_if_stopped", "stop_in_force"}
+# No other role may call it, and gmonk_hooks.mark has pinned the path.
+INHERITING = {"emit_marker"}
 LOOSE = """
 select proname, prosecdef, pg_get_functiondef(oid) from pg_proc where gmonk.is_own_schema(pronamespace)
    and (prosecdef or prosqlbody is null) and ('search_path=pg_catalog, pg_temp' = any (proconfig)) is not true"""
