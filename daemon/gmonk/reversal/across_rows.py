@@ -11,8 +11,8 @@ from gmonk.journal.reader import Journal
 from gmonk.journal.spans import Span, arrays, literal, multirange
 from gmonk.kinds import DELETE, UPDATE, WRITE_KINDS
 from gmonk.ops import ConflictKind
-from gmonk.reversal.conflicts import Obstacle, worst
-from gmonk.reversal.model import Status
+from gmonk.reversal.conflicts import Obstacle, itemised, worst
+from gmonk.reversal.model import ConflictEntry, Status
 from gmonk.sqlparse.expression import WHOLE_ROW
 
 # A table that is still there, while another has taken a name that it had between two positions, and is to keep it.
@@ -48,7 +48,7 @@ FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout,
      unnest(l.names, l.column_ids, l.types, l.type_oids) u (name, column_id, type, type_oid)
 WHERE r.id = ANY (%s::integer[]) AND type = 'oid'"""
 LOST_OBJECTS = f"""
-SELECT action, min(object), count(*) FROM {_OWN_CHANGES}, array_position(l.column_ids, %s) n,
+SELECT action, array_agg(object ORDER BY object) FROM {_OWN_CHANGES}, array_position(l.column_ids, %s) n,
      LATERAL (SELECT (gmonk.cells(before))[n], (gmonk.cells(after))[n]) v (object, replacement)
 WHERE object ~ '^[1-9][0-9]*$' AND replacement IS DISTINCT FROM '{ABSENT}'
   AND NOT EXISTS (SELECT FROM pg_largeobject_metadata WHERE oid::text = object)
@@ -135,9 +135,12 @@ def _lost_large_objects(journal: Journal, spans: Spans) -> Found:
         is_reference = is_reference or any(name in firing.unlinks for firing in firings)
         table = journal.timeline.definitions.timelines[relation][-1]
         params = [*arrays(spans[relation]), relation, column, is_reference]
-        for action, object, count in journal.conn.execute(LOST_OBJECTS, params).fetchall():
+        for action, objects in journal.conn.execute(LOST_OBJECTS, params).fetchall():
             why = (
-                f"{table.schema}.{table.table}.{name} would refer to the large object {object}, which is gone. "
+                f"{table.schema}.{table.table}.{name} would refer to the large object {objects[0]}, which is gone. "
                 "gmonk does not journal large objects: restore it from a backup, and run the undo again"
             )
-            yield action, Obstacle(Status.BLOCKED, why, conflicts=count)
+            lost = ConflictEntry(
+                f"{table.schema}.{table.table}", {}, name, ConflictKind.CONSTRAINT, "the large object is gone"
+            )
+            yield action, itemised(Status.BLOCKED, why, (lost._replace(before=object) for object in objects))

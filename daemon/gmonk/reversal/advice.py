@@ -20,7 +20,9 @@ def advice(obstacle: Obstacle, request: Request) -> list[str]:
     sentences = [f"The action has {others:,} more conflict{'s' * (others > 1)}."] if others else []
     if obstacle.status is not Status.DRIFT or request.force:
         return sentences
-    if request.command != "rrr":
+    if unpassable := sum(n for group, n in obstacle.items()[0].items() if group.kind is ConflictKind.CONSTRAINT):
+        sentences.append(f"The undo would also break a constraint in {unpassable:,}, which no flag passes over.")
+    elif request.command != "rrr":
         harmless = obstacle.kind.passes_by_value
         sentences.append(
             "No one's change would be overwritten: --by-value passes over this."

@@ -1,6 +1,7 @@
 """The conflicts on single rows, and the obstacle that sums up those of an action. No I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gmonk.journal.layouts import Layout
@@ -8,7 +9,7 @@ from gmonk.journal.reader import Change
 from gmonk.journal.row_history import UnseenWrite
 from gmonk.kinds import UPDATE
 from gmonk.ops import ConflictKind
-from gmonk.reversal.model import Status
+from gmonk.reversal.model import ConflictEntry, ConflictGroup, Status
 
 
 class RowConflict(NamedTuple):
@@ -21,6 +22,10 @@ class RowConflict(NamedTuple):
     why: str
     kind: ConflictKind = ConflictKind.CHANGED
 
+    @property
+    def listed_kind(self) -> ConflictKind:
+        return self.kind if self.status is Status.DRIFT else ConflictKind.CONSTRAINT
+
 
 class Obstacle(NamedTuple):
     """Why an action, or under --force or --partial a part of it, is not ready: the worst of its conflicts."""
@@ -29,6 +34,29 @@ class Obstacle(NamedTuple):
     detail: str | tuple[Layout, RowConflict]
     kind: ConflictKind = ConflictKind.CHANGED  # of a drift
     conflicts: int = 1
+    counts: Mapping[ConflictGroup, int] | None = None  # of the conflicts; None if the detail is all that is known
+    entries: Sequence[ConflictEntry] = ()  # if the request lists them
+
+    @property
+    def listed_kind(self) -> ConflictKind:
+        return self.kind if self.status is Status.DRIFT else ConflictKind.CONSTRAINT
+
+    def items(self) -> tuple[Mapping[ConflictGroup, int], Sequence[ConflictEntry]]:
+        """Its counts and entries. One that has only a sentence is a conflict of the whole action."""
+        if self.counts is not None or not self.conflicts:
+            return self.counts or {}, self.entries
+        why = self.detail if isinstance(self.detail, str) else self.detail[1].why
+        entry = ConflictEntry(None, {}, None, self.listed_kind, why)
+        return {ConflictGroup(None, None, entry.kind): self.conflicts}, [entry]
+
+    def counting(self, obstacles: Iterable["Obstacle"]) -> "Obstacle":
+        """The same verdict, with the conflicts of all these obstacles."""
+        counts: Counter[ConflictGroup] = Counter()
+        entries: list[ConflictEntry] = []
+        for more_counts, more_entries in map(Obstacle.items, obstacles):
+            counts.update(more_counts)
+            entries += more_entries
+        return self._replace(conflicts=counts.total(), counts=counts, entries=entries)
 
     @property
     def severity(self) -> int:
@@ -36,20 +64,20 @@ class Obstacle(NamedTuple):
         return 2 if self.status is Status.BLOCKED else int(not self.kind.passes_by_value)
 
 
-def obstacles_of(findings: Iterable[tuple[Layout, RowConflict]]) -> dict[int, Obstacle]:
-    """Sum up these conflicts by action."""
-    return worst((f.change.action or 0, Obstacle(f.status, (layout, f), f.kind)) for layout, f in findings)
+def itemised(status: Status, reason: str, entries: Iterable[ConflictEntry]) -> Obstacle:
+    """The obstacle that these conflicts make. There must be at least one."""
+    listed = list(entries)
+    counts = Counter(ConflictGroup(entry.table, entry.column, entry.kind) for entry in listed)
+    kind = min((group.kind for group in counts), key=lambda kind: kind.passes_by_value)
+    return Obstacle(status, reason, kind, len(listed), counts, listed)
 
 
 def worst(obstacles: Iterable[tuple[int, Obstacle]]) -> dict[int, Obstacle]:
     """Each action's first obstacle among its most severe, counting the conflicts of all."""
-    found: dict[int, Obstacle] = {}
-    counts: dict[int, int] = {}
+    by_action: dict[int, list[Obstacle]] = defaultdict(list)
     for action, obstacle in obstacles:
-        counts[action] = counts.get(action, 0) + obstacle.conflicts
-        if action not in found or obstacle.severity > found[action].severity:
-            found[action] = obstacle
-    return {action: obstacle._replace(conflicts=counts[action]) for action, obstacle in found.items()}
+        by_action[action].append(obstacle)
+    return {action: max(own, key=lambda each: each.severity).counting(own) for action, own in by_action.items()}
 
 
 def confirmed(suspected: Iterable[RowConflict], by_value: list[RowConflict], keyed: bool) -> Iterator[RowConflict]:

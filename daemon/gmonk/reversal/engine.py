@@ -14,11 +14,11 @@ from gmonk.journal.actions import Action
 from gmonk.journal.barrier import catch_up
 from gmonk.journal.reader import open_journal
 from gmonk.journal.spans import without
-from gmonk.ops import ConflictKind
 from gmonk.reversal import audit, blind_spots, reasons, selection
 from gmonk.reversal.context import Context
 from gmonk.reversal.couplings import Couplings, Unexamined
 from gmonk.reversal.model import Mode, Plan, Request, Status, Verdict
+from gmonk.reversal.remaining_rows import remaining_rows
 from gmonk.reversal.rewind import Known, Rewind, Rewound, StartAgain
 from gmonk.reversal.segment import RepairRules
 from gmonk.reversal.transaction import Done, lock_runs, new_run_id, transact
@@ -115,6 +115,7 @@ def reverse(
     unseen = blind_spots.of_run(conn, selected, record=applying)
     if request.selection.tables:
         selected = selection.narrow(open_journal(side), request.selection, selected, worklist)
+    rows = remaining_rows(conn, selected, worklist)
     blocked, incomplete = unknowable(conn, worklist, selected, request.partial)
     effects = _judge_effects(conn, settings, selected)
     coupled = Couplings(open_journal(conn), request, selected, worklist)
@@ -137,6 +138,8 @@ def reverse(
         if then:
             then(context, rewound)
         plan = Plan(request, _verdicts(side, request, selected, worklist, rewound, effects))
+        for verdict in plan.verdicts:
+            verdict.rows = rows.get(verdict.action.id, verdict.action.changes)
         plan.refused = request.whole and plan.left
         plan.blind_spots = unseen  # no reason to refuse: nothing that the operator could do would clear them
         plan.writes, plan.write_count = rewound.writes, rewound.write_count
@@ -203,7 +206,8 @@ def _verdicts(
             if not action.undone or verdict.treatment == "overridden":
                 verdict.status, verdict.reason = obstacle.status, why[action.id]
                 verdict.conflicts = obstacle.conflicts
-                verdict.conflict_kind = obstacle.kind if obstacle.status is Status.DRIFT else ConflictKind.CONSTRAINT
+                verdict.conflict_kind = obstacle.listed_kind
+                verdict.conflict_counts, verdict.conflict_entries = obstacle.items()
                 verdict.troubled_change = None if isinstance(obstacle.detail, str) else obstacle.detail[1].change.pos
                 verdict.compensation = effect.call.descriptor() if effect and effect.call else None
                 verdict.left = action.id in rewound.staying or action.id in rewound.incomplete

@@ -1,9 +1,10 @@
 """The request that starts a reversal, and the plan that answers it."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from gmonk.errors import UsageError
 from gmonk.journal.actions import Action
@@ -71,6 +72,8 @@ class Request:
     stale: bool = False  # a preview that already knows that the daemon is not running
     most_writes: int = 1000  # how many a dry run lists
     lists_writes: bool = False  # a preview lists them too
+    lists_conflicts: bool = False  # besides counting them
+    writes_script: bool = False  # a preview gathers what --sql prints
     report: ShowProgress = lambda *_: None
 
     @property
@@ -81,6 +84,28 @@ class Request:
     def splits_actions(self) -> bool:
         """Whether some of an action may be undone without the rest."""
         return self.partial or bool(self.selection.tables)
+
+
+class ConflictGroup(NamedTuple):
+    """What conflicts are counted by. The column is None for a whole row, and the table too for a whole action."""
+
+    table: str | None
+    column: str | None
+    kind: ConflictKind
+
+
+class ConflictEntry(NamedTuple):
+    """One conflict, as `gmonk conflicts` lists it: a cell before the action, after it, and now."""
+
+    table: str | None
+    key: Values
+    column: str | None
+    kind: ConflictKind
+    why: str
+    before: str | None = None
+    after: str | None = None
+    live: str | None = None
+    rows: tuple[Values | None, Values | None, Values | None] | None = None  # those three, where it is not one cell
 
 
 @dataclass(slots=True)
@@ -94,8 +119,11 @@ class Verdict:
     compensation: dict[str, Any] | None = None
     troubled_change: int | None = None  # the position of the change that the reason is about
     treatment: str | None = None  # in rrr: excluded, overridden or replayed
+    rows: int = 0  # its row changes that were selected and not undone yet
     conflicts: int = 0
     conflict_kind: ConflictKind | None = None  # of the worst, which the reason is about
+    conflict_counts: Mapping[ConflictGroup, int] = field(default_factory=dict)
+    conflict_entries: Sequence[ConflictEntry] = ()  # if the request lists them
 
     def document(self) -> dict[str, Any]:
         fields: dict[str, Any] = {
@@ -104,6 +132,7 @@ class Verdict:
             "status": self.status.value,
             "ops": self.ops,
             "reason": self.reason,
+            "rows": self.rows,
             "conflicts": self.conflicts,
             "conflict_kind": self.conflict_kind,
             "applied": self.applied,
@@ -140,11 +169,20 @@ class Plan:
     def left(self) -> bool:
         return self.refused or bool(self.blind_spots) or any(verdict.left for verdict in self.verdicts)
 
+    @property
+    def conflict_counts(self) -> list[tuple[ConflictGroup, int]]:
+        """The conflicts of all the actions, the largest group first."""
+        counts: Counter[ConflictGroup] = Counter()
+        for verdict in self.verdicts:
+            counts.update(verdict.conflict_counts)
+        return sorted(counts.items(), key=lambda item: (-item[1], *(part or "" for part in item[0])))
+
     def document(self) -> dict[str, Any]:
         fields: dict[str, Any] = {
             "run": self.request.run,
             "reversal": self.reversal,
             "actions": [verdict.document() for verdict in self.verdicts],
+            "conflict_counts": [group._asdict() | {"count": count} for group, count in self.conflict_counts],
             "blind_spots": self.blind_spots,
             "still_writing": self.still_writing,
         }

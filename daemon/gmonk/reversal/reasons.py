@@ -35,6 +35,8 @@ def _sentence(layout: Layout, finding: RowConflict, writers: Mapping[int, str]) 
     did = {INSERT: "inserted", DELETE: "deleted"}.get(blocker.kind, "written")
     if finding.kind is ConflictKind.READ:
         did = "read"
+    elif finding.kind is ConflictKind.REPEATED:  # whatever else it changed in the cell, such as another jsonb key
+        did = "written again"
     elif (
         blocker.before and blocker.after and [blocker.before[i] != blocker.after[i] for i in finding.columns] == [True]
     ):

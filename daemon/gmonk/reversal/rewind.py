@@ -12,7 +12,7 @@ from gmonk.journal.reader import PENDING
 from gmonk.journal.row_history import image
 from gmonk.journal.spans import Span, multirange
 from gmonk.reversal import across_rows, sample
-from gmonk.reversal.conflicts import Obstacle
+from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.context import CONTENDED, Context
 from gmonk.reversal.loading import Loading
 from gmonk.reversal.locking import JournalBehind
@@ -152,6 +152,11 @@ class Rewind:
             schema_changes = [step.id for step in self._worklist.schema if step.action not in staying]
         return locks.take(relations, schema_changes, self._known.rules.locked)
 
+    def _note(self, obstacles: dict[int, Obstacle]) -> None:
+        """Add these to the conflicts that the same actions have in other segments and schema changes."""
+        known = self.result.obstacles
+        known |= worst([*obstacles.items(), *((action, known[action]) for action in obstacles if action in known)])
+
     def _stay(self, obstacles: dict[int, Obstacle]) -> None:
         obstacles = self._built_on(obstacles) | obstacles
         self._known.staying |= obstacles
@@ -198,7 +203,7 @@ class Rewind:
         outcome = segment.decide(self._known.thorough)
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
         self._check_across_rows(spans)
-        result.obstacles |= outcome.obstacles
+        self._note({action: each for action, each in outcome.obstacles.items() if action not in result.staying})
         result.effective |= outcome.effective
         result.incomplete |= outcome.incomplete
         self._begun |= {span.action for own in spans.values() for span in own} - result.staying
@@ -234,7 +239,7 @@ class Rewind:
         going = {span.action for span in self._selected} - self.result.staying
         schema_changes = [step.id for step in self._worklist.schema if step.action in going]
         found = across_rows.obstacles(self._context.journal, spans, going, request.by_value, schema_changes)
-        self.result.obstacles |= found
+        self._note(found)
         if staying := {a: o for a, o in found.items() if o.status is Status.BLOCKED or not request.force}:
             self._known.staying |= staying
             raise StartAgain
@@ -264,7 +269,7 @@ class Rewind:
         if outcome.obstacle and not outcome.goes:
             self._stay({step.action: outcome.obstacle})
         elif outcome.obstacle:
-            result.obstacles[step.action] = outcome.obstacle
+            self._note({step.action: outcome.obstacle})
         if outcome.goes:
             result.overwritten += outcome.overwritten
             self._begun.add(step.action)

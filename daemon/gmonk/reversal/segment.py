@@ -1,14 +1,16 @@
 """Deciding and writing the undo of a segment: the row changes between two schema changes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from gmonk.kinds import INSERT, NO_WRITE
-from gmonk.reversal.conflicts import Obstacle, RowConflict, obstacles_of, worst
+from gmonk.kinds import INSERT
+from gmonk.reversal.blame import at_fault
+from gmonk.reversal.conflict_tally import ConflictTally
+from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.context import Context
 from gmonk.reversal.model import Status
 from gmonk.reversal.references import parents_may_have_changed, planned_steps
-from gmonk.reversal.steps import Choice, UndoStep
+from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, TableWork
 from gmonk.reversal.writer import Violation, violations, write
 
@@ -55,7 +57,8 @@ class Segment:
         self._lock = context.log is not None
         self._blamed: dict[int, Obstacle] = {}
         self._refused: dict[int, Obstacle] = {}
-        self._left: dict[int, tuple[int, Obstacle]] = {}
+        self._left: set[int] = set()  # under --partial, the positions of the changes that break a constraint
+        self._left_for = self._tally()
         self._promoted: set[int] = set()
         self._choice = Choice()
         self._found: dict[int, Obstacle] = {}
@@ -67,7 +70,10 @@ class Segment:
         self._settle(thorough)
         if self._lock and parents_may_have_changed(context.conn, context.catch_up):
             self._settle(thorough)
-        return self._outcome()
+        outcome = self._outcome()
+        for action, more in self._constraints_behind_drift().items():
+            outcome.obstacles[action] = outcome.obstacles[action].counting([outcome.obstacles[action], more])
+        return outcome
 
     def held_by_constraints(self) -> dict[int, Obstacle]:
         """After `decide`, the actions that constraints hold back, unless something else has made one stay."""
@@ -93,7 +99,7 @@ class Segment:
     def _attempt(self, thorough: bool) -> list[Violation]:
         choice = self._choice = self._given()
         choice.staying.update(self._refused, self._blamed, () if choice.partial else self._untrusted)
-        choice.left |= self._left.keys()
+        choice.left |= self._left
         staying = set(choice.staying)
         self._found = {}
         fresh: set[int] | None = None
@@ -107,11 +113,38 @@ class Segment:
         if refused:
             self._refused |= {action: Obstacle(Status.BLOCKED, why) for action, why in refused.items()}
             return self._attempt(thorough)
+        found = self._violations(choice, thorough, self._lock)
+        return found if self._orphans is None else self._excuse_removals(found, self._orphans)
+
+    def _violations(self, choice: Choice, thorough: bool, lock: bool) -> list[Violation]:
         for table in self.tables.values():
             table.restage(choice)
         conn = self._context.conn
-        found = violations(conn, self._staged(), thorough, self._lock, planned_steps(conn, self.tables), self._assumed)
-        return found if self._orphans is None else self._excuse_removals(found, self._orphans)
+        return violations(conn, self._staged(), thorough, lock, planned_steps(conn, self.tables), self._assumed)
+
+    def _constraints_behind_drift(self) -> dict[int, Obstacle]:
+        """The constraints that a drifted action's other rows would break. This only counts, and decides nothing."""
+        drifted, tables = self._choice.conflicted, self.tables.values()
+        if not drifted or self._choice.force or self._choice.partial or self._orphans is not None:
+            return {}
+        if any(table.direct and table.reinserts(drifted) for table in tables):
+            raise MustStage
+        forced = replace(self._given(), force=True, partial=True, staying=self._choice.staying - drifted)
+        decided = [table.unwound.copy() for table in tables]
+        for table in tables:
+            table.unwind(forced, drifted)
+        tally = self._tally()
+        found = self._violations(forced, thorough=True, lock=False)
+        for table, history, finding, others in at_fault(self.tables, found, 1, force=False):
+            if finding.change.action in drifted and all(f.change.action != finding.change.action for f in others):
+                tally.add_row(table.frame.layout, history, [finding])
+        for table, unwound in zip(tables, decided, strict=True):
+            table.unwound = unwound
+            table.restage(self._choice)
+        return tally.obstacles()
+
+    def _tally(self) -> ConflictTally:
+        return ConflictTally(self._context.request.lists_conflicts)
 
     def _excuse_removals(self, found: list[Violation], orphans: dict[int, Violation]) -> list[Violation]:
         """Move the violations of rows that go into `orphans`, as those can only be foreign keys. Returns the rest."""
@@ -126,8 +159,12 @@ class Segment:
         return [violation for violation in found if violation[:3] not in inserts]
 
     def _obstacles(self) -> dict[int, Obstacle]:
-        tables = self.tables.values()
-        return obstacles_of((t.frame.layout, found) for t in tables for row in t.unwound for found in row.findings)
+        tally = self._tally()
+        for table in self.tables.values():
+            for history, row in zip(table.row_histories, table.unwound, strict=True):
+                if row.findings:
+                    tally.add_row(table.frame.layout, history, row.findings)
+        return tally.obstacles()
 
     def _staged(self) -> list[int]:
         return [
@@ -153,38 +190,28 @@ class Segment:
         return bool(wanted)
 
     def _blame(self, found: list[Violation], how_many: int) -> None:
-        """Make the oldest undos of the offending cells stay. Undos go newest first, so those are the ones that went too
-        far.
-        """
+        """Make the changes at fault stay or, unless --partial, their actions."""
         request = self._context.request
-        for violation in found:
-            if violation.row is None:
-                continue
-            table = self.tables[violation.relation]
-            steps = [step for step in table.unwound[violation.row].steps if step.kind != NO_WRITE]
-            suspects = [step for step in steps if _writes_any(step, violation.columns)] or steps
-            status = Status.DRIFT if violation.is_key and not request.force else Status.BLOCKED
-            for step in suspects[-how_many:]:
-                columns = tuple(violation.columns) if len(violation.columns) < len(table.frame.layout.names) else ()
-                obstacle = Obstacle(
-                    status, (table.frame.layout, RowConflict(status, step.change, columns, None, violation.why))
-                )
-                action = step.change.action or 0
-                if request.partial:
-                    self._left[step.change.pos] = (action, obstacle)
-                else:
-                    self._blamed.setdefault(action, obstacle)
+        tally = self._left_for if request.partial else self._tally()
+        blamed = set()
+        for table, history, finding, _ in at_fault(self.tables, found, how_many, request.force):
+            tally.add_row(table.frame.layout, history, [finding])
+            if request.partial:
+                self._left.add(finding.change.pos)
+            elif finding.change.pos in table.history.changes:  # a bulk change is only counted
+                blamed.add(finding.change.action)
+        self._blamed |= {action: obstacle for action, obstacle in tally.obstacles().items() if action in blamed}
 
     def _outcome(self) -> Decisions:
         outcome = Decisions(staying=self._choice.staying)
-        found = self._obstacles()
-        outcome.obstacles = worst([*found.items(), *self._left.values()])
+        found, left = self._obstacles(), self._left_for.obstacles()
+        outcome.obstacles = worst([*found.items(), *left.items()])
         for table in self.tables.values():
             outcome.effective |= {action for action, count in table.bulk.items() if count}
             outcome.effective |= {step.change.action or 0 for step in table.steps() if step.effective}
         force = self._context.request.force
         outcome.incomplete = {a for a, obstacle in found.items() if not force or obstacle.status is Status.BLOCKED}
-        outcome.incomplete.update((action for action, _ in self._left.values()), self._untrusted)
+        outcome.incomplete.update(left, self._untrusted)
         outcome.obstacles = self._found | outcome.obstacles | self._blamed | self._untrusted | self._refused
         outcome.effective -= outcome.staying
         return outcome
@@ -204,9 +231,3 @@ class Segment:
             last = context.catch_up()
             if any(self.tables[relation].history.extend(last) for relation in unsure):
                 raise MustStage
-
-
-def _writes_any(step: UndoStep, columns: list[int]) -> bool:
-    if step.before is None or step.after is None or not columns:
-        return True
-    return any(step.before[index] != step.after[index] for index in columns)

@@ -182,6 +182,10 @@ class TableWork:
                 if unwound.steps
             )
 
+    def reinserts(self, actions: Collection[int]) -> bool:
+        """Whether the undo of these actions' bulk changes would insert rows."""
+        return any(tally.kind == INSERT and tally.action in actions for tally in self._bulk.tallies)
+
     def steps(self) -> Iterator[UndoStep]:
         return (step for unwound in self.unwound for step in unwound.steps)
 

@@ -170,7 +170,10 @@ class Unwinding:
                 self._kept.keep_assignment(-change.pos, index, self._row[index])
 
     def _examine(self, newest: Change) -> None:
-        """Find the conflicts of an action that stays, by trying its undo on a copy."""
+        """Find the conflicts of an action that stays, by trying its undo on a copy.
+
+        The trial passes over a cell's conflict, and ends at one of the whole row, behind which no other counts.
+        """
         saved = self._kept, self._row, self._exists, self._bumped, self.steps, self.put_back
         self._kept, self.steps, self.put_back, self._trial = self._kept.trial(), [], {}, True
         for change in reversed(self._own_changes(newest)):
@@ -393,7 +396,8 @@ class Unwinding:
                 continue
             if not _is_known(write.before):
                 self._block(change, (index,), 0, EXCLUDED)
-                return None
+                stays |= not self._trial
+                continue
             if declared[index] in BOOKKEEPING:
                 if replaced is None and not kept.on(index):
                     effective = True
