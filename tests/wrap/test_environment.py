@@ -29,10 +29,10 @@ def test_the_server_gets_the_run_id_and_the_options_that_were_there(database, mo
 
 
 @pytest.mark.parametrize(
-    "value", ["mysql://db/shop", "postgresql+asyncpg://db/shop", "see postgres://db", "--max-options=3", "options"]
+    "value", ["mysql://db/shop", "postgresql+asyncpg://db/shop", "see postgres://db", "options=fast", "dbname=shop"]
 )
 def test_other_values_are_left_alone(value):
-    assert Tagger("r1").environment({"X": value})["X"] == value
+    assert Tagger("r1", use_pgoptions=False).environment({"X": value})["X"] == value
 
 
 def test_a_question_mark_in_a_password_is_not_the_query():

@@ -54,9 +54,10 @@ def parse_keywords(value: str) -> Parameters | None:
     """The parameters of a string such as `dbname=shop port=6432`."""
     if "=" not in value or _URL.match(value):
         return None
-    parameters = _parse(value)
-    # `host=a port=80` could be meant for any kind of server.
-    return parameters if parameters and parameters.keys() & {"dbname", "service", "options"} else None
+    parameters = _parse(value) or {}
+    # `host=a port=80` could be meant for any kind of server, and a lone `dbname=a` or `options=b` for make.
+    is_certain = "service" in parameters or (len(parameters) > 1 and parameters.keys() & {"dbname", "options"})
+    return parameters if is_certain else None
 
 
 def split_flag(argument: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Read a .env file for a wrapped program."""
 
+import os
 from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
@@ -45,5 +46,10 @@ def _parse(path: Path) -> list[Binding]:
 
 
 def _variables(bindings: list[Binding]) -> dict[str, str]:
-    pairs = [(binding.key, binding.value) for binding in bindings if binding.key]
+    pairs = [(_as_given(each.key), each.value and _as_given(each.value)) for each in bindings if each.key]
     return {name: value for name, value in resolve_variables(pairs, override=False).items() if value is not None}
+
+
+def _as_given(text: str) -> str:
+    """The program must get the file's bytes, whatever the locale's encoding."""
+    return os.fsdecode(text.encode())
