@@ -37,6 +37,8 @@ exclude:
 schema_changes:
   ## The most that one TRUNCATE or DDL statement of a run may have to save. A larger one is refused.
   max_saved_mb: 1024
+  ## The most that is saved for one transaction outside any run, which goes ahead in any case. 0 saves nothing.
+  save_untagged_mb: 64
   ## Login roles whose statement goes ahead unsaved instead, and cannot be undone.
   allow_unsaved_roles:
 #    - migrator

@@ -57,11 +57,14 @@ class Mcp(Section):
 @dataclass(frozen=True)
 class SchemaChanges(Section):
     max_saved_mb: int = 1024
+    save_untagged_mb: int = 64
     allow_unsaved_roles: list[str] = field(default_factory=list)  # roles, since an agent picks its own run id
 
     def __post_init__(self) -> None:
         if self.max_saved_mb < 0:
             raise ValueError("max_saved_mb cannot be negative")
+        if self.save_untagged_mb < 0:
+            raise ValueError("save_untagged_mb cannot be negative")
 
 
 @dataclass(frozen=True)

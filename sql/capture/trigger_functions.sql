@@ -52,7 +52,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk_hooks.after_truncate() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ AS $$
 BEGIN
     IF gmonk_hooks.has_journal() THEN
-        PERFORM gmonk.set_signed('gmonk.truncating', NULL);
+        PERFORM gmonk.end_truncate();
     END IF;
     RETURN NULL;
 END $$;

@@ -1,4 +1,4 @@
--- What the event triggers do. They keep capture right through anyone's DDL, and record a run's.
+-- What the event triggers do. They keep capture right through anyone's DDL, and record it.
 
 -- State that outlives one hook is kept in a setting, since DROP INDEX CONCURRENTLY allows no write before it.
 -- It is signed: the statement's own functions run in between, and an undo will execute what it says.
@@ -61,7 +61,7 @@ BEGIN
     d.statement := running.statement;
     d.words := running.words;
     IF d.words ~ '^create (global |local )?temp(orary)? table '
-       OR NOT d.recorded AND (d.tag NOT IN ('ALTER TABLE', 'DROP INDEX', 'CREATE TRIGGER') OR gmonk.leaves_capture_alone(d.words)) THEN
+       OR NOT d.recorded AND d.tag <> 'CREATE TRIGGER' AND gmonk.only_creates(d) THEN
         RETURN d;
     END IF;
     d.targets := gmonk.targets(d.words, caller[2:]);
@@ -71,14 +71,18 @@ BEGIN
     ELSIF NOT gmonk.may_change(caller[1], d) THEN
         RETURN d;
     END IF;
-    d := gmonk.prepare_capture_for(d);
+    IF d.recorded OR d.tag IN ('ALTER TABLE', 'DROP INDEX', 'CREATE TRIGGER') AND NOT gmonk.leaves_capture_alone(d.words) THEN
+        d := gmonk.prepare_capture_for(d);
+    END IF;
     IF d.recorded THEN
         d := gmonk.begin_schema_change(d);
+    ELSIF d.untagged THEN
+        d := gmonk.begin_untagged_change(d);
     END IF;
     RETURN d;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN RAISE;  -- the statement needs the same locks
           WHEN OTHERS THEN
-    d.unsaved := format('saving failed: %s', SQLERRM);
+    d.unsaved := gmonk.saving_failed(SQLERRM);
     RETURN d;
 END $$;
 
@@ -100,6 +104,11 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The same for the usual DROP TABLE, at a fraction of the cost of reading the statement.
+CREATE OR REPLACE FUNCTION gmonk.drops_temporary_table(stack text, caller name[]) RETURNS boolean LANGUAGE sql
+RETURN caller[2] ^@ 'pg_temp' AND strpos(stack, E'\n') = 0 AND octet_length(current_query()) < 100 AND to_regclass(
+    'pg_temp.' || substring(lower(current_query() COLLATE "C") FROM '^drop table (?:if exists )?([a-z0-9_]+);?$')) IS NOT NULL;
+
 CREATE OR REPLACE FUNCTION gmonk.start_ddl(tag text, stack text) RETURNS void LANGUAGE plpgsql
 @PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
@@ -118,20 +127,26 @@ BEGIN
         PERFORM gmonk.refuse_if_stopped(tag, gmonk.current_run());
     END IF;
     d.tag := tag;
-    d.recorded := gmonk.is_recorded() AND tag <> 'REINDEX' AND (around ->> 'tag' LIKE '% EXTENSION') IS NOT TRUE;
-    -- For most of the application's statements, what the server reports afterwards is enough.
-    IF d.recorded OR tag ^@ 'ALTER ' OR tag IN ('DROP INDEX', 'CREATE TRIGGER', 'CREATE PUBLICATION', 'DROP PUBLICATION')
-       OR gmonk.may_set_run(stack) THEN
-        d := gmonk.prepare_ddl(d, stack, caller);
-    ELSIF around IS NULL AND tag IN ('CREATE TABLE', 'DROP TABLE') THEN  -- the other hooks assume as much when told nothing
-        RETURN;
+    d.recorded := gmonk.is_recorded();
+    d.untagged := NOT d.recorded;
+    IF tag = 'REINDEX' OR around ->> 'tag' LIKE '% EXTENSION' THEN
+        SELECT false, false INTO d.recorded, d.untagged;
     END IF;
-    IF d.targets IS NULL AND d.unsaved IS NULL THEN  -- nothing else is known, and the whole record is slow to write and read
-        PERFORM gmonk.set_signed('gmonk.ddl', jsonb_build_object(
-            'tag', tag, 'recorded', d.recorded, 'statement', d.statement, 'words', d.words, 'around', around));
+    -- When told nothing, the other hooks assume an untagged statement. For most CREATEs, what the server reports is enough.
+    IF d.untagged AND around IS NULL AND (CASE tag WHEN 'DROP TABLE' THEN gmonk.drops_temporary_table(stack, caller)
+                                                   ELSE tag IN ('CREATE TABLE', 'CREATE INDEX') AND NOT gmonk.may_set_run(stack) END) THEN
         RETURN;
-    ELSIF d.recorded THEN
-        PERFORM gmonk.protect_journal(d);
+    ELSIF d.recorded OR NOT gmonk.only_creates(d) OR tag = 'CREATE PUBLICATION' OR gmonk.may_set_run(stack) THEN
+        d := gmonk.prepare_ddl(d, stack, caller);
+    END IF;
+    IF d.unsaved IS NULL AND (d.targets IS NULL OR d.scope IS NULL AND d.altered IS NULL AND NOT d.recorded) THEN
+        -- Nothing else is known, and the whole record is slow to write and read.
+        PERFORM gmonk.set_signed('gmonk.ddl', jsonb_build_object(
+            'tag', tag, 'recorded', d.recorded, 'untagged', d.untagged, 'statement', d.statement, 'words', d.words,
+            'targets', d.targets::text, 'tables', d.tables, 'additions', d.additions, 'around', around));
+        RETURN;
+    ELSIF d.recorded AND gmonk.drops_own_part(d) THEN
+        PERFORM gmonk.refuse_unsaved(tag, 'it drops a part of gmonk itself');
     END IF;
     IF d.before <> '{}' THEN  -- apart, since it can be large and the rest is read by each hook
         d.before_in := concat('gmonk.ddl_before', length(around::text));
@@ -145,6 +160,7 @@ CREATE OR REPLACE FUNCTION gmonk.note_drops() RETURNS void LANGUAGE plpgsql
 @PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off @PLAN_ONCE@ AS $$
 DECLARE
     gone regclass[];
+    d gmonk.ddl;
 BEGIN
     -- The server does not mark what is attached to a temporary table as temporary itself.
     SELECT coalesce(array_agg(objid) FILTER (WHERE object_type = 'table'), '{}') INTO gone FROM pg_event_trigger_dropped_objects()
@@ -152,11 +168,16 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
+    d := gmonk.open_ddl();
     PERFORM gmonk.amend_ddl(jsonb_build_object(
+        'objects', (array_agg(object_identity ORDER BY original DESC) FILTER (WHERE original OR object_type = 'table'))[:20],
+        -- The statistics of a dropped table last until the commit.
+        'removed', (SELECT jsonb_object_agg(id, coalesce((d.estimates -> relid::oid::text)::bigint, pg_stat_get_live_tuples(relid)))
+                    FROM gmonk.relation WHERE relid = ANY (gone)),
         'dropped', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE original),
         'lost', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE object_type IN ('table', 'table column',
                                                                                             'composite type column')),
-        'tables', (gmonk.open_ddl()).tables || array_agg(DISTINCT CASE object_type
+        'tables', d.tables || array_agg(DISTINCT CASE object_type
             WHEN 'table column' THEN objid
             WHEN 'trigger' THEN gmonk.relation_named(address_names) END)))
     FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
@@ -208,8 +229,9 @@ BEGIN
         END IF;
     END IF;
     d.tag := tag;
-    touched := ARRAY(SELECT gmonk.at(classid, objid, objsubid) FROM pg_event_trigger_ddl_commands()
-                     WHERE schema_name IS DISTINCT FROM 'pg_temp');
+    SELECT coalesce(array_agg(gmonk.at(classid, objid, objsubid)), '{}'),
+           coalesce(d.objects, array_agg(DISTINCT object_identity) FILTER (WHERE command_tag = tag AND object_identity IS NOT NULL))
+    INTO touched, d.objects FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
     IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL AND kept IS NOT NULL THEN  -- nothing but temporary objects
         PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
         RETURN;
@@ -218,11 +240,20 @@ BEGIN
     PERFORM gmonk.follow_ddl(d, touched);
     PERFORM gmonk.follow_definitions(tag, touched, tag ^@ 'ALTER' AND (d.words LIKE ANY ('{% rename %,% set schema %}')) IS NOT FALSE);
     PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
-    IF coalesce(d.recorded, gmonk.is_recorded()) THEN
+    IF d.recorded IS NULL THEN
+        d.recorded := gmonk.is_recorded();
+        d.untagged := NOT d.recorded;
+    END IF;
+    IF d.recorded THEN
         change := gmonk.finish_schema_change(d, touched);
+    ELSIF d.untagged THEN
+        change := gmonk.finish_untagged_change(d, touched);
+    END IF;
+    IF d.removed IS NOT NULL AND (d.recorded OR d.untagged) THEN
+        PERFORM gmonk.post_removal(gmonk.op_of(tag), change, d.removed);
     END IF;
     IF d.altered IS NOT NULL OR d.rewritten IS NOT NULL OR tag = 'ALTER TYPE' THEN
-        PERFORM gmonk.post_rewrite(rewritten, change)
+        PERFORM gmonk.post_rewrite(rewritten, change, d.untagged)
         FROM (SELECT gmonk.rewritten_columns(d) || gmonk.reinterpreted_columns(d, touched) OFFSET 0) r (rewritten) WHERE rewritten <> '{}';
     END IF;
 END $$;

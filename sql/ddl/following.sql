@@ -170,11 +170,16 @@ BEGIN
         || CASE WHEN composites <> '{}' THEN gmonk.columns_holding(composites) END;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.post_rewrite(columns gmonk.address[], change bigint) RETURNS void LANGUAGE plpgsql
-@PIN_PATH@ AS $$
+-- A write that left no images. One with no `ref` is untagged, so an untagged one names its schema change in the body.
+CREATE OR REPLACE FUNCTION gmonk.post_unseen(relation integer, body jsonb, change bigint, untagged boolean) RETURNS void LANGUAGE sql
+RETURN gmonk.post('unseen', relation, CASE WHEN NOT untagged THEN change END,
+                  body || CASE WHEN untagged AND change IS NOT NULL THEN jsonb_build_object('change', change) ELSE '{}' END);
+
+CREATE OR REPLACE FUNCTION gmonk.post_rewrite(columns gmonk.address[], change bigint, untagged boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
     PERFORM gmonk.attribute();
-    PERFORM gmonk.post('unseen', r.id, change, jsonb_build_object(
-        'what', 'rewrite', 'columns', jsonb_agg(gmonk.column_id(r, c.objsubid::smallint))))
+    PERFORM gmonk.post_unseen(r.id, jsonb_build_object(
+        'what', 'rewrite', 'columns', jsonb_agg(gmonk.column_id(r, c.objsubid::smallint))), change, untagged)
     FROM unnest(columns) c JOIN gmonk.relation r ON r.relid = c.objid::regclass GROUP BY r.id;
 END $$;

@@ -1,11 +1,15 @@
--- Recording a run's DDL as a schema change: what it changed, and copies of what it destroyed.
+-- Recording DDL as a schema change: what it changed, and copies of what it destroyed. See also untagged.sql.
 
-CREATE OR REPLACE FUNCTION gmonk.protect_journal(d gmonk.ddl) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+CREATE OR REPLACE FUNCTION gmonk.op_of(tag text) RETURNS text LANGUAGE sql IMMUTABLE RETURN replace(lower(tag), ' ', '-');
+
+-- Whether the tag is also that of a CREATE OR REPLACE.
+CREATE OR REPLACE FUNCTION gmonk.may_replace(tag text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN tag IN ('CREATE VIEW', 'CREATE FUNCTION', 'CREATE PROCEDURE', 'CREATE AGGREGATE', 'CREATE TRIGGER', 'CREATE RULE');
+
+CREATE OR REPLACE FUNCTION gmonk.drops_own_part(d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
-    IF d.tag LIKE 'DROP %' AND EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o WHERE gmonk.is_own_schema(o.home))
-       OR d.words ~ '^drop publication .*\mgmonk_' THEN
-        PERFORM gmonk.refuse_unsaved(d.tag, 'it drops a part of gmonk itself');
-    END IF;
+    RETURN d.tag LIKE 'DROP %' AND EXISTS (SELECT FROM unnest(d.targets) a, gmonk.identify(a) o WHERE gmonk.is_own_schema(o.home))
+        OR d.words ~ '^drop publication .*\mgmonk_';
 END $$;
 
 -- The tables and columns that a DROP would take.
@@ -38,53 +42,79 @@ BEGIN
         ELSE gmonk.with_owned_objects(d.targets) END;
 END $$;
 
+-- The tables to lock before these losses are copied, parents first. Dropping a partition locks its parent too.
+CREATE OR REPLACE FUNCTION gmonk.tables_losing(losses gmonk.address[]) RETURNS oid[] LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+DECLARE
+    tables oid[] := gmonk.relations_among(losses);
+BEGIN
+    RETURN ARRAY(SELECT t FROM unnest(tables || ARRAY(SELECT inhparent FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+                                                      WHERE inhrelid = ANY (tables) AND relispartition)) t
+                 WHERE gmonk.is_user_table(t) GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.describe_scope(d gmonk.ddl, scope gmonk.address[]) RETURNS gmonk.ddl LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    d.scope := scope;
+    d.before := gmonk.parts(scope);
+    d.names := CASE WHEN scope <> '{}' THEN gmonk.names_around(scope) END;
+    RETURN d;
+END $$;
+
+-- The caller has locked the tables.
+CREATE OR REPLACE FUNCTION gmonk.save_losses(d gmonk.ddl, losses gmonk.address[]) RETURNS gmonk.ddl LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    IF losses = '{}' THEN
+        RETURN d;
+    END IF;
+    -- Neither a generated column nor an excluded table is copied.
+    SELECT reason, bytes INTO d.unsaved, d.bytes FROM gmonk.why_unsaved(ARRAY(
+        SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation r ON r.relid = l.objid::regclass
+        WHERE r.excluded IS NOT TRUE AND NOT EXISTS (
+            SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), coalesce(d.bytes, 0));
+    IF d.untagged THEN  -- no bytes need be spent on copies that could not be used
+        d.unsaved := coalesce(d.unsaved, gmonk.why_over_limit(d.bytes, NULL));
+    END IF;
+    IF d.unsaved IS NULL THEN
+        d.change := nextval('gmonk.schema_change_id_seq');
+        d.withheld := gmonk.save(d.change, losses);
+        IF d.withheld IS NOT NULL AND d.bytes > 0 THEN  -- only excluded tables may go unsaved, and only alone
+            d.unsaved := d.withheld;
+        ELSE
+            d.saved := losses;
+        END IF;
+    END IF;
+    RETURN d;
+END $$;
+
 CREATE OR REPLACE FUNCTION gmonk.begin_schema_change(d gmonk.ddl) RETURNS gmonk.ddl LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
     losses gmonk.address[] := gmonk.losses(d);
-    tables oid[] := gmonk.relations_among(losses);
-    size bigint;
 BEGIN
     IF d.tag = 'ALTER TABLE' AND d.words !~ ' (attach|detach) partition ' THEN
         -- the least that any ALTER TABLE takes
         PERFORM gmonk.lock_tables(gmonk.relations_among(d.targets), 'SHARE UPDATE EXCLUSIVE');
     END IF;
-    -- Dropping a partition locks its parent first.
-    PERFORM gmonk.lock_tables(tables || ARRAY(SELECT inhparent FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
-                                              WHERE inhrelid = ANY (tables) AND relispartition), 'ACCESS EXCLUSIVE');
-    d.scope := gmonk.with_members(gmonk.scope(d));
-    d.before := gmonk.parts(d.scope);
-    d.names := gmonk.names_around(d.scope);
-    IF losses <> '{}' THEN
-        -- Neither a generated column nor an excluded table is copied.
-        SELECT reason, bytes INTO d.unsaved, size FROM gmonk.why_unsaved(ARRAY(
-            SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation r ON r.relid = l.objid::regclass
-            WHERE r.excluded IS NOT TRUE AND NOT EXISTS (
-                SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), 0);
-        IF d.unsaved IS NULL THEN
-            d.change := nextval('gmonk.schema_change_id_seq');
-            d.withheld := gmonk.save(d.change, losses);
-            IF d.withheld IS NOT NULL AND size > 0 THEN  -- only excluded tables may go unsaved, and only alone
-                d.unsaved := d.withheld;
-            ELSE
-                d.saved := losses;
-            END IF;
-        END IF;
-    END IF;
-    RETURN d;
+    PERFORM gmonk.lock_tables(gmonk.tables_losing(losses), 'ACCESS EXCLUSIVE');
+    d.estimates := gmonk.estimates_of(losses);
+    RETURN gmonk.save_losses(gmonk.describe_scope(d, gmonk.with_members(gmonk.scope(d))), losses);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.why_unsupported(d gmonk.ddl) RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN CASE WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|' || gmonk.any_kind('tags') || ')$')
+                  OR d.tag IN ('ALTER INDEX', 'ALTER TYPE') AND d.words ~ '^alter index .* attach partition |^alter type \S+ set \('
+                THEN format('gmonk cannot undo this %s', d.tag) END;
 END $$;
 
 -- Why the description taken beforehand cannot be trusted to show all that the statement did.
 CREATE OR REPLACE FUNCTION gmonk.why_unknown(d gmonk.ddl, touched gmonk.address[]) RETURNS text LANGUAGE plpgsql STABLE
 @PIN_PATH@ AS $$
 DECLARE
-    replaces boolean := d.tag ~ '^CREATE (VIEW|FUNCTION|PROCEDURE|AGGREGATE|TRIGGER|RULE)';
+    replaces boolean := gmonk.may_replace(d.tag);
     -- The server reports the parent for ATTACH and DETACH, and does not say whether CREATE replaced something.
     by_name boolean := replaces OR d.words ~ '^alter table .* (attach|detach) partition ' AND d.targets <> '{}';
 BEGIN
-    RETURN CASE
-        WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|' || gmonk.any_kind('tags') || ')$')
-          OR d.words ~ '^alter index .* attach partition |^alter type \S+ set \('
-        THEN format('gmonk cannot undo this %s', d.tag)
+    RETURN coalesce(gmonk.why_unsupported(d), CASE
         WHEN d.tag ~ '^(CREATE|SELECT)' AND NOT replaces THEN NULL
         WHEN d.scope IS NULL OR d.tag IN ('GRANT', 'REVOKE') AND d.targets = '{}'
           OR by_name AND (gmonk.identify(touched[1])).name <> ALL (ARRAY(
@@ -93,7 +123,16 @@ BEGIN
                  SELECT * FROM unnest(CASE WHEN d.tag LIKE 'DROP %' THEN d.dropped ELSE touched[cardinality(touched):] END)
                  WHERE classid IS NOT NULL AND (classid, objid) NOT IN (SELECT classid, objid
                                                                         FROM unnest(d.scope || gmonk.with_owned_objects(d.targets))))
-        THEN coalesce(d.unsaved, 'gmonk could not tell from its text which objects it names') END;
+        THEN coalesce(d.unsaved, 'gmonk could not tell from its text which objects it names') END);
+END $$;
+
+-- Those that are neither temporary nor gmonk's. The server gives no address for what a GRANT touched.
+CREATE OR REPLACE FUNCTION gmonk.users_objects(touched gmonk.address[]) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN ARRAY(SELECT t FROM unnest(touched) t WHERE t.classid IS NULL OR NOT EXISTS (
+        SELECT FROM gmonk.catalog_entry(t) o, coalesce(o.home, (SELECT relnamespace FROM pg_class WHERE oid = o.rel),
+                                                       (SELECT typnamespace FROM pg_type WHERE oid = o.type)) namespace
+        WHERE namespace = pg_my_temp_schema() OR gmonk.is_own_schema(namespace)));
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.record_schema_change(c gmonk.schema_change, differences gmonk.difference[], statement text) RETURNS void
@@ -128,7 +167,7 @@ BEGIN
               EXCEPT SELECT id, facet FROM unnest(found)) kept USING (id, facet));
 END $$;
 
--- The change's id, or null if the statement changed nothing. Refuses one that has destroyed what was not saved.
+-- The change's id, or null if the statement changed nothing. Refuses a run's that has destroyed what was not saved.
 CREATE OR REPLACE FUNCTION gmonk.finish_schema_change(d gmonk.ddl, touched gmonk.address[]) RETURNS bigint LANGUAGE plpgsql
 @PIN_PATH@ AS $$
 DECLARE
@@ -143,14 +182,14 @@ DECLARE
     differences gmonk.difference[];
     c gmonk.schema_change;
 BEGIN
-    touched := ARRAY(SELECT t FROM unnest(touched) t
-                     WHERE t.classid IS NULL OR ((gmonk.identify(t)).home::regnamespace::text ~ '^(pg_temp|gmonk(_hooks)?$)') IS NOT TRUE);
+    touched := gmonk.users_objects(touched);
     IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL THEN
         RETURN NULL;
     END IF;
     c.blocked := gmonk.why_unknown(d, touched);
     IF c.blocked IS NULL THEN
         differences := gmonk.changed_parts(d.before, gmonk.parts(d.scope || CASE
+            WHEN d.narrow THEN NULL
             WHEN d.tag LIKE 'ALTER %' THEN gmonk.with_owned_objects(d.targets)
             WHEN d.tag ~ '^(CREATE|SELECT)' THEN gmonk.dependents(
                 ARRAY(SELECT unnest(touched) EXCEPT SELECT unnest(d.scope)), detached => true) END), d.words ~ ' restart\M',
@@ -163,34 +202,34 @@ BEGIN
             FROM unnest(missed) m JOIN pg_class k ON k.oid = m.objid WHERE k.relkind = 'c' LIMIT 1),
             'gmonk could not tell from its text what to save');
     END IF;
-    IF c.blocked IS NOT NULL AND (missed <> '{}'
-                                  OR EXISTS (SELECT FROM gmonk.saved_copy WHERE change = d.change AND rows > 0)) THEN
+    IF c.blocked IS NOT NULL AND NOT d.untagged AND (missed <> '{}'
+                                                     OR EXISTS (SELECT FROM gmonk.saved_copy WHERE change = d.change AND rows > 0)) THEN
         PERFORM gmonk.refuse_unsaved(d.tag, c.blocked);
     END IF;
     PERFORM gmonk.drop_needless_copies(d.change, destroyed);
     c.blocked := coalesce(c.blocked, CASE WHEN destroyed <> '{}' THEN d.withheld END);
     IF differences = '{}' AND c.blocked IS NULL THEN
-        PERFORM gmonk.post_assignments(d, touched);
+        PERFORM gmonk.post_assignments(d, touched) WHERE NOT d.untagged;  -- gmonk.follow_ddl posts those of the others
         RETURN NULL;
     END IF;
-    c.id := coalesce(d.change, nextval('gmonk.schema_change_id_seq'));
-    c.op := replace(lower(d.tag), ' ', '-');
-    c.names := d.names;
-    PERFORM gmonk.record_schema_change(c, differences, coalesce(d.statement, current_query()));
+    c.names := CASE WHEN EXISTS (SELECT FROM unnest(differences) WHERE (before).id IS NOT NULL) THEN d.names END;
+    IF d.untagged THEN
+        c.id := gmonk.record_untagged_change(c, d, touched);
+        INSERT INTO gmonk.schema_part SELECT c.id, * FROM unnest(differences);
+    ELSE
+        c.id := coalesce(d.change, nextval('gmonk.schema_change_id_seq'));
+        c.op := gmonk.op_of(d.tag);
+        PERFORM gmonk.record_schema_change(c, differences, coalesce(d.statement, current_query()));
+    END IF;
     RETURN c.id;
 END $$;
 
 -- Of a table that turned out to lose nothing, as when a type change kept every value.
 CREATE OR REPLACE FUNCTION gmonk.drop_needless_copies(change bigint, destroyed gmonk.address[]) RETURNS void LANGUAGE plpgsql
 @PIN_PATH@ AS $$
-DECLARE
-    needless bigint[] := ARRAY(
+BEGIN
+    PERFORM gmonk.drop_copies(ARRAY(
         SELECT c.id FROM gmonk.saved_copy c JOIN gmonk.relation r ON r.id = c.relation
         WHERE c.change = drop_needless_copies.change AND r.relid IS NOT NULL
-            AND r.relid <> ALL (gmonk.relations_among(destroyed)));
-BEGIN
-    IF needless <> '{}' THEN
-        DELETE FROM gmonk.saved_row WHERE copy = ANY (needless);
-        DELETE FROM gmonk.saved_copy WHERE id = ANY (needless);
-    END IF;
+            AND r.relid <> ALL (gmonk.relations_among(destroyed))));
 END $$;

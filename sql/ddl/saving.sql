@@ -58,10 +58,43 @@ RETURN CASE WHEN NOT ((r).excluded OR (r).hidden && coalesce(cells, (r).hidden))
             WHEN (r).excluded THEN format('%s is excluded by the settings, so its rows were not saved', (r).relid)
             ELSE format('%s has a column that the settings exclude, so its rows were not saved', (r).relid) END;
 
--- Why copying these tables would be unsafe or too much, given the `bytes` that the statement has already copied.
+-- What the transaction's untagged statements have saved so far. Their limit is for all of them together, since a
+-- transaction keeps its locks to its end.
+CREATE OR REPLACE FUNCTION gmonk.bytes_saved() RETURNS bigint LANGUAGE sql STABLE
+RETURN coalesce(substring(current_setting('gmonk.bytes_saved', true) FROM '^[0-9]{1,18}$')::bigint, 0);
+
+CREATE OR REPLACE FUNCTION gmonk.note_bytes_saved(bytes bigint) RETURNS text LANGUAGE sql
+RETURN set_config('gmonk.bytes_saved', bytes::text, true);
+
+-- Why it is too much to save this many bytes, the last of them from these `tables`. An untagged statement must also not
+-- run into its statement_timeout, for which a slow copy of 4 MB a second is assumed.
+CREATE OR REPLACE FUNCTION gmonk.why_over_limit(bytes bigint, tables regclass[]) RETURNS text LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    untagged boolean := NOT gmonk.is_recorded();
+    name text := CASE WHEN untagged THEN 'save_untagged_mb' ELSE 'max_saved_mb' END;
+    limit_mb numeric;
+    timeout text := current_setting('statement_timeout');
+    exceeded text;
+BEGIN
+    SELECT coalesce((settings -> 'schema_changes' -> name)::numeric, CASE WHEN untagged THEN 64 ELSE 1024 END) INTO limit_mb
+    FROM gmonk.config;
+    IF untagged AND limit_mb = 0 THEN
+        RETURN 'schema_changes.save_untagged_mb is 0';
+    ELSIF bytes > limit_mb * 1024 * 1024 THEN
+        exceeded := format('schema_changes.%s is %s', name, limit_mb);
+    ELSIF untagged AND timeout <> '0' AND bytes > date_part('epoch', timeout::interval) * 4 * 1024 * 1024 THEN
+        exceeded := format('its statement_timeout of %s leaves too little time', timeout);
+    END IF;
+    RETURN format('%s would have to copy %s%s, and ', CASE WHEN untagged THEN 'its transaction' ELSE 'it' END,
+                  pg_size_pretty(bytes), ' (' || nullif(array_to_string(tables[:5], ', '), '') || ')') || exceeded;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.saving_failed(message text) RETURNS text LANGUAGE sql STABLE
+RETURN 'saving failed' || CASE WHEN gmonk.has_exclusions() THEN '' ELSE ': ' || message END;  -- it could quote a value
+
+-- Why copying these tables would be unsafe or too much, given the `bytes` that already count against the limit.
 CREATE OR REPLACE FUNCTION gmonk.why_unsaved(tables oid[], INOUT bytes bigint, OUT reason text) LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
-    limit_mb numeric := coalesce(gmonk.setting('schema_changes', 'max_saved_mb')::numeric, 1024);
     filled regclass[] := ARRAY(SELECT t FROM unnest(tables) t WHERE gmonk.has_rows(t));
     screened regclass := (SELECT min(t::oid) FROM unnest(filled) t WHERE row_security_active(t) AND gmonk.reversing() IS NULL);
 BEGIN
@@ -73,11 +106,9 @@ BEGIN
         WHEN current_setting('transaction_isolation') NOT LIKE 'read %'
         THEN format('a copy made under %s could miss rows of %s that others have committed; use READ COMMITTED',
                     upper(current_setting('transaction_isolation')), filled[1])
-        WHEN bytes > limit_mb * 1024 * 1024
-        THEN format('it would have to copy %s (%s), and schema_changes.max_saved_mb is %s',
-                    pg_size_pretty(bytes), array_to_string(filled[:5], ', '), limit_mb)
-        ELSE (SELECT format('%s belongs to an extension', objid::regclass) FROM pg_depend
-              WHERE classid = 'pg_class'::regclass AND objid = ANY (filled) AND deptype = 'e' LIMIT 1) END;
+        ELSE coalesce(gmonk.why_over_limit(bytes, filled), (
+            SELECT format('%s belongs to an extension', objid::regclass) FROM pg_depend
+            WHERE classid = 'pg_class'::regclass AND objid = ANY (filled) AND deptype = 'e' LIMIT 1)) END;
 END $$;
 
 -- Copy these tables and columns, which the caller has locked. The result says what the settings did not let it copy.
@@ -120,10 +151,17 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.drop_copies(ids bigint[]) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    IF ids <> '{}' THEN
+        DELETE FROM gmonk.saved_row WHERE copy = ANY (ids);
+        DELETE FROM gmonk.saved_copy WHERE id = ANY (ids);
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION gmonk.forget_schema_changes(ids bigint[]) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
-    DELETE FROM gmonk.saved_row WHERE copy = ANY (ARRAY(SELECT id FROM gmonk.saved_copy WHERE change = ANY (ids)));
-    DELETE FROM gmonk.saved_copy WHERE change = ANY (ids);
+    PERFORM gmonk.drop_copies(ARRAY(SELECT id FROM gmonk.saved_copy WHERE change = ANY (ids)));
     DELETE FROM gmonk.schema_part WHERE change = ANY (ids);
     -- What is undone is told by a whole chain, so a bare row stays for as long as another of its chain does.
     UPDATE gmonk.schema_change SET forgotten = true, blocked = 'what it saved has been pruned', shown = '', names = '{}'

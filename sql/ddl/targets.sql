@@ -87,6 +87,10 @@ RETURN (SELECT gmonk.keeps_values(old, old_typmod, new, CASE WHEN m[2] IS NULL T
                                   WHEN m[1] IN ('varchar', 'character varying', 'text') THEN 'varchar'::regtype
                                   WHEN m[1] IN ('numeric', 'decimal') THEN 'numeric'::regtype END) t (new));
 
+-- The words of each command of an ALTER TABLE.
+CREATE OR REPLACE FUNCTION gmonk.alter_commands(words text) RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN string_to_array(regexp_replace(words, '^alter table (?:if exists )?(?:only )?(?:\( \S+ \)|\S+) (?:\* )?', ''), ' , ');
+
 -- The columns that an ALTER TABLE drops or gives a type, in the table and in its descendants.
 CREATE OR REPLACE FUNCTION gmonk.altered_columns(words text, rel oid)
 RETURNS SETOF gmonk.altered_column LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
@@ -95,8 +99,7 @@ BEGIN
     SELECT attrelid, a.attnum, d IS NOT NULL, c.computed,
            d IS NULL AND NOT c.computed AND coalesce(gmonk.will_keep_values(atttypid, atttypmod, c.type), false), atttypid,
                atttypmod
-    FROM unnest(string_to_array(regexp_replace(words, '^alter table (if exists )?(only )?(\( \S+ \)|\S+) (\* )?', ''),
-                                ' , ')) command,
+    FROM unnest(gmonk.alter_commands(words)) command,
          regexp_match(command, '^drop (?:column )?(?:if exists )?(?!constraint |column |if exists )(\S+)') d,
          regexp_match(split_part(command, ' using ', 1), '^alter (?:column )?(\S+) (?:set data )?type (.*)') t,
          LATERAL (SELECT regexp_replace(t[2], ' collate \S+$', ''), substring(command FROM ' using (.*)')) u (type, expression),

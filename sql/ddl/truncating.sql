@@ -1,42 +1,115 @@
--- Recording a TRUNCATE. Anyone's is a write with no images, and a run's is also a schema change with saved rows.
+-- Recording a TRUNCATE: it is a write with no images, and a schema change with saved rows.
+--
+-- One TRUNCATE fires the BEFORE trigger of all its tables before it empties any, and then their AFTER triggers. In between,
+-- the signed setting gmonk.truncating holds the `change`, why it is `blocked`, and the estimated rows `removed` by relation.
 
--- One TRUNCATE calls this for all its tables before it empties any, and its AFTER trigger then ends the change.
+-- For RESTART IDENTITY.
+CREATE OR REPLACE FUNCTION gmonk.save_positions(change bigint, rel oid) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    INSERT INTO gmonk.schema_part
+    SELECT change, p.id, p.facet, p, p FROM unnest(gmonk.parts(ARRAY(
+        SELECT gmonk.at(classid, objid) FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+        WHERE classid = 'pg_class'::regclass AND refclassid = classid
+            AND refobjid = ANY (rel || gmonk.ancestors(rel))))) p
+    WHERE p.facet = 'position' ON CONFLICT DO NOTHING;
+END $$;
+
+-- For a run. `open` is the setting so far, and the result is what to change in it.
+CREATE OR REPLACE FUNCTION gmonk.save_truncated(r gmonk.relation, open jsonb, stack text) RETURNS jsonb LANGUAGE plpgsql
+@PIN_PATH@ AS $$
+DECLARE
+    c gmonk.schema_change;
+    copying record;
+BEGIN
+    c.id := open ->> 'change';
+    IF c.id IS NULL THEN
+        c.id := nextval('gmonk.schema_change_id_seq');
+        c.op := 'truncate';
+        PERFORM gmonk.record_schema_change(c, NULL, coalesce((gmonk.running_statement('TRUNCATE', stack)).statement, current_query()));
+    END IF;
+    copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[r.relid::oid] END, coalesce((open ->> 'bytes')::bigint, 0));
+    c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', r.relid)], 'rows'), open ->> 'blocked');
+    IF c.blocked IS NOT NULL AND copying.bytes > 0 THEN  -- only excluded tables may go unsaved, and only alone
+        PERFORM gmonk.refuse_unsaved('TRUNCATE', c.blocked);
+    END IF;
+    UPDATE gmonk.schema_change SET blocked = c.blocked WHERE id = c.id AND blocked IS NULL AND c.blocked IS NOT NULL;
+    PERFORM gmonk.save_positions(c.id, r.relid);
+    RETURN jsonb_build_object('change', c.id, 'bytes', copying.bytes, 'blocked', c.blocked);
+END $$;
+
+-- The same outside any run, where nothing is refused. An empty table gets no copy, since test suites truncate many.
+CREATE OR REPLACE FUNCTION gmonk.save_truncated_untagged(r gmonk.relation, open jsonb, stack text) RETURNS jsonb LANGUAGE plpgsql
+@PIN_PATH@ SET lock_timeout = '100ms' AS $$
+DECLARE
+    c gmonk.schema_change;
+    running record;
+    bytes bigint;
+BEGIN
+    IF open IS NULL THEN
+        c.id := nextval('gmonk.schema_change_id_seq');
+        c.op := 'truncate';
+        PERFORM gmonk.post_untagged_change(c, '{}', true);
+        open := jsonb_build_object('change', c.id, 'untagged', true, 'blocked', gmonk.why_over_limit(0, NULL));
+    END IF;
+    BEGIN
+        IF c.id IS NOT NULL THEN
+            running := gmonk.running_statement('TRUNCATE', stack);
+            open := open || jsonb_build_object('shown', gmonk.shown_statement(running.statement),
+                                               'restarts', (running.words LIKE '% restart identity%') IS NOT FALSE);
+        END IF;
+        SELECT open ->> 'change', open ->> 'blocked' INTO c.id, c.blocked;
+        IF c.blocked IS NULL AND gmonk.has_rows(r.relid) THEN
+            SELECT coalesce(gmonk.why_withheld(r, NULL), w.reason), w.bytes INTO c.blocked, bytes
+            FROM gmonk.why_unsaved(ARRAY[r.relid::oid], gmonk.bytes_saved()) w;
+            IF c.blocked IS NULL THEN
+                PERFORM gmonk.save(c.id, ARRAY[gmonk.at('pg_class', r.relid)], 'rows'), gmonk.note_bytes_saved(bytes);
+            END IF;
+        END IF;
+        IF c.blocked IS NULL AND (open -> 'restarts')::boolean THEN
+            PERFORM gmonk.save_positions(c.id, r.relid);
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        c.blocked := gmonk.saving_failed(SQLERRM);
+    END;
+    RETURN open || jsonb_build_object('blocked', c.blocked);
+END $$;
+
 CREATE OR REPLACE FUNCTION gmonk.on_truncate(rel oid, claimed_id integer, stack text) RETURNS void LANGUAGE plpgsql
 @PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = rel::regclass);
-    open jsonb;
-    c gmonk.schema_change;
-    copying record;
+    untagged boolean := NOT gmonk.is_recorded();
+    open jsonb := gmonk.get_signed('gmonk.truncating');
 BEGIN
     IF r.id IS DISTINCT FROM claimed_id THEN  -- a trigger out of a dump of another table
         RETURN;
-    ELSIF gmonk.is_recorded() THEN
-        open := gmonk.get_signed('gmonk.truncating');
-        c.id := open ->> 'change';
-        IF c.id IS NULL THEN
-            c.id := nextval('gmonk.schema_change_id_seq');
-            c.op := 'truncate';
-            PERFORM gmonk.record_schema_change(c, NULL,
-                                        coalesce((gmonk.running_statement('TRUNCATE', stack)).statement, current_query()));
-        END IF;
-        copying := gmonk.why_unsaved(CASE WHEN NOT r.excluded THEN ARRAY[rel] END, coalesce((open ->> 'bytes')::bigint, 0));
-        c.blocked := coalesce(copying.reason, gmonk.save(c.id, ARRAY[gmonk.at('pg_class', rel)], 'rows'),
-                              open ->> 'blocked');
-        IF c.blocked IS NOT NULL AND copying.bytes > 0 THEN  -- only excluded tables may go unsaved, and only alone
-            PERFORM gmonk.refuse_unsaved('TRUNCATE', c.blocked);
-        END IF;
-        UPDATE gmonk.schema_change SET blocked = c.blocked WHERE id = c.id AND blocked IS NULL AND c.blocked IS NOT NULL;
-        INSERT INTO gmonk.schema_part  -- for RESTART IDENTITY
-        SELECT c.id, p.id, p.facet, p, p FROM unnest(gmonk.parts(ARRAY(
-            SELECT gmonk.at(classid, objid) FROM pg_depend JOIN pg_sequence ON seqrelid = objid
-            WHERE classid = 'pg_class'::regclass AND refclassid = classid
-                AND refobjid = ANY (rel || gmonk.ancestors(rel))))) p
-        WHERE p.facet = 'position' ON CONFLICT DO NOTHING;
-        PERFORM gmonk.set_signed('gmonk.truncating', jsonb_build_object('change', c.id, 'bytes', copying.bytes, 'blocked', c.blocked));
     END IF;
-    PERFORM gmonk.attribute();
-    PERFORM gmonk.post('unseen', r.id, c.id, '{"what": "truncate"}');
+    open := CASE WHEN untagged THEN gmonk.save_truncated_untagged(r, open, stack) ELSE gmonk.save_truncated(r, open, stack) END
+        || jsonb_build_object('removed', coalesce(open -> 'removed', '{}') || jsonb_build_object(r.id, gmonk.estimated_rows(rel)));
+    PERFORM gmonk.set_signed('gmonk.truncating', open), gmonk.attribute();
+    PERFORM gmonk.post_unseen(r.id, '{"what": "truncate"}', (open -> 'change')::bigint, untagged);
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.end_truncate() RETURNS void LANGUAGE plpgsql
+@PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off SET jit = off SET lock_timeout = '100ms' AS $$
+DECLARE
+    open jsonb := gmonk.get_signed('gmonk.truncating');
+    c gmonk.schema_change;
+BEGIN
+    IF open IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM gmonk.set_signed('gmonk.truncating', NULL);
+    SELECT open ->> 'change', 'truncate', coalesce(open ->> 'shown', 'TRUNCATE'), open ->> 'blocked' INTO c.id, c.op, c.shown, c.blocked;
+    IF open ? 'untagged' THEN
+        BEGIN
+            c.objects := ARRAY(SELECT gmonk.table_name(id::integer) FROM jsonb_object_keys(open -> 'removed') id LIMIT 20);
+            PERFORM gmonk.store_untagged_change(c, open -> 'removed');
+        EXCEPTION WHEN OTHERS THEN  -- an event whose schema change is missing is blocked
+            RAISE WARNING 'gmonk could not record this TRUNCATE, so it cannot be undone: %', SQLERRM;
+        END;
+    END IF;
+    PERFORM gmonk.post_removal(c.op, c.id, open -> 'removed');
 END $$;
 
 -- "Empty every table" must not reach the journal that would undo it.

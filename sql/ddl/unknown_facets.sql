@@ -71,7 +71,8 @@ BEGIN ATOMIC
 END;
 
 -- For each class of objects, a query for the (name, value) of every other column, given an objid and an objsubid.
-CREATE OR REPLACE FUNCTION gmonk.undescribed_columns() RETURNS jsonb LANGUAGE plpgsql STABLE
+-- The catalogs' own columns never change while a server runs, so it is declared immutable and a session asks once.
+CREATE OR REPLACE FUNCTION gmonk.undescribed_columns() RETURNS jsonb LANGUAGE plpgsql IMMUTABLE
 @PIN_PATH@ SET standard_conforming_strings = on AS $$
 BEGIN
     RETURN (SELECT jsonb_object_agg(class, query) FROM (

@@ -7,6 +7,6 @@ GRANT EXECUTE ON FUNCTION gmonk.agent_roles, gmonk.begin_effect, gmonk.begin_run
     gmonk.coded_value, gmonk.current_run, gmonk.deferrable_writes, gmonk.end_run_period, gmonk.finish_effect, gmonk.fire_deferred,
     gmonk.is_own_schema, gmonk.is_trusted, gmonk.limit_waits, gmonk.limit_waits_or_give_way, gmonk.record_effect,
     gmonk.refuse_run_id, gmonk.related_waits, gmonk.run_named, gmonk.safe_path, gmonk.short_key, gmonk.step, gmonk.unknown_value,
-    gmonk.value, gmonk.waits_are_limited, gmonk_hooks.may_be_tagged, gmonk_hooks.needs_signed_marker TO PUBLIC;
+    gmonk.untagged_ddl_in, gmonk.value, gmonk.waits_are_limited, gmonk_hooks.may_be_tagged, gmonk_hooks.needs_signed_marker TO PUBLIC;
 GRANT SELECT ON gmonk.lent_rows, gmonk_hooks.inbox_parent TO PUBLIC;
 GRANT USAGE ON SCHEMA gmonk, gmonk_hooks TO PUBLIC;

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from psycopg.conninfo import make_conninfo
 
+from gmonk.settings import SchemaChanges, Settings
 from tests.graph.stories import play
 from tests.support import SIMPLE
 
@@ -67,7 +68,8 @@ def test_neighbouring_and_half_tagged_transactions_become_actions_of_an_existing
 
 
 def test_what_left_no_images_is_blocked_and_what_is_pruned_is_refused(world):
-    world.start(TWO + "create table v(id int); create table w(id int)")
+    off = Settings(schema_changes=SchemaChanges(save_untagged_mb=0))
+    world.start(TWO + "create table v(id int); create table w(id int)", off)
     world.write("update t set n = 0 where id = 3")
     start = now(world)
     steps = [
@@ -80,10 +82,11 @@ def test_what_left_no_images_is_blocked_and_what_is_pruned_is_refused(world):
     ]
     play(world, "r1", steps)
     assert "public.w dropped" in world.cli("untagged", "--limit", 3).stdout
-    assert [a["rows"] for a in world.gmonk("adopt", "x", "--table", "v", "--dry-run").json["actions"]] == [1]
+    assert [a["rows"] for a in world.gmonk("adopt", "x", "--table", "v", "--dry-run").json["actions"]] == [1, 1]
     assert "4 actions blocked" in world.cli("adopt", "oops", "--since", start).stdout
     undone = world.gmonk("reverse-run", "oops")
-    assert undone.statuses == ["blocked"] * 4 + ["ready"] and "public.u" in undone.reasons and undone.code == 3
+    assert undone.statuses == ["blocked"] * 4 + ["ready"] and undone.code == 3
+    assert "save_untagged_mb is 0. The statement: truncate u" in undone.reasons
 
     world.write("""update gmonk.config set settings = jsonb_set(settings, '{retention}', '{"untagged_hours": 0}')""")
     assert world.gmonk("prune").json["changes"] == 1

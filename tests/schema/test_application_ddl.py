@@ -199,7 +199,9 @@ def test_only_what_changes_values_is_an_unseen_write(world):
     assert world.journal(EVENTS, "unseen") == []
     world.write("alter table t alter n type bigint using n * 2, alter id type bigint")
     world.write("alter type e rename value 'a' to 'b'; truncate t")
-    assert [detail for (detail,) in world.journal(EVENTS, "unseen")] == [
+    details = [detail for (detail,) in world.journal(EVENTS, "unseen")]
+    assert all(detail.pop("change") for detail in details)
+    assert details == [
         {"what": "rewrite", "columns": [2]},
         {"what": "rewrite", "columns": [4]},
         {"what": "truncate"},

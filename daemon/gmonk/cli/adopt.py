@@ -1,6 +1,7 @@
 """The commands `untagged` and `adopt`."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -103,15 +104,21 @@ def _filters(conn: "Connection", since: str | None, until: str | None, tables: l
 def _list(transactions: Sequence["Transaction"], seqs: Sequence[int] = ()) -> None:
     from gmonk.display.screen import table
     from gmonk.display.words import when
+    from gmonk.inspect.untagged import ALTERED
 
     def deeds(transaction: "Transaction") -> str:
-        told = list(dict.fromkeys(f"{each.table} {each.deed}" for each in transaction.unrecorded))
+        shown = [deed for deed in transaction.deeds if not deed.recorded or deed.what != ALTERED]
+        told = list(dict.fromkeys(f"{deed.table} {deed.what}" for deed in shown))
+        for change in transaction.schema_changes:
+            if change.detail["op"] not in ("truncate", "drop-table") or not shown:
+                told.append(shorten(change.statement or change.detail["op"], 60, placeholder=" ..."))
         for name, counts in transaction.counts.items():
             told.append(f"{name} {', '.join(f'{n:,} {deed}' for deed, n in counts.items())}")
-        return "; ".join(told[:4]) + (f"; and {len(told) - 4:,} more" if told[4:] else "")
+        more = f"; and {len(told) - 4:,} more" if told[4:] else ""
+        return "; ".join(told[:4]) + more + (" (not saved)" if transaction.blocked else "")
 
     rows = [
-        (seqs[n] if seqs else None, t.xid, when(t.committed_at), f"{t.rows:,}", deeds(t))
+        (seqs[n] if seqs else None, t.xid, when(t.committed_at), f"{t.rows + t.removed_rows:,}", deeds(t))
         for n, t in enumerate(transactions)
     ]
     table(("SEQ", "XID", "COMMITTED (UTC)", "ROWS", "TABLES"), rows, right=("SEQ", "XID", "ROWS"))
@@ -121,17 +128,16 @@ def _report(run: str, adopted: list["Adopted"], dry_run: bool) -> None:
     from gmonk.display.screen import line
     from gmonk.display.words import count
 
-    shown = sorted(adopted, key=lambda each: (not each.transaction.unrecorded, -each.transaction.rows))[:MOST_LISTED]
+    shown = sorted(adopted, key=lambda each: each.transaction.weight, reverse=True)[:MOST_LISTED]
     shown.sort(key=lambda each: each.seq)
     _list([each.transaction for each in shown], [each.seq for each in shown])
     if len(adopted) > len(shown):
         line(f"... and {len(adopted) - len(shown):,} smaller ones, which --json lists", "dim")
-    size = f"{count(len(adopted), 'transaction')} with {count(sum(e.transaction.rows for e in adopted), 'row')}"
+    rows = sum(each.transaction.rows + each.transaction.removed_rows for each in adopted)
+    size = f"{count(len(adopted), 'transaction')} with {count(rows, 'row')}"
     line(f"Would adopt {size} as run {run}. Nothing was changed." if dry_run else f"Adopted {size} as run {run}.")
-    if blocked := sum(bool(each.transaction.unrecorded) for each in adopted):
-        line(
-            f"An untagged TRUNCATE or schema change saves nothing, which leaves {count(blocked, 'action')} blocked.",
-            "drift",
-        )
+    if blocked := [each for each in adopted if each.transaction.blocked]:
+        first = f"Action {blocked[0].seq}: {blocked[0].transaction.blocked}."
+        line(f"What was not saved leaves {count(len(blocked), 'action')} blocked. {first}", "drift")
     if not dry_run:
         line(f"To preview the undo: {command('reverse-plan', run)}", wrap=False)

@@ -13,8 +13,9 @@ from psycopg.types.json import Jsonb
 from gmonk.analysis import UNWRITTEN
 from gmonk.database import Connection, scalar
 from gmonk.errors import GmonkError, UsageError
-from gmonk.inspect.untagged import KINDS, UNKNOWN_ROLE, Filters, Transaction, find
+from gmonk.inspect.untagged import KINDS, UNKNOWN_ROLE, Filters, Transaction, find, why_unrecorded
 from gmonk.journal.reader import FIELDS, open_journal
+from gmonk.journal.spans import Span, multirange
 from gmonk.kinds import DELETE, INSERT
 
 MOST_STATEMENTS = 1000
@@ -36,6 +37,7 @@ COPY gmonk.action (id, last_pos, run, seq, committed_at, xid, changes, standing,
 FLAG = (
     "UPDATE gmonk.event SET detail = detail || jsonb_build_object('adopted', true, 'reason', %s::text) WHERE pos = %s"
 )
+SCHEMA_CHANGES = "SELECT gmonk.adopt_schema_changes(%s::bigint[], %s::int8multirange, %s)"
 AUDIT = (
     "INSERT INTO gmonk.audit (command, run_id, flags, outcome, detail, actions) VALUES ('adopt', %s, %s, %s, %s, %s)"
 )
@@ -124,15 +126,19 @@ def _batches(positions: list[int]) -> Iterator[list[int]]:
 def _record(conn: Connection, run: str, adopted: list[Adopted]) -> None:
     """The run's row is locked last, since the daemon waits for it if the run is still writing."""
     for each in adopted:
-        for event in each.transaction.unrecorded:
-            conn.execute(FLAG, [f"the table was {event.deed} outside any run, so nothing was saved", event.pos])
+        for deed in each.transaction.unrecorded:
+            conn.execute(FLAG, [why_unrecorded(deed), deed.pos])
+    if altering := [each.transaction for each in adopted if each.transaction.schema_changes]:
+        changes = [change.ref for t in altering for change in t.schema_changes]
+        conn.execute(SCHEMA_CHANGES, [changes, multirange(Span(t.first, t.last, t.first) for t in altering), run])
     run_key, last_seq = conn.execute(NUMBER, [run, len(adopted)]).fetchall()[0]
     with conn.cursor().copy(COPY) as copy:
         for seq, each in enumerate(adopted, last_seq - len(adopted) + 1):
             each.seq, t = seq, each.transaction
             whole = {kind for kind in (INSERT, DELETE) if any(KINDS[kind] in counts for counts in t.counts.values())}
             ops = "".join(sorted(whole.union(*each.codes) - {UNWRITTEN}))
+            standing = t.rows + len(t.schema_changes) + len(t.unrecorded)
             copy.write_row((
-                t.first, t.last, run_key, seq, t.committed_at, t.xid, t.rows, t.rows + len(t.unrecorded), "write",
+                t.first, t.last, run_key, seq, t.committed_at, t.xid, t.rows, standing, "write",
                 UNKNOWN_ROLE, list(each.statements), t.relations, ops, True,
             ))  # fmt: skip

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from gmonk.database import Connection, scalar
 from gmonk.kinds import DELETE, INSERT, UPDATE
@@ -18,9 +18,12 @@ free AS MATERIALIZED (
 _WHEN = """BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')"""
 EVENTS = f"""
 WITH {_FREE}
-SELECT first, e.at, e.pos, e.relation, gmonk.table_name(e.relation), coalesce(e.detail ->> 'what', e.kind)
+SELECT first, e.at, e.pos, e.kind, e.relation, gmonk.table_name(e.relation), e.detail, e.ref,
+       c.shown, c.objects, c.removed_rows,
+       CASE WHEN c.id IS NULL THEN 'what it saved has been pruned' ELSE c.blocked END
 FROM free, LATERAL (SELECT * FROM gmonk.event WHERE pos BETWEEN first AND last OFFSET 0) e
-WHERE (e.kind = 'layout' OR e.kind = 'unseen' AND e.ref IS NULL) AND e.at {_WHEN}
+LEFT JOIN gmonk.schema_change c ON e.kind = 'ddl' AND c.id = e.ref
+WHERE (e.kind IN ('layout', 'ddl', 'assigned') OR e.kind = 'unseen' AND e.ref IS NULL) AND e.at {_WHEN}
   -- An action's first schema change is announced just before the action opens.
   AND NOT EXISTS (SELECT FROM gmonk.action a WHERE a.id = last + 1 AND a.committed_at = e.at
                   AND gmonk.start_of(a) <= e.pos AND e.kind = 'layout')
@@ -35,14 +38,15 @@ WITH {_FREE}, counted AS (
            array_agg(relation) AS relations, array_agg(kind::text) AS kinds, array_agg(n) AS counts
     FROM counted GROUP BY 1, 2, 3
     HAVING %(relations)s::integer[] IS NULL OR bool_or(relation = ANY (%(relations)s::integer[]))
-           OR committed_at = ANY (%(unseen)s::timestamptz[])
-    ORDER BY committed_at = ANY (%(unseen)s::timestamptz[]) DESC, sum(n) DESC, min(low) DESC LIMIT %(most)s)
+           OR committed_at = ANY (%(matching)s::timestamptz[])
+    ORDER BY committed_at = ANY (%(destructive)s::timestamptz[]) DESC, sum(n) DESC, min(low) DESC LIMIT %(most)s)
 SELECT * FROM chosen"""
 NAMES = "SELECT id, gmonk.table_name(id) FROM unnest(%s::integer[]) id"
 
 UNKNOWN_ROLE = "unknown role"  # of an adopted action: the stream does not say who wrote an untagged row
 KINDS: dict[str, str] = {INSERT: "inserted", UPDATE: "updated", DELETE: "deleted"}
-_DEEDS = {"truncate": "truncated", "drop": "dropped", "rewrite": "rewritten", "layout": "created or altered"}
+ALTERED = "created or altered"
+_DEEDS = {"truncate": "truncated", "drop": "dropped", "rewrite": "rewritten", "layout": ALTERED}
 
 
 @dataclass(frozen=True)
@@ -55,55 +59,141 @@ class Filters:
     xids: Sequence[int] = ()
 
 
+class UntaggedEvent(NamedTuple):
+    """A row of EVENTS, after the stretch and the time. The last four are those of a schema change."""
+
+    pos: int
+    kind: str
+    relation: int | None
+    table: str | None
+    detail: dict[str, Any]
+    ref: int | None
+    statement: str | None
+    objects: list[str] | None
+    removed_rows: int | None
+    blocked: str | None
+
+    @property
+    def relations(self) -> list[int]:
+        if self.kind == "unseen" and self.relation:
+            return [self.relation]
+        return self.detail["relations"] if self.kind == "ddl" else []
+
+    @property
+    def destroys(self) -> bool:
+        return self.kind == "unseen" or (self.kind == "ddl" and self.detail["destroys"])
+
+
 @dataclass(frozen=True)
-class Unrecorded:
+class Deed:
     """Something that a transaction did to a table, of which the journal has no images."""
 
     pos: int
-    relation: int
     table: str
-    deed: str
+    what: str
+    recorded: bool  # a schema change accounts for it
 
 
 @dataclass
 class Transaction:
     committed_at: datetime
-    xid: int | None  # None if it changed no single row
+    xid: int | None  # None if it changed no single row, and has no schema change
     first: int
     last: int
     counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by table, then by a value of KINDS
     relations: list[int] = field(default_factory=list)
-    unrecorded: list[Unrecorded] = field(default_factory=list)
+    events: list[UntaggedEvent] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
         return sum(sum(counts.values()) for counts in self.counts.values())
 
+    @property
+    def schema_changes(self) -> list[UntaggedEvent]:
+        return [event for event in self.events if event.kind == "ddl"]
+
+    @property
+    def removed_rows(self) -> int:
+        return sum(change.removed_rows or 0 for change in self.schema_changes)
+
+    @property
+    def weight(self) -> tuple[bool, int, int]:
+        """One that truncated, dropped or rewrote something counts as larger than any other."""
+        return any(event.destroys for event in self.events), self.rows + self.removed_rows, self.first
+
+    @property
+    def deeds(self) -> list[Deed]:
+        """A layout and a drop are journaled just ahead of their schema change, and any other write names its own."""
+        last = max((change.pos for change in self.schema_changes), default=0)
+        return [
+            Deed(e.pos, e.table, _DEEDS[what], "change" in e.detail or (what in ("layout", "drop") and e.pos < last))
+            for e in self.events
+            if e.table and (what := e.detail.get("what", e.kind))
+        ]
+
+    @property
+    def unrecorded(self) -> list[Deed]:
+        """As where gmonk has no event triggers, or an earlier release journaled the transaction."""
+        return [deed for deed in self.deeds if not deed.recorded]
+
+    @property
+    def blocked(self) -> str | None:
+        """Why it is already known that its undo will be blocked."""
+        reasons = [change.blocked for change in self.schema_changes if change.blocked]
+        return next(iter(reasons + [why_unrecorded(deed) for deed in self.unrecorded]), None)
+
     def document(self) -> dict[str, Any]:
-        unrecorded = dict.fromkeys((each.table, each.deed) for each in self.unrecorded)
+        unrecorded = dict.fromkeys((deed.table, deed.what) for deed in self.unrecorded)
         return {
             "xid": self.xid,
             "committed_at": self.committed_at,
             "rows": self.rows,
+            "rows_removed": self.removed_rows,
             "tables": [{"table": table} | dict.fromkeys(KINDS.values(), 0) | n for table, n in self.counts.items()],
-            "unrecorded": [{"table": table, "what": deed} for table, deed in unrecorded],
+            "schema_changes": [
+                {"op": c.detail["op"], "statement": c.statement, "objects": c.objects or [], "blocked": c.blocked}
+                for c in self.schema_changes
+            ],
+            "unrecorded": [{"table": table, "what": what} for table, what in unrecorded],
         }
 
 
+def why_unrecorded(deed: Deed) -> str:
+    return f"the table was {deed.what} outside any run, and nothing was saved"
+
+
 def find(conn: Connection, filters: Filters, most: int | None = None) -> list[Transaction]:
-    """The largest first. One that truncated or rewrote a table counts as larger than any."""
-    relations = [r for table in filters.tables for r in scalar(conn, "SELECT gmonk.tables_named(%s)", table)]
+    """The largest first."""
+    relations = {r for table in filters.tables for r in scalar(conn, "SELECT gmonk.tables_named(%s)", table)}
+    xids = [xid % 2**32 for xid in filters.xids]
     params: dict[str, object] = {"since": filters.since, "until": filters.until, "most": most}
-    params |= {"relations": relations or None, "xids": [xid % 2**32 for xid in filters.xids] or None}
+    params |= {"relations": list(relations) or None, "xids": xids or None}
     params["last"] = scalar(conn, "SELECT pos FROM gmonk.state")
-    # An event has no xid, but it has its transaction's commit time.
-    events: dict[tuple[int, datetime], list[Unrecorded]] = defaultdict(list)
-    unseen = set()
-    for stretch, at, pos, relation, table, what in conn.execute(EVENTS, params):
-        events[stretch, at].append(Unrecorded(pos, relation, table, _DEEDS[what]))
-        if what != "layout" and (not relations or relation in relations):
-            unseen.add((stretch, at))
-    rows = conn.execute(TRANSACTIONS, params | {"unseen": [at for _, at in unseen]}).fetchall()
+    # Most events have no xid, but each has its transaction's commit time.
+    events: dict[tuple[int, datetime], list[UntaggedEvent]] = defaultdict(list)
+    for stretch, at, *fields in conn.execute(EVENTS, params):
+        events[stretch, at].append(UntaggedEvent(*fields))
+    matching = {
+        moment
+        for moment, own in events.items()
+        if any(e.kind in ("ddl", "unseen") and (not relations or relations.intersection(e.relations)) for e in own)
+    }
+    params["matching"] = [at for _, at in matching]
+    params["destructive"] = [moment[1] for moment in matching if any(event.destroys for event in events[moment])]
+    found = _with_rows(conn, params)
+    for moment in matching - found.keys():
+        xid = next((event.detail["xid"] for event in events[moment] if event.kind == "ddl"), None)
+        if not xids or xid in xids:
+            found[moment].append(Transaction(moment[1], xid, events[moment][0].pos, events[moment][0].pos))
+    for moment in found.keys() & events.keys():
+        for event in events[moment]:
+            _attach(event, found[moment])
+    return sorted((t for alike in found.values() for t in alike), key=lambda t: t.weight, reverse=True)[:most]
+
+
+def _with_rows(conn: Connection, params: dict[str, object]) -> dict[tuple[int, datetime], list[Transaction]]:
+    """The transactions that changed rows, by their stretch and commit time."""
+    rows = conn.execute(TRANSACTIONS, params).fetchall()
     names = dict(conn.execute(NAMES, [list({relation for row in rows for relation in row[5]})]).fetchall())
     found: dict[tuple[int, datetime], list[Transaction]] = defaultdict(list)
     for stretch, at, xid, first, last, written, kinds, counts in rows:
@@ -112,17 +202,11 @@ def find(conn: Connection, filters: Filters, most: int | None = None) -> list[Tr
             tally = transaction.counts.setdefault(names[relation], {})
             tally[KINDS[kind]] = tally.get(KINDS[kind], 0) + count
         found[stretch, at].append(transaction)
-    for moment in () if filters.xids else unseen - found.keys():
-        found[moment].append(Transaction(moment[1], None, events[moment][0].pos, events[moment][0].pos))
-    for moment in found.keys() & events.keys():
-        for event in events[moment]:
-            _attach(event, found[moment])
-    weighed = [(moment in unseen, t.rows, t.first, t) for moment, alike in found.items() for t in alike]
-    return [entry[-1] for entry in sorted(weighed, key=lambda entry: entry[:-1], reverse=True)][:most]
+    return found
 
 
-def _attach(event: Unrecorded, transactions: list[Transaction]) -> None:
+def _attach(event: UntaggedEvent, transactions: list[Transaction]) -> None:
     """There are several only if they committed in the same microsecond."""
     nearest = min(transactions, key=lambda t: max(t.first - event.pos, event.pos - t.last))
-    nearest.unrecorded.append(event)
+    nearest.events.append(event)
     nearest.first, nearest.last = min(nearest.first, event.pos), max(nearest.last, event.pos)
