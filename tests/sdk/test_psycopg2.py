@@ -105,3 +105,13 @@ def test_threads_share_a_pool_and_an_unattached_connection_is_left_alone(dsn):
     with closing(psycopg2.connect(dsn, cursor_factory=extras.DictCursor)) as plain, plain, gmonk.run("r1"):
         plain.cursor().execute(INSERT, [12])
     assert seen(dsn) == {n: f"r{n}" if n % 2 else None for n in range(13)}
+
+
+def test_the_journal_still_reads_a_statement_behind_its_tag(world):
+    with closing(gmonk.attach(psycopg2.connect(world.start().dsn))) as conn, gmonk.run("r1"), conn:
+        conn.cursor().execute("update t set n = n + %s where id = 1", [5])
+        with gmonk.step("create"):
+            conn.cursor().execute("create table u (id int)")
+    world.write("update t set n = n + 1 where id = 1")
+    assert world.gmonk("reverse-run", "r1").applied == ["r1:1", "r1:2"]
+    assert world.query("select n, to_regclass('u') from t where id = 1") == [(101, None)]

@@ -8,7 +8,8 @@ import pytest
 
 from tests.pgbouncer import pgbouncer
 from tests.sdk.witness import url
-from tests.support import GMONK, World
+from tests.security.roles import become, new_role
+from tests.support import GMONK, SIMPLE, World
 
 # A program whose tag is lost, as if it had a driver that ignores PGOPTIONS and a URL of its own.
 UNTAGGED = "import sys, psycopg; psycopg.connect(open('url').read(), autocommit=True).execute(sys.argv[1])"
@@ -49,6 +50,32 @@ def test_a_lost_tag_is_warned_of_with_the_command_that_claims_the_writes(world):
     world.write("delete from t where id = 2")
     assert follow(world, done.stderr.splitlines()[-1]).code == 0
     assert world.journal(RUNS) == [("r1", 2)]
+
+
+def test_untagged_destruction_is_named_beside_tagged_writes_and_can_be_adopted(world, cluster):
+    world.start(f"{SIMPLE}; create table u as select 1 id; create table v as select generate_series(1, 2) id")
+    psql = [str(cluster.bin / "psql"), "-X", world.dsn, "-c"]
+    steps = [
+        [*psql, "truncate v"],
+        untagged(world, "drop table t; truncate u"),
+        untagged(world, "insert into u values (5)"),
+        [*psql, "insert into u values (6)"],
+    ]
+    done = world.cli("exec", "--run", "r1", "--", "sh", "-c", " && ".join(map(shlex.join, steps)))
+    assert "actions: 2, rows changed: 1, rows truncated or dropped: 2, external effects: 0." in done.stderr
+    assert "\n  drop-table public.t (3 rows)\n  truncate public.u (1 row)\n" in done.stderr
+    only_those, everything = (line for line in done.stderr.splitlines() if "gmonk adopt" in line)
+    assert len(follow(world, f"{only_those} --dry-run --json").json["actions"]) == 1
+    assert follow(world, everything).code == 0
+    assert (world.cli("reverse-run", "r1").code, world.snapshot()) == (0, world.initial)
+
+
+def test_a_login_that_cannot_read_the_journal_is_still_told_of_untagged_ddl(world):
+    become(world.start(), new_role(world, "agent"))
+    for command in ("exec", "mcp"):
+        done = world.cli(command, "--run", "r1", "--", *untagged(world, f"create table by_{command} ()"))
+        assert (done.code, f"create-table public.by_{command}" in done.stderr) == (0, True), done.stderr
+        assert done.stderr.splitlines()[-1].startswith("  gmonk adopt r1 --since")
 
 
 def test_a_signal_is_passed_on(world):

@@ -99,7 +99,7 @@ def _report(target: Target, run_id: str, period_id: UUID, start: "Moment", with_
     from gmonk.wrap import summary, summary_text
 
     end = summary.now(target.dsn)
-    statements: list[summary.UntaggedStatement] = []
+    statements = summary.untagged_statements(target.dsn, period_id)
     rows: dict[str, int] = {}
     if with_totals:
         with (
