@@ -42,21 +42,18 @@ CREATE OR REPLACE FUNCTION gmonk.save_truncated_untagged(r gmonk.relation, open 
 @PIN_PATH@ SET lock_timeout = '100ms' AS $$
 DECLARE
     c gmonk.schema_change;
-    running record;
+    source text;
     bytes bigint;
 BEGIN
     IF open IS NULL THEN
         c.id := nextval('gmonk.schema_change_id_seq');
         c.op := 'truncate';
         PERFORM gmonk.post_untagged_change(c, '{}', true);
-        open := jsonb_build_object('change', c.id, 'untagged', true, 'blocked', gmonk.why_over_limit(0, NULL));
+        source := gmonk.statement_source(stack);
+        open := jsonb_build_object('change', c.id, 'untagged', true, 'blocked', gmonk.why_over_limit(0, NULL),
+                                   'restarts', (octet_length(source) > 4000 OR source COLLATE "C" ILIKE '%restart%') IS NOT FALSE);
     END IF;
     BEGIN
-        IF c.id IS NOT NULL THEN
-            running := gmonk.running_statement('TRUNCATE', stack);
-            open := open || jsonb_build_object('shown', gmonk.shown_statement(running.statement),
-                                               'restarts', (running.words LIKE '% restart identity%') IS NOT FALSE);
-        END IF;
         SELECT open ->> 'change', open ->> 'blocked' INTO c.id, c.blocked;
         IF c.blocked IS NULL AND gmonk.has_rows(r.relid) THEN
             SELECT coalesce(gmonk.why_withheld(r, NULL), w.reason), w.bytes INTO c.blocked, bytes
@@ -100,10 +97,11 @@ BEGIN
         RETURN;
     END IF;
     PERFORM gmonk.set_signed('gmonk.truncating', NULL);
-    SELECT open ->> 'change', 'truncate', coalesce(open ->> 'shown', 'TRUNCATE'), open ->> 'blocked' INTO c.id, c.op, c.shown, c.blocked;
+    SELECT open ->> 'change', 'truncate', open ->> 'blocked' INTO c.id, c.op, c.blocked;
     IF open ? 'untagged' THEN
         BEGIN
-            c.objects := ARRAY(SELECT gmonk.table_name(id::integer) FROM jsonb_object_keys(open -> 'removed') id LIMIT 20);
+            c.objects := ARRAY(SELECT gmonk.table_name(id::integer) FROM jsonb_object_keys(open -> 'removed') id LIMIT 21);
+            c.shown := 'TRUNCATE ' || array_to_string(c.objects[:20], ', ') || CASE WHEN c.objects[21] IS NULL THEN '' ELSE ', ...' END;
             PERFORM gmonk.store_untagged_change(c, open -> 'removed');
         EXCEPTION WHEN OTHERS THEN  -- an event whose schema change is missing is blocked
             RAISE WARNING 'gmonk could not record this TRUNCATE, so it cannot be undone: %', SQLERRM;

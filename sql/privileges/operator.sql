@@ -9,7 +9,7 @@ GRANT EXECUTE ON FUNCTION gmonk.changes_of_row, gmonk.count_undone, gmonk.displa
     gmonk.repair_table, gmonk.reversing, gmonk.run_override, gmonk.secret_name, gmonk.set_agent, gmonk.start_agent_run,
     gmonk.store_effect, gmonk.survey_tables, gmonk.tables_to_repair, gmonk.take_locks, gmonk.undo_schema_change,
     gmonk.unused_large_values, gmonk.unused_statements, gmonk.write_direct, gmonk.write_staged TO gmonk_operator;
-GRANT EXECUTE ON FUNCTION gmonk.adopt_schema_changes TO gmonk_operator;
+GRANT EXECUTE ON FUNCTION gmonk.adopt_schema_changes, gmonk.expire_untagged_changes, gmonk.remove_untagged_changes TO gmonk_operator;
 GRANT SELECT, INSERT, UPDATE, DELETE ON gmonk.action, gmonk.agent_run, gmonk.blind_run, gmonk.change, gmonk.event,
     gmonk.large_value, gmonk.pending, gmonk.reversed_action, gmonk.run, gmonk.run_period, gmonk.statement TO gmonk_operator;
 GRANT INSERT, UPDATE, DELETE ON gmonk.effect TO gmonk_operator;

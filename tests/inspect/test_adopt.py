@@ -85,8 +85,9 @@ def test_what_left_no_images_is_blocked_and_what_is_pruned_is_refused(world):
     assert [a["rows"] for a in world.gmonk("adopt", "x", "--table", "v", "--dry-run").json["actions"]] == [1, 1]
     assert "4 actions blocked" in world.cli("adopt", "oops", "--since", start).stdout
     undone = world.gmonk("reverse-run", "oops")
-    assert undone.statuses == ["blocked"] * 4 + ["ready"] and undone.code == 3
-    assert "save_untagged_mb is 0. The statement: truncate u" in undone.reasons
+    assert undone.statuses == ["blocked"] * 5 and "built on" in undone.reasons and undone.code == 3
+    assert world.gmonk("reverse-run", "oops", "--seq", 5).applied == ["oops:5"]
+    assert "save_untagged_mb is 0. The statement: TRUNCATE public.u" in undone.reasons
 
     world.write("""update gmonk.config set settings = jsonb_set(settings, '{retention}', '{"untagged_hours": 0}')""")
     assert world.gmonk("prune").json["changes"] == 1

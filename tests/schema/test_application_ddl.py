@@ -206,7 +206,7 @@ def test_only_what_changes_values_is_an_unseen_write(world):
         {"what": "rewrite", "columns": [4]},
         {"what": "truncate"},
     ]
-    assert world.query("select count(*) from gmonk.saved_copy") == [(0,)]
+    assert world.query("select kind from gmonk.saved_copy") == [("cells",)]
 
 
 def test_a_run_locks_and_copies_no_bystander(world):

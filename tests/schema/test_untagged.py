@@ -85,3 +85,24 @@ def test_a_reset_and_rebuild_comes_back_whole_and_can_be_redone(world, setup):
         same(state(world.dsn), dump)
         if setup is SIMPLE:
             stage.take_back(reversal, rebuilt)
+
+
+def test_what_others_did_since_does_not_pass_for_the_adopted_statements_work(world):
+    world.start()
+    cases = [
+        ("create table u(id int)", "alter table u alter id set default 1", "drift"),
+        ("create table v(id int)", "alter table v add m int", "blocked"),
+        ("create table w(id int)", "create view on_w as table w", "blocked"),
+        ("create table x(id int)", "insert into x values (1)", "drift"),
+        ("alter table t alter n set default 1", "alter table t alter n set default 2", "drift"),
+        ("create table y(id int)", "alter table y rename to z", "ready"),
+    ]
+    with Stage(world) as stage:
+        for number, (own, later, status) in enumerate(cases):
+            stage.write(own)
+            ((xid,),) = world.query("select xid from gmonk.schema_change order by id desc limit 1")
+            stage.write(later)
+            with world.connect() as conn:
+                catch_up(conn)
+                adopt(conn, f"r{number}", Filters(xids=[xid]), dry_run=False)
+            assert stage.reverse(f"r{number}")[0] == [status], own

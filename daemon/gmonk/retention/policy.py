@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from gmonk.database import Connection, scalar
 from gmonk.journal.barrier import catch_up
 from gmonk.journal.spans import literal
-from gmonk.retention import audit, clock, runs, size, sweep
+from gmonk.retention import audit, clock, runs, size, sweep, untagged_ddl
 from gmonk.retention.clock import Clock
 from gmonk.retention.handover import Loss, give_up, outwait_users, runs_of
 from gmonk.retention.size import ALERT_AT, PRUNE_TO, Size
@@ -94,7 +94,8 @@ def prune(conn: Connection, *, force: bool = False, thorough: bool = True) -> Pr
     changes = _remove_unneeded(conn, _aged_to(conn, rules))
     if thorough:
         sweep.texts(conn)
-    now = size.measure(conn, rules.limit)
+    untagged_ddl.prune(conn, rules.untagged_before)
+    now = untagged_ddl.make_room(conn, rules.untagged_before, size.measure(conn, rules.limit))
     blocked: list[str] = []
     at_risk: list[str] = []
     if thorough or now.total > ALERT_AT * now.limit or scalar(conn, "SELECT since FROM gmonk.pressure"):

@@ -32,10 +32,11 @@ class Size:
     changes: int
     texts: int
     limit: int
+    saved: int  # by untagged schema changes, which gmonk.retention.untagged_ddl removes
 
     @property
     def total(self) -> int:
-        return self.changes + self.texts
+        return self.changes + self.texts + self.saved
 
     @property
     def is_over(self) -> bool:
@@ -43,11 +44,12 @@ class Size:
 
     @property
     def weight(self) -> float:
-        return self.total / self.changes if self.changes else 1
+        return (self.changes + self.texts) / self.changes if self.changes else 1
 
     def share_to_free(self, evidence: int) -> float:
         """How much of what is no evidence has to go."""
-        return min(1, (self.total - PRUNE_TO * self.limit) / max(self.total - evidence, 1)) if self.is_over else 0
+        removable = max(self.changes + self.texts - evidence, 1)
+        return min(1, (self.total - PRUNE_TO * self.limit) / removable) if self.is_over else 0
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ def pressure(conn: Connection) -> Pressure:
 
 def measure(conn: Connection, limit: int, expired: str = "{}") -> Size:
     changes, texts = conn.execute("SELECT * FROM gmonk.untagged_size(%s)", [expired]).fetchall()[0]
-    return Size(changes, texts, limit)
+    saved = scalar(conn, "SELECT coalesce(sum(bytes), 0)::bigint FROM gmonk.untagged_schema_changes()")
+    return Size(changes, texts, limit, saved)
 
 
 def evidence_bytes(conn: Connection, size: Size, expired: str = "{}") -> int:

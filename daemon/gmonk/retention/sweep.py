@@ -18,7 +18,8 @@ SELECT pos FROM gmonk.event e, needed WHERE pos < first AND CASE kind
     WHEN 'definition' THEN EXISTS (
         SELECT FROM gmonk.event later WHERE kind = 'definition' AND ref = e.ref AND pos > e.pos AND pos <= first)
     WHEN 'gap' THEN relation IS NOT NULL OR NOT EXISTS (SELECT FROM gmonk.run_period WHERE started_at <= at)
-    ELSE kind IN ('unseen', 'uncaptured') END"""
+    WHEN 'ddl' THEN NOT EXISTS (SELECT FROM gmonk.schema_change WHERE id = ref)
+    ELSE kind IN ('unseen', 'uncaptured', 'removal') END"""
 # The daemon moves the position of a value that it wants again.
 LARGE_VALUES = """
 DELETE FROM gmonk.large_value WHERE digest IN (
@@ -62,10 +63,14 @@ def texts(conn: Connection) -> None:
     large_values(conn)
 
 
+def saved_rows(conn: Connection, schema_changes: list[int]) -> None:
+    rows = "DELETE FROM gmonk.saved_row WHERE ctid = ANY (%s::tid[]) AND copy + 0 = ANY (%s::bigint[])"
+    delete(conn, rows, SAVED_ROWS, schema_changes)
+
+
 def events(conn: Connection) -> None:
     """With the copies that schema changes saved."""
     for (chain,) in conn.execute("SELECT gmonk.expired_schema_changes()").fetchall():
-        rows = "DELETE FROM gmonk.saved_row WHERE ctid = ANY (%s::tid[]) AND copy + 0 = ANY (%s::bigint[])"
-        delete(conn, rows, SAVED_ROWS, chain)
+        saved_rows(conn, chain)
         conn.execute("SELECT gmonk.remove_schema_changes(%s::bigint[])", [chain])
     delete(conn, "DELETE FROM gmonk.event WHERE pos = ANY (%b::bigint[])", EVENTS)
