@@ -31,6 +31,7 @@ SOURCES = {
     "promtool": Source(debian="prometheus"),  # conda-forge's build leaves it out
     "systemd-analyze": Source(debian="systemd"),
     "pgbouncer": Source(debian="pgbouncer"),
+    "node": Source(conda_forge="nodejs=22"),  # Debian 12 has version 18
     "pgspot": Source(pypi="pgspot==0.9.4"),  # it pins an older pglast than gmonk's
     "chromium-headless-shell": Source(
         debian="chromium-headless-shell chromium-common",  # it looks for the latter's ICU data beside itself
@@ -68,7 +69,8 @@ def _install(name: str, source: Source) -> None:
         return
     if source.conda_forge and packages.from_conda_forge(source.conda_forge, prefix):
         return
-    packages.from_debian(source.debian, prefix, f"{source.folder}/{name}")
+    if source.debian:
+        packages.from_debian(source.debian, prefix, f"{source.folder}/{name}")
 
 
 if __name__ == "__main__":

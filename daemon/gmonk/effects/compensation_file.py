@@ -3,21 +3,17 @@
 import json
 import re
 from collections.abc import Callable
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from gmonk.effects import fields
 from gmonk.effects.calls import Call
+from gmonk.effects.fields import BadFieldError
 from gmonk.effects.registry import Compensation
 from gmonk.errors import GmonkError
 
 FIELDS = ("tool", "capturesFromResult", "capturesFromArgs", "compensateWith", "args", "idempotencyKeyFrom")
 _REFERENCE = re.compile(r"\$(?![$\d])(\S+)")
-
-
-class _BadFieldError(Exception):
-    def __init__(self, field: str, finding: str) -> None:
-        super().__init__(f'field "{field}": {finding}')
 
 
 def read_compensations(path: Path) -> dict[str, Compensation]:
@@ -40,49 +36,31 @@ def read_compensations(path: Path) -> dict[str, Compensation]:
         try:
             compensation = _declaration(entry)
             if compensation.tool in compensations:
-                raise _BadFieldError("tool", f"{compensation.tool} is declared twice. Keep one entry.")
-        except _BadFieldError as error:
+                raise BadFieldError("tool", f"{compensation.tool} is declared twice. Keep one entry.")
+        except BadFieldError as error:
             raise GmonkError(f"{path}, entry {number}, {error}") from None
         compensations[compensation.tool] = compensation
     return compensations
 
 
 def _declaration(entry: dict[str, Any]) -> Compensation:
-    for field in entry:
-        if field not in FIELDS:
-            nearest = get_close_matches(field, FIELDS, n=1) or FIELDS
-            raise _BadFieldError(field, f"not known. Use {', '.join(nearest)}.")
-    tool, undo_tool = _name(entry, "tool"), _name(entry, "compensateWith")
-    from_result, from_args = _names(entry, "capturesFromResult"), _names(entry, "capturesFromArgs")
-    if both := set(from_result) & set(from_args):
-        raise _BadFieldError("capturesFromArgs", f'"{min(both)}" is also in capturesFromResult. Keep one.')
+    fields.refuse_unknown(entry, FIELDS)
+    tool, undo_tool = fields.name(entry, "tool"), fields.name(entry, "compensateWith")
+    from_result, from_args = fields.captures(entry)
     captured = (*from_result, *from_args)
 
     def check_captured(field: str, name: str) -> None:
         if name not in captured:
-            raise _BadFieldError(field, f'"{name}" is not captured. Add it to capturesFromResult or capturesFromArgs.')
+            raise BadFieldError(field, f'"{name}" is not captured. Add it to capturesFromResult or capturesFromArgs.')
 
     template = entry.get("args", {name: f"${name}" for name in captured})
     if not isinstance(template, dict):
-        raise _BadFieldError("args", 'must be an object, such as {"charge": "$id"}.')
+        raise BadFieldError("args", 'must be an object, such as {"charge": "$id"}.')
     _fill(template, lambda name: check_captured("args", name))
-    key_from = None if entry.get("idempotencyKeyFrom") is None else _name(entry, "idempotencyKeyFrom")
+    key_from = None if entry.get("idempotencyKeyFrom") is None else fields.name(entry, "idempotencyKeyFrom")
     if key_from:
         check_captured("idempotencyKeyFrom", key_from)
     return Compensation(tool, from_result, from_args, lambda got: Call(undo_tool, _fill(template, got.get)), key_from)
-
-
-def _name(entry: dict[str, Any], field: str) -> str:
-    if not isinstance(name := entry.get(field), str) or not name:
-        raise _BadFieldError(field, "must be a name in quotes." if field in entry else "is missing. Add it.")
-    return name
-
-
-def _names(entry: dict[str, Any], field: str) -> tuple[str, ...]:
-    names = entry.get(field, [])
-    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-        raise _BadFieldError(field, 'must be a list of names, such as ["id"].')
-    return tuple(names)
 
 
 def _fill(template: Any, look_up: Callable[[str], Any]) -> Any:

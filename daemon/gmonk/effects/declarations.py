@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from gmonk.effects import registry
+from gmonk.effects import javascript_config, registry
 from gmonk.effects.compensation_file import read_compensations
 from gmonk.effects.executors import CommandExecutor, stdout_to_stderr
 from gmonk.effects.registry import Declarations
@@ -19,12 +19,10 @@ DEFAULT_FILE = Path("gmonk.compensations.json")
 
 def load_declarations(settings: Settings) -> Declarations:
     """Where two sources name one tool, code wins."""
-    if config := os.environ.get("GMONK_CONFIG"):
-        _run_config(Path(config).absolute())
+    config = os.environ.get("GMONK_CONFIG")
+    in_code = _load_config(Path(config).absolute()) if config else registry.registered
     commands = {tool: CommandExecutor(tuple(spec.command), spec.timeout) for tool, spec in settings.executors.items()}
-    return Declarations(
-        {**declared_in_file(), **registry.registered.compensations}, {**commands, **registry.registered.executors}
-    )
+    return Declarations({**declared_in_file(), **in_code.compensations}, {**commands, **in_code.executors})
 
 
 def declared_in_file() -> dict[str, registry.Compensation]:
@@ -34,9 +32,16 @@ def declared_in_file() -> dict[str, registry.Compensation]:
 
 
 @cache
-def _run_config(path: Path) -> None:
+def _load_config(path: Path) -> Declarations:
     if not path.is_file():
         raise GmonkError(f"GMONK_CONFIG names {path}, which is not a file. Correct or unset it.")
+    if path.suffix in javascript_config.SUFFIXES:
+        return javascript_config.JavaScriptConfig(path).load()
+    _run_python(path)
+    return registry.registered
+
+
+def _run_python(path: Path) -> None:
     # Like a script, it may import its neighbours. Last, so that they cannot shadow gmonk's own imports.
     sys.path.append(str(path.parent))
     # Kept in sys.modules, where dataclasses and pickle look up the module of what it defines.
