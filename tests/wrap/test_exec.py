@@ -64,9 +64,7 @@ def test_untagged_destruction_is_named_beside_tagged_writes_and_can_be_adopted(w
     done = world.cli("exec", "--run", "r1", "--", "sh", "-c", " && ".join(map(shlex.join, steps)))
     assert "actions: 2, rows changed: 1, rows truncated or dropped: 2, external effects: 0." in done.stderr
     assert "\n  drop-table public.t (3 rows)\n  truncate public.u (1 row)\n" in done.stderr
-    only_those, everything = (line for line in done.stderr.splitlines() if "gmonk adopt" in line)
-    assert len(follow(world, f"{only_those} --dry-run --json").json["actions"]) == 1
-    assert follow(world, everything).code == 0
+    assert follow(world, done.stderr.splitlines()[-1]).code == 0
     assert (world.cli("reverse-run", "r1").code, world.snapshot()) == (0, world.initial)
 
 

@@ -23,7 +23,7 @@ _UNTAGGED_ROWS = """
 SELECT table_name, count(*) FROM gmonk.changes
 WHERE run_id IS NULL AND pos > %s AND committed_at BETWEEN %s AND %s GROUP BY 1 ORDER BY 2 DESC, 1"""
 
-_UNTAGGED_DDL = "SELECT xid, op, objects, removed_rows, blocked FROM gmonk.untagged_ddl_in(%s)"
+_UNTAGGED_DDL = "SELECT op, objects, removed_rows, blocked FROM gmonk.untagged_ddl_in(%s)"
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,6 @@ class Totals:
 class UntaggedStatement:
     """A TRUNCATE or schema change."""
 
-    xid: int
     op: str
     objects: list[str]
     rows_removed: int | None

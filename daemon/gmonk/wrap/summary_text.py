@@ -29,13 +29,12 @@ def of_untagged(
         lines = [f"WARNING: no tagged write arrived, but untagged writes did: {tables}."]
     else:
         return []
-    lines.append("If they are this program's, its tag was lost and reverse-run will NOT undo them.")
-    xids = list(dict.fromkeys(statement.xid for statement in statements))
-    if rows and 0 < len(xids) <= MOST_STATEMENTS:
-        only = command("adopt", run_id, *(word for xid in xids for word in ("--xid", xid)))
-        lines += ["To claim only the transactions of those statements:", f"  {only}"]
-    everything = command("adopt", run_id, "--since", start.at.isoformat(), "--until", end.at.isoformat())
-    return [*lines, "To claim them all (try --dry-run first, since others' in that time match too):", f"  {everything}"]
+    return [
+        *lines,
+        "If they are this program's, its tag was lost and reverse-run will NOT undo them.",
+        "To claim them (try --dry-run first: others' writes in that time match too, and --xid or --table narrows it):",
+        f"  {command('adopt', run_id, '--since', start.at.isoformat(), '--until', end.at.isoformat())}",
+    ]
 
 
 def _statement_lines(statements: Sequence[UntaggedStatement]) -> list[str]:
