@@ -85,7 +85,7 @@ def _open(dsn: str, **options: Any) -> Connection:
 
 
 def _with_codec(conn: Connection) -> Connection:
-    encoding = conn.info.parameter_status("server_encoding") or "UTF8"
+    encoding = server_encoding(conn)
     if encoding != "UTF8":
         raw_text.pass_bytes_through(conn, encoding)
     return conn
@@ -104,6 +104,10 @@ class _PinningCursor(psycopg.ClientCursor[Any]):
         writable = sql.SQL("SET TRANSACTION READ WRITE")
         super().execute(sql.SQL(";").join([writable, _pins(self.connection, local=True), statement]), params, **options)
         return self.set_result(-1)
+
+
+def server_encoding(conn: Connection) -> str:
+    return conn.info.parameter_status("server_encoding") or "UTF8"
 
 
 def scalar(conn: Connection, query: str | sql.Composed, *params: Any) -> Any:

@@ -142,6 +142,21 @@ RETURN (SELECT coalesce(string_agg(format(
     $e$(tableoid = %L::oid AND ctid IN (SELECT tid FROM %s WHERE relation = %s AND kind IN ('u', 'd') AND NOT off)) IS NOT TRUE$e$,
     relid::oid, gmonk.stage(relid), id), ' AND '), 'true') FROM unnest(tables));
 
+-- SQL for a unique or exclusion index: a select list of its keys, the rows that it covers, and when rows `o` and `f` clash.
+--   (email) AS k1        true        o.k1 = f.k1
+CREATE OR REPLACE FUNCTION gmonk.index_comparison(index oid, OUT keys text, OUT predicate text, OUT equal text) LANGUAGE plpgsql
+STABLE @PIN_PATH@ AS $$
+DECLARE
+    i pg_index := (SELECT x FROM pg_index x WHERE indexrelid = index);
+BEGIN
+    predicate := coalesce(pg_get_expr(i.indpred, i.indrelid), 'true');
+    SELECT string_agg(format('(%s)%s AS k%s', pg_get_indexdef(index, n, false), collated, n), ', '),
+           string_agg(format(CASE WHEN to_jsonb(i) ->> 'indnullsnotdistinct' = 'true'
+                                  THEN '(o.k%1$s %2$s f.k%1$s OR o.k%1$s IS NULL AND f.k%1$s IS NULL)'
+                                  ELSE 'o.k%1$s %2$s f.k%1$s' END, n, equals), ' AND ')
+    INTO keys, equal FROM gmonk.index_columns(index);
+END $$;
+
 -- Record the staged rows that would share a value of the index with a live row, or with each other.
 --   SELECT gmonk_ref FROM f WHERE EXISTS (SELECT FROM (SELECT (email) AS k1 FROM ONLY public.t WHERE <unstaged>) o WHERE o.k1 = f.k1)
 CREATE OR REPLACE FUNCTION gmonk.check_unique(r gmonk.relation, index oid) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
@@ -149,15 +164,11 @@ DECLARE
     i pg_index := (SELECT x FROM pg_index x WHERE indexrelid = index);
     final regclass := gmonk.final(r);
     attnums smallint[] := gmonk.index_attnums(index);
-    predicate text := coalesce(pg_get_expr(i.indpred, i.indrelid), 'true');
+    predicate text;
     keys text;
     equal text;
 BEGIN
-    SELECT string_agg(format('(%s)%s AS k%s', pg_get_indexdef(index, n, false), collated, n), ', '),
-           string_agg(format(CASE WHEN to_jsonb(i) ->> 'indnullsnotdistinct' = 'true'
-                                  THEN '(o.k%1$s %2$s f.k%1$s OR o.k%1$s IS NULL AND f.k%1$s IS NULL)'
-                                  ELSE 'o.k%1$s %2$s f.k%1$s' END, n, equals), ' AND ')
-    INTO keys, equal FROM gmonk.index_columns(index);
+    SELECT * INTO keys, predicate, equal FROM gmonk.index_comparison(index);
     PERFORM gmonk.record_violations(r.id, attnums, index = gmonk.key_index(r.relid), r.relid, format($e$
         WITH f AS MATERIALIZED (SELECT gmonk_ref, gmonk_ops, k.* FROM %2$s gmonk_final, LATERAL %9$s k)
         SELECT gmonk_ref, %4$L FROM f WHERE %5$s

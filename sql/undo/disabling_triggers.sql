@@ -35,19 +35,25 @@ BEGIN ATOMIC
     WHERE mode IN ('A', CASE WHEN replica THEN 'R' ELSE 'O' END::"char");
 END;
 
--- Disable the triggers and rules that would fire in the present session_replication_role; with `capture_too`, also
--- gmonk's own row trigger. Returns the SQL that enables them again, such as
+-- The SQL that disables those, and that enables them again, such as the following. Both are null if there are none.
 --   ALTER TABLE ONLY public.t ENABLE ALWAYS TRIGGER audit;
+CREATE OR REPLACE FUNCTION gmonk.trigger_switches(rel regclass, replica boolean, capture_too boolean, OUT disable text, OUT enable text)
+LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    SELECT 'ALTER TABLE ONLY ' || rel || ' ' || string_agg(format('DISABLE %s %I', what, name), ', ') || ';',
+           'ALTER TABLE ONLY ' || rel || ' ' || string_agg(gmonk.firing_mode(mode) || format('%s %I', what, name), ', ') || ';'
+    INTO disable, enable FROM gmonk.would_fire(rel, replica, capture_too) WHERE NOT stuck;
+END $$;
+
+-- Disable the triggers and rules that would fire in the present session_replication_role; with `capture_too`, also
+-- gmonk's own row trigger. Returns the SQL that enables them again.
 CREATE OR REPLACE FUNCTION gmonk.disable_triggers(rel regclass, capture_too boolean DEFAULT false) RETURNS text LANGUAGE plpgsql
 @PIN_PATH@ AS $$
 DECLARE
-    off text;
-    back text;
+    switches record := gmonk.trigger_switches(rel, current_setting('session_replication_role') = 'replica', capture_too);
 BEGIN
-    SELECT string_agg(format('DISABLE %s %I', what, name), ', '), string_agg(gmonk.firing_mode(mode) || format('%s %I', what, name), ', ')
-    INTO off, back FROM gmonk.would_fire(rel, current_setting('session_replication_role') = 'replica', capture_too) WHERE NOT stuck;
-    EXECUTE concat('ALTER TABLE ONLY ' || rel || ' ' || off);
-    RETURN concat('ALTER TABLE ONLY ' || rel || ' ' || back || ';');
+    EXECUTE concat(switches.disable);
+    RETURN concat(switches.enable);
 END $$;
 
 -- Let the table's owner reach all its rows, which takes the table's strongest lock. Returns the SQL that undoes it.

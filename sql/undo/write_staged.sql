@@ -99,6 +99,16 @@ BEGIN
                          r.relid, s.assignments, gmonk.staged(r, 'u'), s.unique_changes) END));
 END $$;
 
+-- The sequences that the table's integer columns draw from, each with its column's subscript.
+CREATE OR REPLACE FUNCTION gmonk.id_sequences(r gmonk.relation)
+RETURNS TABLE (n integer, seqrelid oid, seqincrement bigint, seqmin bigint, seqmax bigint) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT n, seqrelid, seqincrement, seqmin, seqmax
+    FROM gmonk.layout l, gmonk.sequences_of((r).relid) JOIN pg_sequence ON seqrelid = sequence,
+         array_position(l.names, attname::text COLLATE "default") n
+    WHERE l.id = (r).layout AND l.types[n] IN ('int2', 'int4', 'int8');
+END;
+
 -- A sequence is raised past the ids that come back, and never lowered. `cells` is a query for one
 -- column's, with a %s for its subscript, which `among` may restrict.
 CREATE OR REPLACE FUNCTION gmonk.raise_sequences(r gmonk.relation, cells text, among integer[]) RETURNS void LANGUAGE plpgsql
@@ -107,11 +117,7 @@ DECLARE
     s record;
     furthest bigint;
 BEGIN
-    FOR s IN
-        SELECT n, q.* FROM gmonk.layout l, gmonk.sequences_of(r.relid) JOIN pg_sequence q ON seqrelid = sequence,
-             array_position(l.names, attname::text COLLATE "default") n
-        WHERE l.id = r.layout AND l.types[n] IN ('int2', 'int4', 'int8') AND n = ANY (coalesce(among, ARRAY[n]))
-    LOOP
+    FOR s IN SELECT * FROM gmonk.id_sequences(r) WHERE n = ANY (coalesce(among, ARRAY[n])) LOOP
         EXECUTE format($e$SELECT %s(id) FROM (SELECT gmonk.value(cell)::bigint AS id FROM (%s) c (cell)) ids WHERE id BETWEEN $1 AND $2$e$,
                        CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, format(cells, s.n))
         INTO furthest USING s.seqmin, s.seqmax;

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gmonk.display import plans
+from gmonk.display.next_steps import next_steps
 from tests.analysis.stock import ADD, HOLD, STOCK, judged, plpgsql, trigger
 
 COUNTED = STOCK + "create table sale(id int primary key, item int, units int); insert into sale values (1, 1, 0);"
@@ -21,7 +21,7 @@ def test_by_value_is_offered_only_where_no_conflict_is_a_change(story):
     )
     assert told.undo() == "drift"
     assert (told.plan.verdicts[0].conflicts, "No one's change would be overwritten" in told.reasons) == (2, True)
-    offered = [step.command for step in plans.next_steps(told.plan)]
+    offered = [step.command for step in next_steps(told.plan)]
     assert "--by-value" in offered[0] and "--force" in offered[-1]
 
     told.other("update stock set state = 'lost' where id = 2")

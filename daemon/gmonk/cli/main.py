@@ -13,6 +13,7 @@ import typer
 from gmonk.cli import (
     adopt,
     agent,
+    conflicts,
     demo,
     deps,
     effects,
@@ -68,7 +69,7 @@ app.command()(monitor.status)
 app.command()(monitor.doctor)
 app.command()(stop.stop)
 app.command()(stop.resume)
-for undoing in (reverse.reverse_plan, reverse.reverse_run, reverse.excise, reverse.rrr):
+for undoing in (reverse.reverse_plan, conflicts.conflicts, reverse.reverse_run, reverse.excise, reverse.rrr):
     app.command()(undoing)
 app.command()(effects.effects)
 app.command()(effects.resolve)

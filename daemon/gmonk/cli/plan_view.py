@@ -1,11 +1,15 @@
 """Printing a reversal's plan on the terminal."""
 
+from gmonk.cli.common import warn
 from gmonk.display import plans
-from gmonk.display.screen import line, row_diff, table
+from gmonk.display.next_steps import next_steps
+from gmonk.display.screen import line, one_line, row_diff, table
 from gmonk.display.words import RowDiff, clip, count
+from gmonk.next_command import completed
 from gmonk.reversal.model import Mode, Plan, Status, Verdict
 
 MOST_ACTIONS = 30
+MOST_GROUPS = 15
 MOST_ROWS = 50
 
 
@@ -20,25 +24,35 @@ def show_plan(plan: Plan) -> None:
         line(f"... and {len(rest):,} more: {plans.tally(rest)}. --json lists them all.", "dim")
     for verdict in listed:
         _explain(plan, verdict)
+    _conflict_counts(plan)
     if plan.blind_spots:
         line()
         line("The run may have written where gmonk cannot see", "blocked")
         for blind_spot in plan.blind_spots:
-            line(blind_spot, indent=2)
+            line(completed(blind_spot), indent=2)
     if plan.request.mode is Mode.DRY_RUN and not plan.refused:
         _writes(plan)
     line()
     line(plans.outcome(plan), "bold")
-    for step in plans.next_steps(plan):
+    for step in next_steps(plan):
         line(step.purpose + (":" if step.command else ""))
         if step.command:
             line(step.command, "cyan", indent=2, wrap=False)
 
 
+def sum_up(plan: Plan) -> None:
+    """In a few lines on standard error, after a list or a script that has standard output to itself."""
+    warn(one_line(f"{plans.headline(plan)} {plans.conflict_total(plan)}."))
+    for blind_spot in plan.blind_spots:
+        warn(one_line(blind_spot))
+    for step in next_steps(plan):
+        warn(f"{one_line(step.purpose)}:\n  {step.command}" if step.command else step.purpose)
+
+
 def _row(plan: Plan, verdict: Verdict) -> tuple[object, ...]:
     action = verdict.action
     name = plans.action_name(verdict, plan.request.run)
-    rows = f"{action.changes:,}" if action.changes else ""
+    rows = f"{verdict.rows:,}" if verdict.rows else ""
     return name, verdict.status, _result(plan, verdict), rows, ", ".join(verdict.ops), clip(action.label or "", 40)
 
 
@@ -67,6 +81,18 @@ def _explain(plan: Plan, verdict: Verdict) -> None:
         would = plan.request.mode is Mode.DRY_RUN and plan.request.approve and verdict.status is Status.READY
         verb = "Called" if verdict.applied else "Would call" if would and not plan.refused else "Its compensation is"
         line(f"{verb} {call}", indent=2)
+
+
+def _conflict_counts(plan: Plan) -> None:
+    counts = plan.conflict_counts
+    if sum(number for _, number in counts) < 2:  # a reason has said it all
+        return
+    line()
+    line(plans.conflict_total(plan), "bold")
+    rows = [(f"{number:,}", group.kind, group.table, group.column) for group, number in counts[:MOST_GROUPS]]
+    table(("COUNT", "KIND", "TABLE", "COLUMN"), rows, right=("COUNT",))
+    if rest := counts[MOST_GROUPS:]:
+        line(f"... and {sum(number for _, number in rest):,} more. --json counts them all.", "dim")
 
 
 def _writes(plan: Plan) -> None:

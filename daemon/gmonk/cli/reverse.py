@@ -1,6 +1,7 @@
 """The commands `reverse-plan`, `reverse-run`, `excise` and `rrr`."""
 
 import functools
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated
@@ -15,6 +16,8 @@ from gmonk.database import Connection
 from gmonk.errors import SuspendedError, UsageError
 from gmonk.reversal.model import Mode, Plan, Request
 from gmonk.settings import Settings
+
+Work = Callable[[Connection, str, Settings, Request], Plan]
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be written and called, and do neither.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite later writes. The audit log keeps their values.")]
@@ -31,9 +34,7 @@ def _mode(dry_run: bool) -> Mode:
     return Mode.DRY_RUN if dry_run else Mode.APPLY
 
 
-def _carry_out(
-    target: Target, request: Request, json: bool, work: Callable[[Connection, str, Settings, Request], Plan]
-) -> None:
+def planned(target: Target, request: Request, work: Work) -> Plan:
     def attempt() -> Plan:
         # A write waits for the journal only once it holds the run's lock.
         with target.journal(wait=request.mode is not Mode.APPLY) as conn, progress() as report:
@@ -42,19 +43,43 @@ def _carry_out(
             return plan
 
     try:
-        plan = attempt()
+        return attempt()
     except SuspendedError as error:  # its connection and the run's lock are gone, so all is read again
         warn(f"{error.finding} Trying again.")
-        plan = attempt()
+        return attempt()
+
+
+def _carry_out(target: Target, request: Request, json: bool, work: Work) -> None:
+    plan = planned(target, request, work)
 
     def render() -> None:
         from gmonk.cli.plan_view import show_plan
 
         show_plan(plan)
 
-    answer(json, plan.document(), render)
+    if request.writes_script:
+        _print_script(plan, json)
+    else:
+        answer(json, plan.document(), render)
     if plan.left:
         raise typer.Exit(LEFT)
+
+
+def _print_script(plan: Plan, json: bool) -> None:
+    from gmonk.cli.plan_view import sum_up
+    from gmonk.display.next_steps import undo_command
+    from gmonk.reversal.script.render import Script
+
+    script = Script(plan)
+    if json:
+        answer(json, plan.document() | {"sql": "\n".join(script.texts()) + "\n"}, lambda: None)
+        return
+    sys.stdout.buffer.writelines(script.chunks())
+    sys.stdout.flush()
+    if script.refusal:
+        warn(f"The script is only for review. {script.refusal} To undo it:\n  {undo_command(plan.request)}")
+    elif plan.left:
+        sum_up(plan)
 
 
 def reverse_plan(
@@ -66,6 +91,7 @@ def reverse_plan(
     where: Where = None,
     by_value: ByValue = False,
     partial: Partial = False,
+    sql: Annotated[bool, typer.Option("--sql", help="Print the undo as a transaction for psql.")] = False,
     dsn: Dsn = None,
     settings: SettingsFile = None,
     json: Json = False,
@@ -77,7 +103,9 @@ def reverse_plan(
     from gmonk.reversal import engine
 
     selection = selection_of(seq, table, column, key, where)
-    request = Request("reverse-plan", run, Mode.PREVIEW, partial=partial, by_value=by_value, selection=selection)
+    request = Request(
+        "reverse-plan", run, Mode.PREVIEW, partial=partial, by_value=by_value, selection=selection, writes_script=sql
+    )
     _carry_out(Target(dsn, settings), request, json, engine.reverse_run)
 
 

@@ -1,19 +1,11 @@
-"""A plan in words: its headline, which actions to list, and what to do next."""
+"""A plan in words: its headline, which actions to list, and its outcome."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from gmonk.display.words import count
-from gmonk.next_command import command
 from gmonk.reversal.model import Mode, Plan, Status, Verdict
-
-
-@dataclass(frozen=True)
-class NextStep:
-    purpose: str
-    command: str | None = None
 
 
 def tally(verdicts: Iterable[Verdict]) -> str:
@@ -22,9 +14,19 @@ def tally(verdicts: Iterable[Verdict]) -> str:
 
 
 def headline(plan: Plan) -> str:
+    if plan.request.selection and not plan.verdicts:
+        return f"The selection matches nothing in run {plan.request.run}."
     actions = count(len(plan.verdicts), "action")
     subject = {"excise": "Excise from run", "rrr": "Repair of run"}.get(plan.request.command, "Run")
     return f"{subject} {plan.request.run}, {actions}: {tally(plan.verdicts) or 'nothing to do'}."
+
+
+def conflict_total(plan: Plan) -> str:
+    kinds: Counter[str] = Counter()
+    for group, number in plan.conflict_counts:
+        kinds[group.kind] += number
+    by_kind = ", ".join(f"{number:,} {kind}" for kind, number in kinds.most_common())
+    return f"{count(kinds.total(), 'conflict')}: {by_kind}" if kinds else "No conflicts"
 
 
 def is_troubled(verdict: Verdict) -> bool:
@@ -69,6 +71,9 @@ def call_text(verdict: Verdict) -> str | None:
 
 
 def outcome(plan: Plan) -> str:
+    if plan.refused and not plan.request.selects_dependents:
+        staying = count(sum(verdict.left for verdict in plan.verdicts), "action")
+        return f"Nothing was changed: --atomic undoes all or nothing, and {staying} would be left."
     if plan.refused:
         verb = "is" if plan.request.mode is Mode.APPLY else "would be"
         return f"Nothing was changed: {plan.request.command} is all or nothing, and {verb} refused."
@@ -79,46 +84,3 @@ def outcome(plan: Plan) -> str:
     done = f"{verb} {count(applied, 'action')}" if applied else "Nothing was changed"
     name = f", as run {plan.reversal}" if applied and plan.reversal else ""
     return f"{done}{name}{f'; {left:,} left for you' if left else ''}."
-
-
-def next_steps(plan: Plan) -> list[NextStep]:
-    request, run = plan.request, plan.request.run
-    applying = request.mode is Mode.APPLY
-    waiting = [v for v in plan.verdicts if v.left or not (applying or v.status is Status.NOOP)]
-    effects = [v for v in waiting if "effect" in v.ops]
-    writes = [v for v in waiting if "effect" not in v.ops]
-    drifted = [v for v in writes if v.status is Status.DRIFT and not request.force]
-    unapproved = not request.approve and any(v.status is Status.READY for v in effects)
-    whole_run = request.command in ("reverse-plan", "reverse-run")
-
-    def again(purpose: str, *flags: str) -> NextStep:
-        if whole_run:
-            return NextStep(purpose, command("reverse-run", run, *["--by-value"] * request.by_value, *flags))
-        return NextStep(f"{purpose}, add {' '.join(flags)}.")
-
-    steps = []
-    if request.mode is Mode.DRY_RUN and waiting and not plan.refused:
-        steps.append(NextStep("To apply it, run the same command without --dry-run."))
-    elif not applying and any(v.status is Status.READY for v in writes) and whole_run:
-        steps.append(again("To undo the ready actions"))
-    if unapproved:
-        steps.append(again("To make the compensation calls too", "--approve-compensations"))
-    if drifted and request.command != "rrr":
-        if harmless := [v for v in drifted if v.conflict_kind and v.conflict_kind.passes_by_value]:
-            which = "what drifted" if harmless == drifted else f"{len(harmless):,} of the drifted actions"
-            steps.append(again(f"No one's change would be overwritten by undoing {which}. To do that", "--by-value"))
-        if whole_run and not request.partial and any(v.action.changes > 1 for v in drifted):
-            steps.append(again("To undo only the clean rows of what drifted", "--partial"))
-        steps.append(again("To see which later writes --force would overwrite", "--force", "--dry-run"))
-    if plan.refused and request.command == "rrr":
-        steps.append(
-            NextStep("To settle a later action, add --also-exclude SEQ, --also-override SEQ=SQL or --keep SEQ.")
-        )
-    by_hand = (v.action for v in effects if v.status is Status.BLOCKED or (applying and request.approve))
-    if effect := next(by_hand, None):
-        steps.append(NextStep("Once you have reversed an effect by hand", command("resolve", effect.run, effect.seq)))
-    if stuck := next((v.action for v in writes if v.status is Status.BLOCKED), None):
-        steps.append(NextStep("To see what a blocked action did", command("show", stuck.run, stuck.seq)))
-    if plan.reversal and any(v.applied and "effect" not in v.ops for v in plan.verdicts):
-        steps.append(NextStep("To take this back", command("reverse-run", plan.reversal)))
-    return steps

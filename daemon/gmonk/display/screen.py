@@ -50,12 +50,14 @@ def line(text: str = "", style: str = "", indent: int = 0, *, wrap: bool = True)
         console.print(Text(" " * indent) + part, soft_wrap=True)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Collection[str] = ()) -> None:
-    """Columns that are empty throughout are left out."""
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[object]], right: Collection[str] = (), *, wrap: bool = True
+) -> None:
+    """Columns that are empty throughout are left out. With `wrap=False`, each row keeps to one line."""
     used = [n for n in range(len(header)) if any(row[n] not in (None, "") for row in rows)]
     names = [header[n] for n in used]
     cells = [["" if row[n] is None else one_line(row[n]) for n in used] for row in rows]
-    (_rich_table if sys.stdout.isatty() else _plain_table)(names, cells, right)
+    (_rich_table if wrap and sys.stdout.isatty() else _plain_table)(names, cells, right)
 
 
 def _plain_table(names: list[str], cells: list[list[str]], right: Collection[str]) -> None:

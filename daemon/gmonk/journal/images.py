@@ -63,6 +63,11 @@ class Codec:
         return value if value in (ABSENT, HIDDEN, *_ONLY_HEX) else HEX + value.encode(self.encoding).hex()
 
 
+def real_value(value: str | None) -> str | None:
+    """A decoded row's value as the table holds it."""
+    return chr(int(value[1:], 16)) if value and value in _ONLY_HEX else value
+
+
 def merged(before: Row, after: Row) -> Row:
     """An update's whole after image."""
     return [old if new == ABSENT else new for old, new in zip(before, after, strict=True)]

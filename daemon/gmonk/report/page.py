@@ -8,6 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from gmonk.display import plans, words
+from gmonk.display.next_steps import next_steps
 from gmonk.next_command import command
 from gmonk.report import cells, picture
 from gmonk.report.gather import Report
@@ -40,7 +41,7 @@ def render(report: Report) -> str:
         strip=picture.strip(plan.verdicts),
         schema_changes=[verdict for verdict in plan.verdicts if plans.changes_schema(verdict)],
         restores_schema=plans.restores_schema(plan),
-        steps=plans.next_steps(plan),
+        steps=next_steps(plan),
         listed={entry.verdict.action.id for entry in report.timeline},
     )
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import psycopg
 
-from gmonk.database import Connection, connect
+from gmonk.database import Connection, connect, server_encoding
 from gmonk.journal import actions
 from gmonk.journal.actions import Action
 from gmonk.journal.barrier import catch_up
@@ -17,7 +17,7 @@ from gmonk.journal.spans import without
 from gmonk.reversal import audit, blind_spots, reasons, selection
 from gmonk.reversal.context import Context
 from gmonk.reversal.couplings import Couplings, Unexamined
-from gmonk.reversal.model import Mode, Plan, Request, Status, Verdict
+from gmonk.reversal.model import Mode, Plan, Request, ScriptParts, Status, Verdict
 from gmonk.reversal.remaining_rows import remaining_rows
 from gmonk.reversal.rewind import Known, Rewind, Rewound, StartAgain
 from gmonk.reversal.segment import RepairRules
@@ -143,6 +143,7 @@ def reverse(
         plan.refused = request.whole and plan.left
         plan.blind_spots = unseen  # no reason to refuse: nothing that the operator could do would clear them
         plan.writes, plan.write_count = rewound.writes, rewound.write_count
+        plan.script = ScriptParts(rewound.table_writes, rewound.ddl, server_encoding(conn), conn.info.encoding)
         if not applying or plan.refused:
             return Done(plan, commit=False)
         for verdict in plan.verdicts:

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gmonk.errors import UsageError
 from gmonk.journal.actions import Action
 from gmonk.journal.naming import Values
 from gmonk.ops import ConflictKind
+
+if TYPE_CHECKING:
+    from gmonk.reversal.script.rows import TableWrites
 
 ShowProgress = Callable[[str, int, int], None]  # what is being done, how much of it is, and out of how much
 
@@ -154,6 +157,16 @@ class RowWrite:
     resulting: Values | None
 
 
+@dataclass(frozen=True)
+class ScriptParts:
+    """What --sql prints. It does so in the database's encoding, in which every value can be written."""
+
+    tables: Sequence["TableWrites"] = ()
+    ddl: Sequence[tuple[int, list[str]]] = ()  # each schema change's position, and the statements that undo it
+    encoding: str = "UTF8"
+    codec: str = "utf-8"
+
+
 @dataclass
 class Plan:
     request: Request
@@ -162,6 +175,7 @@ class Plan:
     refused: bool = False  # all or nothing, and it was nothing
     writes: list[RowWrite] = field(default_factory=list)  # of a dry run
     write_count: int = 0
+    script: ScriptParts = ScriptParts()  # if the request writes one
     blind_spots: list[str] = field(default_factory=list)  # where the run may have written unseen
     still_writing: bool = False  # it may add actions that this plan lacks
 

@@ -19,6 +19,8 @@ from gmonk.reversal.locking import JournalBehind
 from gmonk.reversal.model import Mode, RowWrite, Status
 from gmonk.reversal.open_table import Assumed
 from gmonk.reversal.schema_steps import SchemaSteps
+from gmonk.reversal.script.gather import table_writes
+from gmonk.reversal.script.rows import TableWrites
 from gmonk.reversal.segment import Decisions, RepairRules, Segment
 from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, size
@@ -48,6 +50,8 @@ class Rewound(Decisions):
     overwritten: list[tuple[int, str, Values, Values | None]] = field(default_factory=list)
     writes: list[RowWrite] = field(default_factory=list)
     write_count: int = 0
+    table_writes: list[TableWrites] = field(default_factory=list)  # this and the next for a script
+    ddl: list[tuple[int, list[str]]] = field(default_factory=list)
     unselected: list[Action] = field(default_factory=list)  # others that a repair has to name
     treatments: dict[int, str] = field(default_factory=dict)
 
@@ -208,6 +212,8 @@ class Rewind:
         result.incomplete |= outcome.incomplete
         self._begun |= {span.action for own in spans.values() for span in own} - result.staying
         self._describe(segment)
+        if context.request.writes_script:
+            result.table_writes += table_writes(context, segment.tables, virtual or ())
         if context.log and not (context.request.whole and result.staying):
             try:
                 segment.write(outcome, deferred=known.final)
@@ -271,6 +277,9 @@ class Rewind:
         elif outcome.obstacle:
             self._note({step.action: outcome.obstacle})
         if outcome.goes:
+            if context.request.writes_script:
+                what = "TRUNCATE" if step.op == "truncate" else "schema change"
+                result.ddl.append((step.pos, [f"-- Undo a {what} of {self._known.names[step.action]}."]))
             result.overwritten += outcome.overwritten
             self._begun.add(step.action)
             result.effective.add(step.action)
