@@ -22,7 +22,7 @@ def test_by_value_is_offered_only_where_no_conflict_is_a_change(story):
     assert told.undo() == "drift"
     assert (told.plan.verdicts[0].conflicts, "No one's change would be overwritten" in told.reasons) == (2, True)
     offered = [step.command for step in next_steps(told.plan)]
-    assert "--by-value" in offered[0] and "--force" in offered[-1]
+    assert "--by-value" in offered[1] and "--force" in offered[3]
 
     told.other("update stock set state = 'lost' where id = 2")
     assert told.undo() == told.undo(by_value=True) == "drift"
