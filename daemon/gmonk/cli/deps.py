@@ -71,8 +71,9 @@ def _render(outline: "Outline", run: str, seqs: list[int], limit: int) -> None:
     for write in in_the_way[:MOST_UNTAGGED]:
         who = f"{when(write.committed_at)} UTC" + (f", xid {write.xid}" if write.xid else "")
         line(f"{who}, after {write.source.run}:{write.source.seq}: {write.why}", indent=2)
-    if len(in_the_way) > MOST_UNTAGGED:
-        line(f"... and {len(in_the_way) - MOST_UNTAGGED:,} more, which --json lists", indent=2)
+    if radius.untagged > MOST_UNTAGGED:
+        listed_in_json = ", which --json lists" if radius.untagged == len(in_the_way) else ""
+        line(f"... and {radius.untagged - MOST_UNTAGGED:,} more{listed_in_json}", indent=2)
     for gap in radius.gaps:
         line(f"The journal has a gap since then, so dependents may be missing: {gap}.", "blocked")
     if seqs and radius.actions:

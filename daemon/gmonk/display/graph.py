@@ -69,7 +69,7 @@ class Outline:
             tables=sorted(self._tables[relation] for relation in relations),
             schema_changes=schema_changes,
             effects=sum(action.kind == "effect" for action in standing.values()),
-            untagged=len(graph.in_the_way),
+            untagged=graph.untagged,
             gaps=[reason for (reason,) in conn.execute(GAPS, [first, list(relations)])],
         )
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Container
 from functools import cached_property
 from typing import NamedTuple
 
@@ -72,3 +73,13 @@ class ActionOrder:
     def readers(self, names: set[str]) -> set[int]:
         """The tables whose changes may have been computed from something with one of these names."""
         return set().union(*(self._readers.get(name, ()) for name in (EVERYTHING.table, *names)))
+
+    def missed_declarations(self, affected: Container[int]) -> list[Action]:
+        """The actions that name the step of an affected one, and are not affected themselves."""
+        missed, labelled = [], set()
+        for action in self.actions if self.declared else ():
+            if action.id in affected:
+                labelled |= set() if action.undone else {(action.run, action.label)}
+            elif any((action.run, label) in labelled for label in self.declared.get(action.id, ())):
+                missed.append(action)
+        return missed

@@ -1,9 +1,9 @@
-"""Deciding which tables the sweep has to load, and how much of a very large action."""
+"""Deciding which tables the sweep has to load, and how much of a bulky action."""
 
 from gmonk.database import scalar
 from gmonk.graph.action_order import ActionOrder
 from gmonk.graph.catalog import Catalog
-from gmonk.graph.loading import BULKY, Loader
+from gmonk.graph.loading import Loader
 from gmonk.graph.table import TableTaints
 from gmonk.journal.actions import Action
 
@@ -15,20 +15,28 @@ class LoadPolicy:
         self._catalog, self._order, self._loader, self._untagged_too = catalog, order, loader, untagged_too
         self._spread: set[int] = set()  # tables whose neighbours and readers are open
         self.reading: set[int] = set()  # tables whose changes may have read a taint
+        self.paged: set[int] = set()  # actions of whose taints this sweep has only a page, though others may seek them
 
-    def before_judging(self, host: Action) -> None:
-        """A bulk write that can meet taints only on its own rows needs no more than the tainted rows' histories."""
-        for relation in host.relations if host.changes > BULKY else ():
+    def before_judging(self, host: Action) -> set[int]:
+        """A bulk write that can meet taints only on its own rows needs no more than the tainted rows' histories.
+
+        Returns the actions on which a dependency across rows might be missed, since both sides are paged.
+        """
+        is_part = False
+        for relation in host.relations if self._loader.paging.is_bulky(host) else ():
             table = self._loader.tables.get(relation)
             if table and (table.wide or relation in self.reading or any(w.sought for w in table.across_rows)):
-                self._loader.load_bulk(host, relation, whole=True)
+                is_part |= self._loader.load_bulk(host, relation, whole=True)
+        return set(self.paged) if is_part else set()
 
     def before_tainting(self, host: Action) -> None:
         for relation in host.relations:
             table = self.open_around(relation, host)
-            if host.changes > BULKY:
+            if self._loader.paging.is_bulky(host):
                 whole = host.kind == "reversal" or self.is_followed(table, host, bool(table.across_rows))
-                self._loader.load_bulk(host, relation, whole)
+                rewritten = self._untagged_too or any(a.id > host.id for a in self._loader.writers[relation][-1:])
+                if (whole or rewritten) and self._loader.load_bulk(host, relation, whole) and whole:
+                    self.paged.add(host.id)
 
     def open_around(self, relation: int, host: Action) -> TableTaints:
         if relation not in self._spread:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gmonk.graph.catalog import Catalog
 from gmonk.graph.constraints import Evaluated, key_dependencies_of
+from gmonk.graph.paging import Paging
 from gmonk.graph.table import TableTaints
 from gmonk.graph.uses import Uses
 from gmonk.journal.actions import Action
@@ -20,8 +21,6 @@ from gmonk.journal.reader import Change, Journal
 from gmonk.journal.row_history import Frame, RowHistory, group
 from gmonk.journal.spans import Span
 from gmonk.journal.table_history import TableHistory
-
-BULKY = 5000  # changes; such an action is loaded whole only when its keys alone cannot settle the matter
 
 _PER_COLUMN = ("column_ids", "names", "type_oids", "types", "typmods", "declared")
 
@@ -36,8 +35,11 @@ class LoadedChange(NamedTuple):
 
 
 class Loader:
-    def __init__(self, journal: Journal, catalog: Catalog, uses: Uses, actions: list[Action], last: int) -> None:
+    def __init__(
+        self, journal: Journal, catalog: Catalog, uses: Uses, actions: list[Action], last: int, paging: Paging
+    ) -> None:
         self._journal, self._catalog, self._uses, self._actions, self.last = journal, catalog, uses, actions, last
+        self.paging = paging
         self._ids = [action.id for action in actions]
         self.writers: dict[int, list[Action]] = defaultdict(list)
         for action in actions:
@@ -46,7 +48,7 @@ class Loader:
         self.tables: dict[int, TableTaints] = {}
         self.opened_at: dict[int, int] = {}
         self._histories: dict[int, TableHistory] = {}
-        self._whole: set[tuple[int, int]] = set()
+        self._whole: dict[tuple[int, int], bool] = {}  # with whether only a page of it is loaded
         # By the action that holds their positions, and for a repair's replays and overrides, the one they stand in for.
         self._tagged: dict[tuple[int, int | None], list[LoadedChange]] = defaultdict(list)
         self._due: list[LoadedChange] = []
@@ -64,7 +66,11 @@ class Loader:
         frame = _frame(layouts)
         table = TableTaints(frame, list(key_dependencies_of(self._catalog, frame.layout)), self._uses.own)
         self.tables[relation], self.opened_at[relation] = table, first
-        spans = [Span(a.id, a.last_pos, a.id) for a in self.writers[relation] if a.id >= first and a.changes <= BULKY]
+        spans = [
+            Span(a.id, a.last_pos, a.id)
+            for a in self.writers[relation]
+            if a.id >= first and not self.paging.is_bulky(a)
+        ]
         history = self._histories[relation] = TableHistory(self._journal, frame.layout, spans, first, self.last)
         if any(layout.identity != layouts[-1].identity for layout in layouts):
             history.load_everything()
@@ -73,37 +79,52 @@ class Loader:
         self._sort(relation, 0)
         return table
 
-    def load_bulk(self, action: Action, relation: int, whole: bool) -> None:
-        """Load a very large action's changes to a table: all if `whole`, else those to rows written again."""
-        if (action.id, relation) not in self._whole:
-            if whole:
-                self._whole.add((action.id, relation))
-            span, layout = Span(action.id, action.last_pos, action.id), self.tables[relation].layout
-            self.load_keys(relation, TableHistory(self._journal, layout, [span], action.id, self.last).contested(whole))
+    def load_bulk(self, action: Action, relation: int, whole: bool) -> bool:
+        """Load a bulky action's changes to a table: all if `whole`, else those to rows written again.
 
-    def load_keys(self, relation: int, keys: Collection[str]) -> None:
-        history = self._histories[relation]
+        Returns whether this sweep has only a page of them.
+        """
+        if (action.id, relation) in self._whole:
+            return self._whole[action.id, relation]
+        span, history = Span(action.id, action.last_pos, action.id), self._histories[relation]
+        wanted = TableHistory(self._journal, history.layout, [span], action.id, self.last).contested(whole)
+        page, is_part = self.paging.page(action, (relation, whole), *wanted)
+        if whole:
+            self._whole[action.id, relation] = is_part
         known = len(history.changes)
-        history.load(keys)
+        history.load([key for (key,) in page])
         self._sort(relation, known)
+        return is_part
+
+    def untagged_at(self, relation: int, keys: Collection[str]) -> Iterator[LoadedChange]:
+        """The untagged changes at those of these keys that are not loaded. They are not kept."""
+        table, loaded = self.tables[relation], self._histories[relation]
+        if not loaded.has_everything:
+            history = TableHistory(self._journal, table.layout, [], loaded.first, self.last)
+            history.load(set(keys) - loaded.keys)
+            yield from (entry for entry, host in self._standing(table, history.in_order()) if host is None)
+
+    def _standing(self, table: TableTaints, changes: list[Change]) -> Iterator[tuple[LoadedChange, int | None]]:
+        """The standing ones among whole histories of rows, each with the action that holds its position."""
+        self.learn(table, [row for change in changes for row in (change.before, change.after) if row])
+        for history in group(changes, table.frame)[0]:
+            for change in standing_writes(history):
+                index = bisect_right(self._ids, change.pos) - 1
+                is_tagged = index >= 0 and change.pos <= self._actions[index].last_pos
+                yield LoadedChange(change.pos, change, history, table), self._ids[index] if is_tagged else None
 
     def _sort(self, relation: int, known: int) -> None:
         """File the newly loaded changes by action. Each load brings whole histories of rows, so the earlier ones do not
         matter.
         """
-        table, actions, ids = self.tables[relation], self._actions, self._ids
         changes = sorted(islice(self._histories[relation].changes.values(), known, None), key=lambda c: c.pos)
-        self.learn(table, [row for change in changes for row in (change.before, change.after) if row])
-        for history in group(changes, table.frame)[0]:
-            for change in standing_writes(history):
-                entry = LoadedChange(change.pos, change, history, table)
-                index = bisect_right(ids, change.pos) - 1
-                if index >= 0 and change.pos <= actions[index].last_pos:
-                    self._tagged[ids[index], change.owner if change.undoes is None else None].append(entry)
-                else:
-                    self.untagged.append(entry)
-                    if change.pos > self._passed:
-                        heapq.heappush(self._due, entry)
+        for entry, host in self._standing(self.tables[relation], changes):
+            if host is not None:
+                self._tagged[host, entry.change.owner if entry.change.undoes is None else None].append(entry)
+            else:
+                self.untagged.append(entry)
+                if entry.pos > self._passed:
+                    heapq.heappush(self._due, entry)
 
     @staticmethod
     def learn(table: TableTaints, rows: list[Row]) -> None:

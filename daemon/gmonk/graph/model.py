@@ -35,6 +35,13 @@ class EdgeReason(NamedTuple):
     row: Row | None = None
     columns: tuple[int, ...] = ()
 
+    def with_key_only(self) -> "EdgeReason":
+        """The same without the cells that are never shown, which may be large."""
+        key = self.layout.key if self.layout else ()
+        if not (key and self.row):
+            return self
+        return self._replace(row=[self.row[i] if i in key else None for i in range(max(key) + 1)])
+
     def __str__(self) -> str:
         layout = self.layout
         if layout is None:
@@ -107,7 +114,8 @@ class Graph:
     seeds: list[Action]
     affected: list[Action]  # oldest first, the seeds included
     edges: list[Edge]  # in the order of their targets
-    in_the_way: list[UntaggedWrite]  # oldest first
+    in_the_way: list[UntaggedWrite]  # the oldest ones, oldest first
+    untagged: int = 0  # how many there are in all
 
     @cached_property
     def network(self) -> "networkx.MultiDiGraph[int]":

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gmonk.database import Connection
 from gmonk.graph.model import EdgeReason, Kind
+from gmonk.graph.paging import Page
 from gmonk.graph.table import TableTaints
 from gmonk.graph.taint import WHOLE, Match, Taint
 from gmonk.journal.cancellation import chain_stands
@@ -22,7 +23,7 @@ SELECT pos, at, ref, relation, ARRAY(SELECT jsonb_array_elements_text(detail -> 
 FROM gmonk.event WHERE kind = 'unseen' AND detail ->> 'what' <> 'restore' AND pos BETWEEN %s AND %s ORDER BY pos"""
 TRUNCATED = """
 SELECT c.columns, r.cells FROM gmonk.saved_copy c JOIN gmonk.saved_row r ON r.copy = c.id
-WHERE c.change = %s AND c.relation = %s AND c.kind = 'rows'"""
+WHERE c.change = %(change)s AND c.relation = %(relation)s AND c.kind = 'rows'"""
 # A schema change's statement is listed with its action, in full.
 STATEMENT = """
 SELECT s.text FROM gmonk.action a JOIN gmonk.statement s ON s.id = ANY (a.statements) WHERE a.id = %s
@@ -84,8 +85,9 @@ def load(conn: Connection, first: int, last: int) -> tuple[list[SchemaChange], l
     return list(standing.values()), [write for write in unseen if write.change is None]
 
 
-def truncated_rows(conn: Connection, change: int, layout: Layout) -> Iterator[Row]:
-    for columns, cells in conn.execute(TRUNCATED, [change, layout.relation]):
+def truncated_rows(saved: Page, layout: Layout) -> Iterator[Row]:
+    """`saved` are rows of the query TRUNCATED."""
+    for columns, cells in saved:
         values = dict(zip(columns, cells, strict=True))
         yield [values.get(column, ABSENT) for column in layout.column_ids]
 

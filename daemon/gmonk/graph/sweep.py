@@ -1,6 +1,8 @@
 """Finding an action's dependents, in one pass over the journal from that action on."""
 
+import gc
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from gmonk.analysis import Read, reads_of_create
 from gmonk.database import Connection
@@ -11,10 +13,11 @@ from gmonk.graph.cells import RowTaints
 from gmonk.graph.load_policy import LoadPolicy
 from gmonk.graph.loading import LoadedChange, Loader
 from gmonk.graph.model import Edge, EdgeReason, Graph, Kind
+from gmonk.graph.paging import NeedsWhole, Paging
 from gmonk.graph.schema import ObjectTaints, SchemaChange
 from gmonk.graph.table import TableWideTaint
 from gmonk.graph.taint import WHOLE, Match, Taint, Taints, Visibility
-from gmonk.graph.untagged import UntaggedWrites
+from gmonk.graph.untagged import InTheWay, UntaggedWrites
 from gmonk.graph.uses import Uses
 from gmonk.journal.actions import Action
 from gmonk.journal.reader import Change, Journal, open_journal
@@ -28,44 +31,69 @@ def dependents(
     With `until`, the journal counts as ending at that position.
     """
     seeds = sorted(seeds, key=lambda action: action.id)
-    given = {action.id: action for action in seeds}
-    journal = open_journal(conn)
-    while given:
-        sweep = Sweep(journal, given, in_the_way, until)
-        sweep.run()
-        # A repair moves an action's changes to a later place, behind those of an action that may have declared it.
-        if not (missed := sweep.missed_declarations()):
-            affected = sorted(sweep.affected.values(), key=lambda action: action.id)
-            return Graph(seeds, affected, sweep.edges, sweep.obstacles.finish() if in_the_way else [])
-        given |= sweep.affected | {action.id: action for action in missed}
-    return Graph([], [], [], [])
+    if not seeds:
+        return Graph([], [], [], [])
+    found = _search(open_journal(conn), Found({action.id: action for action in seeds}, False), in_the_way, until)
+    affected = sorted(found.affected.values(), key=lambda action: action.id)
+    return Graph(seeds, affected, list(found.edges.values()), found.untagged.oldest(conn), found.untagged.count)
 
 
 def copies_of(journal: Journal, seeds: Sequence[Action]) -> list[Edge]:
     """The reads by which later actions, of any run, computed other rows from what these wrote."""
-    sweep = Sweep(journal, {action.id: action for action in seeds}, in_the_way=False, until=None)
-    sweep.run()
-    return sweep.copies
+    found = Found({action.id: action for action in seeds}, seeks_copies=True)
+    return list(_search(journal, found, in_the_way=False, until=None).copies.values())
+
+
+@dataclass
+class Found:
+    """What the sweeps have found so far."""
+
+    affected: dict[int, Action]
+    seeks_copies: bool
+    edges: dict[tuple[int, int, Kind], Edge] = field(default_factory=dict)
+    copies: dict[tuple[int, int], Edge] = field(default_factory=dict)  # the reads of other rows than the one written
+    untagged: InTheWay = field(default_factory=InTheWay)
+
+    def has_settled(self, source: int, target: int) -> bool:
+        """Whether another dependency between these two actions would add nothing."""
+        return (source, target) in self.copies if self.seeks_copies else target in self.affected
+
+
+def _search(journal: Journal, found: Found, in_the_way: bool, until: int | None) -> Found:
+    """Sweep once for each page, and again if an action turns out to be affected only after the first."""
+    order, bounded = ActionOrder(journal, min(found.affected), until), True
+    while True:
+        paging = Paging(journal.conn, order.actions, bounded)
+        try:
+            Sweep(journal, order, paging, found, in_the_way).run()
+            count = len(found.affected)
+            while paging.turn():
+                gc.collect()  # taints and their rows refer to each other
+                Sweep(journal.emptied(), order, paging, found, in_the_way).run()
+                found.edges = dict(sorted(found.edges.items(), key=lambda item: item[1].target.id))
+        except NeedsWhole:
+            bounded = False
+            continue
+        # A repair moves an action's changes to a later place, behind those of an action that may have declared it.
+        if missed := order.missed_declarations(found.affected):
+            found = Found(found.affected | {action.id: action for action in missed}, found.seeks_copies)
+        elif len(found.affected) == count:
+            return found
 
 
 class Sweep:
-    def __init__(self, journal: Journal, seeds: dict[int, Action], in_the_way: bool, until: int | None) -> None:
+    def __init__(self, journal: Journal, order: ActionOrder, paging: Paging, found: Found, in_the_way: bool) -> None:
         conn = journal.conn
-        self._conn, self._journal = conn, journal
+        self._conn, self._journal, self._order, self._found = conn, journal, order, found
         self._catalog = Catalog(journal)
-        self._order = ActionOrder(journal, min(seeds), until)
         self._uses = Uses(self._catalog, journal)
-        self._loader = Loader(journal, self._catalog, self._uses, self._order.actions, self._order.last)
+        self._loader = Loader(journal, self._catalog, self._uses, order.actions, order.last, paging)
         self._load_policy = LoadPolicy(self._catalog, self._order, self._loader, in_the_way)
         self._unseen = self._order.unseen[::-1]
         self._objects = ObjectTaints()
         self._labels: dict[tuple[str, str | None], Taints] = {}
-        self._linked: set[tuple[int, int, Kind]] = set()
-        self.affected = dict(seeds)
-        self.edges: list[Edge] = []
-        self.copies: list[Edge] = []  # the reads of other rows than the one written
-        self._copied: set[tuple[int, int]] = set()
-        self.obstacles = UntaggedWrites(conn, self._loader)
+        self.affected = found.affected
+        self._untagged = UntaggedWrites(conn, self._loader, found.untagged) if in_the_way else None
 
     def run(self) -> None:
         for own in self._order.in_order():
@@ -76,6 +104,8 @@ class Sweep:
                 if actor.id in self.affected:
                     self._taint(own, actor)
         self._pass_untagged(self._order.last + 1)
+        if self._untagged:
+            self._untagged.finish()
 
     def _pass_untagged(self, before: int) -> None:
         while self._unseen and self._unseen[-1].pos < before:
@@ -83,14 +113,17 @@ class Sweep:
             self._pass_changes(write.pos)
             table = self._loader.tables.get(write.relation)
             verb = {"rewrite": "rewrote", "drop": "dropped"}.get(write.what, "truncated")
-            self.obstacles.meet_unseen(write, schema.destroyed(table, verb, write.columns))
+            if self._untagged:
+                self._untagged.meet_unseen(write, schema.destroyed(table, verb, write.columns))
             if table and not write.columns:
                 table.wipe(Visibility.ERASED)
         self._pass_changes(before)
 
     def _pass_changes(self, before: int) -> None:
         for entry in self._loader.untagged_before(before):
-            self.obstacles.meet(entry, entry.table.row_matches(entry.change, entry.history))
+            matches = entry.table.row_matches(entry.change, entry.history)
+            if self._untagged:
+                self._untagged.meet(entry, matches)
             entry.table.pass_over(entry.change, entry.history)
 
     def _entries(self, own: ActionChanges) -> list[LoadedChange]:
@@ -98,7 +131,7 @@ class Sweep:
 
     def _judge(self, own: ActionChanges, actor: Action) -> None:
         host = own.host
-        self._load_policy.before_judging(host)
+        may_miss = self._load_policy.before_judging(host)
         asked: set[object] = set()
         for _, change, history, table in self._entries(own):
             matches = table.row_matches(change, history) + table.value_matches(change)
@@ -119,14 +152,15 @@ class Sweep:
             for label in self._order.declared.get(actor.id, ()):
                 if taints := self._labels.get((actor.run, label)):
                     self._link(actor, [Match(Kind.DECLARED, taints.take(), EdgeReason("named its step ", label))], None)
+        if not all(self._found.has_settled(source, actor.id) for source in may_miss):
+            raise NeedsWhole
 
     def _note_copies(self, actor: Action, matches: list[Match], change: Change, own: RowTaints | None) -> None:
         for kind, taints, reason in matches:
             for taint in taints:
                 pair = taint.action.id, actor.id
-                if (own is None or taint.row is not own) and pair not in self._copied and pair[0] != pair[1]:
-                    self._copied.add(pair)
-                    self.copies.append(Edge(taint.action, actor, kind, reason, change))
+                if (own is None or taint.row is not own) and pair not in self._found.copies and pair[0] != pair[1]:
+                    self._found.copies[pair] = Edge(taint.action, actor, kind, reason, change)
 
     def _read_matches(self, read: Read, pos: int, change: Change | None) -> Iterator[Match]:
         if taint := self._objects.defined.get(read.table):
@@ -145,9 +179,8 @@ class Sweep:
         for kind, taints, reason in matches:
             for taint in taints:
                 link = (taint.action.id, target.id, kind)
-                if link not in self._linked and link[0] != target.id:
-                    self._linked.add(link)
-                    self.edges.append(Edge(taint.action, target, kind, reason, change))
+                if link not in self._found.edges and link[0] != target.id:
+                    self._found.edges[link] = Edge(taint.action, target, kind, reason, change)
                     self.affected.setdefault(target.id, target)
 
     def _taint(self, own: ActionChanges, actor: Action) -> None:
@@ -182,15 +215,9 @@ class Sweep:
             table.wide += [TableWideTaint(taint, column, frozenset(), "rewrote") for column in columns]
             if not write.columns and self._load_policy.is_followed(table, host, within=True):
                 table.wipe(Visibility.SUPERSEDED)
-                rows = list(schema.truncated_rows(self._conn, change.id, table.layout))
+                params = {"change": change.id, "relation": write.relation}
+                saved, is_part = self._loader.paging.page(host, tuple(params.items()), schema.TRUNCATED, params)
+                self._load_policy.paged.update([host.id] if is_part else [])
+                rows = list(schema.truncated_rows(saved, table.layout))
                 self._loader.learn(table, rows)
                 table.taint_removed(host, change.pos, rows)
-
-    def missed_declarations(self) -> list[Action]:
-        missed, labelled = [], set()
-        for action in self._order.actions if self._order.declared else ():
-            if action.id in self.affected:
-                labelled |= set() if action.undone else {(action.run, action.label)}
-            elif any((action.run, label) in labelled for label in self._order.declared.get(action.id, ())):
-                missed.append(action)
-        return missed

@@ -1,22 +1,25 @@
 """Finding the untagged writes that are in the way of an excise. They are never undone as dependents."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from gmonk.database import Connection
 from gmonk.graph.cells import SET
 from gmonk.graph.key_dependencies import KeyDependency
 from gmonk.graph.loading import LoadedChange, Loader
-from gmonk.graph.model import Kind, UntaggedWrite
+from gmonk.graph.model import EdgeReason, Kind, UntaggedWrite
+from gmonk.graph.paging import pages_of
 from gmonk.graph.schema import UnseenEvent
 from gmonk.graph.table import TableTaints
 from gmonk.graph.taint import Match
+from gmonk.journal.actions import Action
 from gmonk.journal.images import ABSENT, SEPARATOR
 from gmonk.journal.spans import literal
 
 # The keys of changes that gained or lost one of some values, or any value, in a column.
 # The innermost SELECT keeps the values hashed, however many they are.
 CANDIDATES = f"""
-SELECT array_agg(DISTINCT c.key) FROM gmonk.change c
+SELECT DISTINCT c.key FROM gmonk.change c
 JOIN (SELECT id, array_position(column_ids, %(column)s::integer) AS n FROM gmonk.layout
       WHERE relation = %(relation)s) l ON l.id = c.layout
 WHERE pos BETWEEN %(first)s AND %(last)s AND c.relation + 0 = %(relation)s AND (
@@ -27,30 +30,64 @@ WHERE pos BETWEEN %(first)s AND %(last)s AND c.relation + 0 = %(relation)s AND (
 WRITERS = "SELECT pos, committed_at, xid::bigint & 4294967295 FROM gmonk.change WHERE pos = ANY (%s::bigint[])"
 
 
+MOST_LISTED = 10_000
+PAGE_KEYS = 5000
+
+
+class InTheWay:
+    """The untagged writes that the sweeps have met. It counts them all, and keeps the oldest."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.unseen: dict[int, UntaggedWrite] = {}
+        self._met: dict[int, int] = {}  # a bitmap of positions, in words of 1,024
+        self._kept: dict[int, tuple[Action, Kind, EdgeReason]] = {}
+
+    def is_new(self, pos: int) -> bool:
+        """Count the write at this position, unless it has been met before."""
+        word, bit = self._met.get(pos >> 10, 0), 1 << (pos & 1023)
+        self._met[pos >> 10] = word | bit
+        self.count += not word & bit
+        return not word & bit
+
+    def add(self, pos: int, match: Match) -> None:
+        if self.is_new(pos):
+            self._kept[pos] = match.taints[-1].action, match.kind, match.reason.with_key_only()
+            if len(self._kept) > 2 * MOST_LISTED:
+                self._kept = {pos: self._kept[pos] for pos in sorted(self._kept)[:MOST_LISTED]}
+
+    def oldest(self, conn: Connection) -> list[UntaggedWrite]:
+        writers = conn.execute(WRITERS, [literal(self._kept)]) if self._kept else ()
+        found = [*self.unseen.values(), *(UntaggedWrite(*self._kept[pos], pos, at, xid) for pos, at, xid in writers)]
+        return sorted(found, key=lambda write: write.pos)[:MOST_LISTED]
+
+
 class UntaggedWrites:
-    def __init__(self, conn: Connection, loader: Loader) -> None:
-        self._conn, self._loader = conn, loader
-        self._matches: dict[int, Match] = {}
-        self._unseen: list[UntaggedWrite] = []
+    """One sweep's search for them."""
+
+    def __init__(self, conn: Connection, loader: Loader, found: InTheWay) -> None:
+        self._conn, self._loader, self._found = conn, loader, found
 
     def meet(self, entry: LoadedChange, matches: Iterable[Match]) -> None:
         """What a write chose or computed is in nobody's way, and neither is one that has already done the undoing."""
         for match in matches:
             if match.kind is not Kind.READ and match.taints and not _is_settled(entry, match):
-                self._matches.setdefault(entry.pos, match)
+                self._found.add(entry.pos, match)
 
     def meet_unseen(self, write: UnseenEvent, matches: Iterable[Match]) -> None:
-        self._unseen += [
-            UntaggedWrite(h.taints[0].action, h.kind, h.reason, write.pos, write.at, None) for h in matches
-        ][:1]
+        if (match := next(iter(matches), None)) and self._found.is_new(write.pos):
+            source = match.taints[0].action
+            self._found.unseen[write.pos] = UntaggedWrite(source, match.kind, match.reason, write.pos, write.at, None)
 
-    def finish(self) -> list[UntaggedWrite]:
-        """Return them all. The sweep has met those on tainted rows; those that depend on a value or a whole table are
-        sought now.
-        """
-        for relation, table in self._loader.tables.items():
-            self._loader.load_keys(relation, set(self._candidates(table)))
-        for entry in self._loader.untagged:
+    def finish(self) -> None:
+        """The sweep has met those on tainted rows. Now seek those that depend on a value or on a whole table."""
+        others = (
+            entry
+            for relation, table in self._loader.tables.items()
+            for keys in self._candidates(table)
+            for entry in self._loader.untagged_at(relation, keys)
+        )
+        for entry in chain(self._loader.untagged, others):
             pos, change, history, table = entry
             matches = list(table.wide_matches(change)) if history.last else []
             for dependency in table.key_dependencies:
@@ -60,28 +97,23 @@ class UntaggedWrites:
                 ) != dependency.notes_gain:
                     matches.append(match)
             self.meet(entry, (match._replace(taints=[m for m in match.taints if m.pos < pos]) for match in matches))
-        found = self._unseen
-        for pos, at, xid in self._conn.execute(WRITERS, [literal(self._matches)]) if self._matches else ():
-            kind, taints, reason = self._matches[pos]
-            found.append(UntaggedWrite(taints[-1].action, kind, reason, pos, at, xid))
-        return sorted(found, key=lambda write: write.pos)
 
-    def _candidates(self, table: TableTaints) -> Iterator[str]:
-        if table.wide:
+    def _candidates(self, table: TableTaints) -> Iterator[list[str]]:
+        if table.wide and self._loader.paging.is_first:
             yield from self._keys(table, None, None)
             return
         for dependency in table.across_rows:
             for place in range(len(dependency.columns) if dependency.sought else 0):
                 yield from self._keys(table, dependency, place)
 
-    def _keys(self, table: TableTaints, dependency: KeyDependency | None, place: int | None) -> list[str]:
+    def _keys(self, table: TableTaints, dependency: KeyDependency | None, place: int | None) -> Iterator[list[str]]:
         relation = table.layout.relation
         params: dict[str, object] = {"relation": relation, "first": self._loader.opened_at[relation]}
         params |= {"last": self._loader.last, "column": None, "values": None, "lost": False}
         if dependency and place is not None:
             params |= {"column": table.layout.column_ids[dependency.columns[place]], "lost": dependency.notes_gain}
             params["values"] = list({value[place] for value in dependency.sought}) if dependency.plain else None
-        return self._conn.execute(CANDIDATES, params).fetchall()[0][0] or []
+        return ([key for (key,) in page] for page, _ in pages_of(self._conn, CANDIDATES, params, PAGE_KEYS))
 
 
 def _is_settled(entry: LoadedChange, match: Match) -> bool:

@@ -94,6 +94,12 @@ class Journal:
         self._texts: dict[int, str] = {}
         self._views: dict[tuple[Layout, int, int], tuple[Layout, list[int | None] | None]] = {}
 
+    def emptied(self, conn: Connection | None = None) -> "Journal":
+        """A reader for another page of changes, on this connection or another. It shares only the catalog's history."""
+        other = Journal(conn or self.conn, self.codec.encoding)
+        other.timeline, other._layouts, other._views = self.timeline, self._layouts, self._views
+        return other
+
     def layouts(self, ids: Iterable[int]) -> dict[int, Layout]:
         wanted = set(ids) - {0}
         if missing := wanted - self._layouts.keys():

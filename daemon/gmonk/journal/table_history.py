@@ -6,10 +6,11 @@ the key index, `pos + 0` the position index.
 
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from psycopg import sql
 
-from gmonk.database import scalar
+from gmonk.database import Connection, scalar
 from gmonk.journal.images import ABSENT, HIDDEN
 from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import FIELDS, PENDING, Change, Journal
@@ -57,6 +58,17 @@ LOAD_PENDING = f"""SELECT {PENDING} + n, {FIELDS} FROM gmonk.pending
                    WHERE reversal = gmonk.reversing() AND relation = %(relation)s"""
 
 
+class KeyQuery(NamedTuple):
+    """A query for distinct keys."""
+
+    text: str
+    params: dict[str, object]
+
+    def keys(self, conn: Connection, most: int | None = None) -> set[str]:
+        gathered = f"SELECT string_agg(key, '{ABSENT}') FROM (SELECT * FROM ({self.text}) q LIMIT %(most)s) q (key)"
+        return _split(conn.execute(gathered, self.params | {"most": most}).fetchall()[0][0])
+
+
 class TableHistory:
     """The changes of one table that have been loaded so far, between the positions `first` and `last`."""
 
@@ -64,7 +76,7 @@ class TableHistory:
         self._journal, self.layout, self._spans = journal, layout, spans
         self._firsts = [span.first for span in spans]
         self.first, self.last = first, last
-        self._everything = False
+        self.has_everything = False
         self._pending: list[Change] = []
         self.keys: set[str] = set()
         self.changes: dict[int, Change] = {}
@@ -73,28 +85,26 @@ class TableHistory:
         return {"relation": self.layout.relation, "first": first or self.first, "last": self.last, **more}
 
     def _keys(self, query: str, first: int | None = None, **more: str) -> set[str]:
-        gathered = f"SELECT string_agg(key, '{ABSENT}') FROM ({query}) q (key)"
-        row = self._journal.conn.execute(gathered, self._params(first, **more)).fetchone()
-        return _split(row[0]) if row else set()
+        return KeyQuery(query, self._params(first, **more)).keys(self._journal.conn)
 
     def is_dense(self, wanted: int) -> bool:
         """Whether reading every change since is cheaper than looking up this many keys."""
         return self.last - self.first < 6 * wanted
 
-    def contested(self, all_selected: bool) -> set[str]:
+    def contested(self, all_selected: bool) -> KeyQuery:
         """The keys of the contested rows or, with `all_selected`, of all the rows that the spans changed."""
         size = sum(span.last - span.first + 1 for span in self._spans)
         if not all_selected and self.is_dense(size):
-            return self._keys(CONTESTED_BY_SCAN, spans=multirange(self._spans))
+            return KeyQuery(CONTESTED_BY_SCAN, self._params(spans=multirange(self._spans)))
         _, firsts, lasts = arrays(self._spans)
-        return self._keys(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, firsts=firsts, lasts=lasts)
+        return KeyQuery(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, self._params(firsts=firsts, lasts=lasts))
 
     def load_contested(self, all_selected: bool) -> None:
-        self.load(self.contested(all_selected))
+        self.load(self.contested(all_selected).keys(self._journal.conn))
 
     def load_everything(self) -> None:
         """Load every change. A table whose key columns have changed cannot be loaded by key."""
-        self._everything = True
+        self.has_everything = True
         self._add(self._fetch(LOAD_ALL) + self._pending)
 
     def include_pending(self) -> None:
@@ -108,7 +118,7 @@ class TableHistory:
     def load(self, keys: Collection[str]) -> None:
         """These keys' changes, and those of every key that their rows have moved from or to."""
         wanted = set(keys) - self.keys
-        while wanted and not self._everything:
+        while wanted and not self.has_everything:
             self.keys |= wanted
             query = LOAD_BY_SCAN if self.is_dense(len(wanted)) else LOAD_BY_PROBE
             pending = [change for change in self._pending if change.key in wanted or change.moved in wanted]
@@ -144,7 +154,7 @@ class TableHistory:
         """Take in what has been journaled since. Returns whether any of it matters."""
         since, self.last, count = self.last + 1, last, len(self.changes)
         if since <= last and (touched := self._keys(TOUCHED, since)):
-            if self._everything:
+            if self.has_everything:
                 self._add(self._fetch(LOAD_ALL, since))
             else:
                 fresh = self._keys(SELECTED_AMONG, keys=_join(touched - self.keys), spans=multirange(self._spans))

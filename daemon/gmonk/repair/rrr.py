@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from gmonk.database import Connection
-from gmonk.errors import UsageError
+from gmonk.errors import GmonkError, UsageError
 from gmonk.graph import dependents
 from gmonk.journal import actions
 from gmonk.journal.actions import Action
@@ -19,6 +19,8 @@ from gmonk.reversal.context import Context
 from gmonk.reversal.model import Plan, Request
 from gmonk.reversal.rewind import Rewound
 from gmonk.settings import Settings
+
+MOST_CHANGES = 500_000
 
 
 def repair_run(
@@ -49,10 +51,12 @@ def repair_run(
             tables={relation for action in seeds if repairs[action.seq] is not None for relation in action.relations},
         )
         repair.rules.locked |= repair.tables
+        _require_size(seeds)
         while True:
             graph = dependents(conn, seeds + [a for a in later if a.id in repair.beneath], in_the_way=False)
             # A replay never repeats an external call, so an effect is rewound only to be excluded.
             selected = [a for a in graph.affected if a.kind != "effect" or a.id in repair.overrides]
+            _require_size(selected)
             repair.rewound = {action.id for action in selected}
             repair.declared = declared = defaultdict(list)
             for edge in graph.edges:
@@ -67,6 +71,14 @@ def repair_run(
                 return engine.reverse(conn, side, settings, request, selected, then, repair.rules)
             except ScopeChanged:
                 continue
+
+
+def _require_size(rewound: Collection[Action]) -> None:
+    if (changes := sum(action.changes for action in rewound if not action.undone)) > MOST_CHANGES:
+        raise GmonkError(
+            f"This repair would rewind {changes:,} row changes. rrr holds them in memory, and takes at most "
+            f"{MOST_CHANGES:,}. Nothing was changed. gmonk excise undoes an action and its dependents at any size."
+        )
 
 
 def _go_forward(

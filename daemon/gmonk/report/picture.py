@@ -43,7 +43,8 @@ class Picture:
     links_left_out: int
     independent: int  # actions of the run with no link at all
     elsewhere: int  # actions of other runs that depend on it
-    untagged: list[UntaggedWrite]
+    untagged: list[UntaggedWrite]  # the oldest ones
+    untagged_count: int
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ def draw(graph: Graph, plan: Plan) -> Picture:
         independent=sum(seed.id not in linked for seed in graph.seeds),
         elsewhere=sum(action.id not in statuses for action in graph.affected),
         untagged=graph.in_the_way,
+        untagged_count=graph.untagged,
     )
 
 
