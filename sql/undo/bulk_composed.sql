@@ -75,16 +75,20 @@ BEGIN
     END IF;
 END $$;
 
--- Returns the keys that are left for the planner. `written` are the subscripts that the spans' updates write.
+CREATE OR REPLACE FUNCTION gmonk.composed_table() RETURNS regclass LANGUAGE sql
+RETURN gmonk.scratch('composed', 'action bigint, pos bigint, statement bigint, root bigint, owner bigint, latest bigint,
+                                  relation integer, negated boolean, kind "char", key text COLLATE "C", before text, after text, ops text');
+
+-- A key is left for the planner if it gets several composed changes, or one with no `kind`.
+-- `written` are the subscripts that the spans' updates write.
 CREATE OR REPLACE FUNCTION gmonk.compose(relation integer, spans jsonb, first bigint, last bigint, scan boolean,
                                          written integer[], statements bigint[], letters text[], operands text[], patterns text[])
-RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ SET enable_seqscan = off
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ SET enable_seqscan = off
 SET enable_mergejoin = off SET enable_nestloop = off SET enable_sort = off SET work_mem = '128MB' AS $$
 DECLARE
     l gmonk.layout := gmonk.layout_of(relation);
     own text := gmonk.bulk_changes(relation, spans);
-    composed regclass := gmonk.scratch('composed', 'action bigint, pos bigint, statement bigint, root bigint, owner bigint, latest bigint,
-        relation integer, negated boolean, kind "char", key text COLLATE "C", before text, after text, ops text');
+    composed regclass := gmonk.composed_table();
     c record;
 BEGIN
     SELECT string_agg(', ' || per_change, '') FILTER (WHERE is_written) AS per_change,
@@ -118,8 +122,6 @@ BEGIN
         c.outline, c.per_key, c.per_change, gmonk.later_changes(relation, spans, first, last, scan), composed,
         c.before, c.after, c.ops, c.certain, own)
     USING statements, letters, operands, relation, patterns;
-    RETURN QUERY EXECUTE format('SELECT key FROM %s WHERE relation = $1 GROUP BY key HAVING count(*) > 1 OR count(kind) = 0', composed)
-    USING relation;
 END $$;
 
 -- Composed changes with their whole before images.

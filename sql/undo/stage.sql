@@ -98,28 +98,36 @@ RETURN ARRAY(SELECT CASE WHEN declared = 'stamp' THEN CASE type
                  ELSE timestamptz(now(), typmod)::text END END
              FROM unnest(l.declared, l.types, l.typmods) u (declared, type, typmod));
 
--- The live rows that have one of these images' values in the given columns, which are the key's unless `scan`.
-CREATE OR REPLACE FUNCTION gmonk.look_up(relation integer, subscripts integer[], scan boolean, images text[], lock boolean)
-RETURNS TABLE (tid text, image text) LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ SET work_mem = '64MB' AS $$
+-- Find the live rows that have the values of some images in the given columns, which are the key's unless `scan`.
+-- `query` gives the images, and may use $1. Returns a table of each row's `tid` and `image`, with the one that was `wanted`.
+CREATE OR REPLACE FUNCTION gmonk.find_live(relation integer, subscripts integer[], scan boolean, lock boolean, query text, argument text[])
+RETURNS regclass LANGUAGE plpgsql @PIN_PATH@ SET work_mem = '64MB' AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
     wanted regclass := gmonk.scratch('wanted', 'image text');
-    live regclass := gmonk.scratch('live', 'tid tid, image text');
+    live regclass := gmonk.scratch('live', 'tid tid, image text, wanted text');
     whole text;
     part text;
+    locking text := CASE WHEN lock THEN format('AND %s FOR UPDATE OF t', gmonk.before_each_row(r.relid)) END;
 BEGIN
     PERFORM gmonk.require_table_access(r.relid, lock);
     SELECT format($e$array_to_string(ARRAY[%s]::text[], @SEPARATOR@)$e$, string_agg(as_cell, ', ' ORDER BY n)),
            format($e$array_to_string(ARRAY[%s]::text[], @SEPARATOR@)$e$, string_agg(as_cell, ', ' ORDER BY n) FILTER (WHERE n = ANY (subscripts)))
     INTO whole, part FROM gmonk.columns(relation) WHERE n IS NOT NULL;
     EXECUTE format('DELETE FROM %s; DELETE FROM %s', wanted, live);
-    EXECUTE format('INSERT INTO %s SELECT unnest($1)', wanted) USING images;
+    EXECUTE format('INSERT INTO %s %s', wanted, query) USING argument;
     PERFORM gmonk.on_table(r.relid, CASE WHEN scan
-        THEN format('INSERT INTO %s SELECT t.ctid, %s FROM ONLY %s t WHERE (%s IN (SELECT image FROM %s)) IS TRUE %s',
-                    live, whole, r.relid, part, wanted, CASE WHEN lock THEN format('AND %s FOR UPDATE OF t', gmonk.before_each_row(r.relid)) END)
-        ELSE format('INSERT INTO %s SELECT t.* FROM (SELECT gmonk.cells(image) AS k FROM %s OFFSET 0) q, LATERAL %s t',
+        THEN format('INSERT INTO %s SELECT t.ctid, %s, %4$s FROM ONLY %3$s t WHERE (%4$s IN (SELECT image FROM %5$s)) IS TRUE %6$s',
+                    live, whole, r.relid, part, wanted, locking)
+        ELSE format('INSERT INTO %s SELECT t.*, q.image FROM (SELECT image, gmonk.cells(image) AS k FROM %s OFFSET 0) q, LATERAL %s t',
                     live, wanted, gmonk.row_at_key(r, whole, lock)) END, false, ARRAY[live, wanted]);
-    RETURN QUERY EXECUTE format('SELECT tid::text, image FROM %s', live);
+    RETURN live;
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.look_up(relation integer, subscripts integer[], scan boolean, images text[], lock boolean)
+RETURNS TABLE (tid text, image text) LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ AS $$
+BEGIN
+    RETURN QUERY EXECUTE format('SELECT tid::text, image FROM %s', gmonk.find_live(relation, subscripts, scan, lock, 'SELECT unnest($1)', images));
 END $$;
 
 -- Some of the staged writes, each with the row as it is now, for a dry run to show.

@@ -74,9 +74,9 @@ END $$;
 -- Unless `thorough`, this leaves out what the write itself will enforce and seldom fails. Rows that raise are reported
 -- first and alone, since the other checks could not take them into account. `steps` are the undos behind the planner's
 -- rows, from gmonk/reversal/references.py; they are null for a replay, whose rows are new and point at what is there.
--- A preview leaves out the rules that are `waived`: see gmonk.waived_rules.
+-- The relations that are `spilled` have more in the spill. A preview leaves out the rules that are `waived`: see gmonk.waived_rules.
 CREATE OR REPLACE FUNCTION gmonk.violations(relations integer[], thorough boolean, lock boolean, steps jsonb DEFAULT NULL,
-                                            waived gmonk.address[] DEFAULT '{}')
+                                            waived gmonk.address[] DEFAULT '{}', spilled integer[] DEFAULT '{}')
 RETURNS TABLE (relation integer, ref bigint, subscripts integer[], is_key boolean, why text)
 LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ SET work_mem = '64MB' AS $$
 DECLARE
@@ -92,6 +92,10 @@ BEGIN
     IF steps IS NOT NULL AND EXISTS (SELECT FROM gmonk.foreign_key JOIN gmonk.relation ON relid = conrelid::regclass WHERE id = ANY (relations)) THEN
         EXECUTE format('INSERT INTO %1$s SELECT * FROM jsonb_populate_recordset(NULL::%1$s, $1)', gmonk.scratch(
             'step', 'relation integer, ref bigint, action bigint, pos bigint, forced boolean, subscripts integer[]')) USING steps;
+        IF spilled <> '{}' THEN
+            EXECUTE format('INSERT INTO %1$s SELECT s.* FROM %2$s r, jsonb_populate_recordset(NULL::%1$s, steps) s WHERE r.relation = ANY ($1)',
+                           gmonk.scratch('step'), gmonk.scratch('spilled_row')) USING spilled;
+        END IF;
     END IF;
     FOR r IN SELECT * FROM gmonk.relation WHERE id = ANY (relations) ORDER BY id LOOP
         IF lock OR cardinality(relations) < 100 THEN

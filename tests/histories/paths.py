@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from gmonk.database import connect, scalar
+from gmonk.graph import paging
 from gmonk.journal import definitions
 from gmonk.journal.barrier import catch_up
-from gmonk.reversal import bulk, engine, table, transaction
+from gmonk.reversal import bulk, engine, loading, spill_tables, table, transaction
 
 _answers = {}
 
@@ -22,7 +23,7 @@ class Observed:
 
     @property
     def path(self):
-        return next((path for path in ("composed", "direct", "staged") if path in self.used), "planner")
+        return next((path for path in ("spilled", "composed", "direct", "staged") if path in self.used), "planner")
 
 
 @contextmanager
@@ -46,6 +47,9 @@ def _steer(patch, path, observed):
 
     def finding(self, may_skip):
         find(self, may_skip and path != "staged")
+        if self.spill or self.history.changes:
+            observed.possible.add("spilled")
+            observed.used.update(["spilled"] if self.spill else [])
         if self.bulk:
             observed.used.add("direct" if self.direct else "staged")
             observed.possible.add("staged")
@@ -62,6 +66,11 @@ def _steer(patch, path, observed):
     patch.setattr(table.TableWork, "__init__", creating)
     patch.setattr(table.TableWork, "find_bulk", finding)
     patch.setattr(bulk.BulkChanges, "compose", composing)
+    if path == "spilled":  # one row to a page, in the dependency graph too
+        patch.setattr(loading, "IN_MEMORY", 0)
+        patch.setattr(spill_tables, "PAGE", 1)
+        patch.setattr(paging, "PAGE", 1)
+        patch.setattr(paging, "SOME_SIZE", 0)
     if path == "composed":
         patch.setattr(bulk, "WORTH_COMPOSING", 1)
         patch.setattr(bulk, "WORTH_READING", 0)

@@ -249,7 +249,7 @@ class Player:
         self.log.append(f"{request.command} {request.run} {args or ''}".replace(self._suffix, ""))
         possible = sorted(seen.possible)
         last = possible.pop(choice % len(possible))
-        if last == "composed":  # a large preview composes too
+        if last in ("composed", "spilled"):  # a large preview takes these too
             preview, _ = self._attempt(work, replace(request, mode=mode), last, args)
         rehearsals = {}
         for path in possible:
@@ -285,7 +285,7 @@ def _statuses(plan):
 
 
 def _verdicts(plan):
-    return [(verdict.status.value, verdict.applied, verdict.left) for verdict in plan.verdicts]
+    return [(verdict.status.value, verdict.applied, verdict.left, verdict.conflicts) for verdict in plan.verdicts]
 
 
 def _changed_rows(write):

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
 
-from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from gmonk.analysis import UNWRITTEN
@@ -106,7 +105,7 @@ def _infer_ops(conn: Connection, adopted: list[Adopted]) -> None:
         layout = journal.layouts([layout_id])[layout_id]
         for batch in _batches(positions):
             by_codes: dict[str, list[int]] = defaultdict(list)
-            for change in journal.changes(layout, sql.SQL(LOAD), [batch]):
+            for change in journal.changes(layout, LOAD, [batch]):
                 assert change.before is not None and change.after is not None
                 codes = change.inference.codes(change.before, change.after)
                 by_codes[codes].append(change.pos)

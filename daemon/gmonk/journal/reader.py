@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from psycopg import sql
-
 from gmonk.analysis import UNWRITTEN, Inference, Origin, Reading
 from gmonk.database import Connection
 from gmonk.journal.definitions import Timeline, with_unrecorded
@@ -20,7 +18,9 @@ from gmonk.ops import Guard, Write
 PENDING = 1 << 62  # the open reversal's own changes follow all that the journal holds
 HIDDEN_CHANGED = HIDDEN + HIDDEN  # an excluded value, other than it was
 
-FIELDS = "layout, coalesce(statement, 0), kind, key, moved, before, after, ops, negated, undoes, root, owner"
+FIELDS = (
+    "layout, coalesce(statement, 0) AS statement, kind, key, moved, before, after, ops, negated, undoes, root, owner"
+)
 STATEMENTS = """
 SELECT id, source, query_source, layout, kind, ordinal, stack FROM gmonk.statement WHERE id = ANY (%b::bigint[])"""
 TEXTS = "SELECT id, coalesce(text, '') FROM gmonk.statement WHERE id = ANY (%b::bigint[])"
@@ -31,6 +31,12 @@ WITH listed AS MATERIALIZED (
 SELECT listed.id, s.id FROM listed JOIN gmonk.statement s USING (source)
 WHERE s.id BETWEEN (SELECT min(source) FROM listed) AND (SELECT max(last_pos) FROM listed)
   AND s.id <= last_pos AND s.kind IN ('i', 'u', 'd')"""
+
+# The rows of a query with their weight, or only that, if it is too much. A statement weighs as much as two changes.
+WEIGHED = """
+WITH c AS MATERIALIZED ({query}),
+w (total) AS (SELECT coalesce(sum(gmonk.weight(before, after, {width})), 0) + 4000 * count(DISTINCT statement) FROM c)
+SELECT c.*, total::bigint FROM w LEFT JOIN c ON total <= {most}"""
 
 _KINDS = {kind.value: kind for kind in ChangeKind}
 _large_cells = re.compile(LARGE + "[0-9a-f]{24}").findall
@@ -81,6 +87,17 @@ class Change:
         return self.inference.reading(self.before, self.after) if self.before and self.after else None
 
 
+class OverBudget(Exception):
+    """The changes that were asked for would take too much memory."""
+
+
+@dataclasses.dataclass
+class Budget:
+    """How much more may be read into memory, by gmonk.weight."""
+
+    left: int
+
+
 class Journal:
     """A reader that remembers the layouts, statements and large values that it has fetched."""
 
@@ -120,9 +137,16 @@ class Journal:
             found[action].append(statements[id])
         return found
 
-    def changes(self, frame: Layout, source: sql.SQL, params: Any) -> list[Change]:
+    def changes(self, frame: Layout, query: str, params: Any, budget: Budget | None = None) -> list[Change]:
         """The changes that a query gives as `pos` and FIELDS, oldest first, fitted to the columns of `frame`."""
-        rows = self.conn.execute(source, params, binary=True).fetchall()
+        if budget:
+            query = WEIGHED.format(query=query, width=len(frame.names), most=budget.left)
+        rows = self.conn.execute(query, params, binary=True).fetchall()
+        if budget:
+            if rows[0][-1] > budget.left:
+                raise OverBudget
+            budget.left -= rows[0][-1]
+            rows = [row[:-1] for row in rows if row[0] is not None]
         rows.sort()
         self._fetch_statements({row[2] for row in rows})
         self.layouts({row[1] for row in rows})

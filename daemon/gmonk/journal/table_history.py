@@ -5,18 +5,19 @@ the key index, `pos + 0` the position index.
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
-
-from psycopg import sql
 
 from gmonk.database import Connection, scalar
 from gmonk.journal.images import ABSENT, HIDDEN
 from gmonk.journal.layouts import Layout
-from gmonk.journal.reader import FIELDS, PENDING, Change, Journal
+from gmonk.journal.reader import FIELDS, PENDING, Budget, Change, Journal, OverBudget
 from gmonk.journal.row_history import Frame, RowHistory, group
 from gmonk.journal.spans import Span, arrays, literal, multirange
 from gmonk.kinds import DELETE, MOVED_OUT, UPDATE
+
+LIGHTEST_ROW = 2000  # by gmonk.weight
 
 SCAN = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
 PROBE = """gmonk.change WHERE relation = %(relation)s AND key = k.key
@@ -50,7 +51,8 @@ SELECT key FROM {KEYS} WHERE EXISTS (
                                    AND sibling.ancestors && own.ancestors)) OFFSET 0)"""
 
 LOAD_ALL = f"SELECT pos, {FIELDS} FROM {SCAN}"
-LOAD_BY_SCAN = f"{LOAD_ALL} AND (key IN (SELECT key FROM {KEYS}) OR moved IN (SELECT key FROM {KEYS}))"
+HAS_KEY = f"(key IN (SELECT key FROM {KEYS}) OR moved IN (SELECT key FROM {KEYS}))"
+LOAD_BY_SCAN = f"{LOAD_ALL} AND {HAS_KEY}"
 LOAD_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
     SELECT pos, {FIELDS} FROM {PROBE} UNION ALL SELECT pos, {FIELDS} FROM {MOVES} OFFSET 0) c"""
 LOAD_AT = f"SELECT pos, {FIELDS} FROM gmonk.change WHERE pos = ANY (%(positions)s::bigint[])"
@@ -73,19 +75,19 @@ class TableHistory:
     """The changes of one table that have been loaded so far, between the positions `first` and `last`."""
 
     def __init__(self, journal: Journal, layout: Layout, spans: Sequence[Span], first: int, last: int) -> None:
-        self._journal, self.layout, self._spans = journal, layout, spans
+        self.journal, self.layout, self.spans = journal, layout, spans
         self._firsts = [span.first for span in spans]
         self.first, self.last = first, last
         self.has_everything = False
-        self._pending: list[Change] = []
+        self._with_pending = False
         self.keys: set[str] = set()
         self.changes: dict[int, Change] = {}
 
-    def _params(self, first: int | None = None, **more: str) -> dict[str, object]:
+    def params(self, first: int | None = None, **more: object) -> dict[str, object]:
         return {"relation": self.layout.relation, "first": first or self.first, "last": self.last, **more}
 
     def _keys(self, query: str, first: int | None = None, **more: str) -> set[str]:
-        return KeyQuery(query, self._params(first, **more)).keys(self._journal.conn)
+        return KeyQuery(query, self.params(first, **more)).keys(self.journal.conn)
 
     def is_dense(self, wanted: int) -> bool:
         """Whether reading every change since is cheaper than looking up this many keys."""
@@ -93,36 +95,51 @@ class TableHistory:
 
     def contested(self, all_selected: bool) -> KeyQuery:
         """The keys of the contested rows or, with `all_selected`, of all the rows that the spans changed."""
-        size = sum(span.last - span.first + 1 for span in self._spans)
+        size = sum(span.last - span.first + 1 for span in self.spans)
         if not all_selected and self.is_dense(size):
-            return KeyQuery(CONTESTED_BY_SCAN, self._params(spans=multirange(self._spans)))
-        _, firsts, lasts = arrays(self._spans)
-        return KeyQuery(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, self._params(firsts=firsts, lasts=lasts))
+            return KeyQuery(CONTESTED_BY_SCAN, self.params(spans=multirange(self.spans)))
+        _, firsts, lasts = arrays(self.spans)
+        return KeyQuery(ALL_SELECTED if all_selected else CONTESTED_BY_PROBE, self.params(firsts=firsts, lasts=lasts))
 
     def load_contested(self, all_selected: bool) -> None:
-        self.load(self.contested(all_selected).keys(self._journal.conn))
+        self.load(self.contested(all_selected).keys(self.journal.conn))
 
     def load_everything(self) -> None:
         """Load every change. A table whose key columns have changed cannot be loaded by key."""
         self.has_everything = True
-        self._add(self._fetch(LOAD_ALL) + self._pending)
+        self._add(self._fetch(LOAD_ALL) + (self.pending() if self._with_pending else []))
 
     def include_pending(self) -> None:
         """Count the open reversal's own changes as history too. Call this before loading."""
-        self._pending = self.pending()
+        self._with_pending = True
 
     def pending(self) -> list[Change]:
         """The open reversal's own changes so far."""
         return self._fetch(LOAD_PENDING)
 
-    def load(self, keys: Collection[str]) -> None:
+    def at_keys(self, count: int) -> str:
+        """The query for the changes at about so many `keys`."""
+        query = LOAD_BY_SCAN if self.is_dense(count) else LOAD_BY_PROBE
+        return f"{query} UNION ALL {LOAD_PENDING} AND {HAS_KEY}" if self._with_pending else query
+
+    def load(self, keys: Collection[str], budget: Budget | None = None) -> None:
         """These keys' changes, and those of every key that their rows have moved from or to."""
         wanted = set(keys) - self.keys
         while wanted and not self.has_everything:
             self.keys |= wanted
-            query = LOAD_BY_SCAN if self.is_dense(len(wanted)) else LOAD_BY_PROBE
-            pending = [change for change in self._pending if change.key in wanted or change.moved in wanted]
-            wanted = self._add(self._fetch(query, keys=_join(wanted)) + pending)
+            params = self.params(keys=join_keys(wanted))
+            wanted = self._add(self.journal.changes(self.layout, self.at_keys(len(wanted)), params, budget))
+
+    def load_within(self, keys: KeyQuery, conn: Connection, budget: Budget) -> bool:
+        """Load the keys that a query on `conn` gives, as the first ones. If that is over the budget, load nothing."""
+        left, most = budget.left, budget.left // LIGHTEST_ROW
+        wanted = keys.keys(conn, most + 1)
+        with suppress(OverBudget):
+            if len(wanted) <= most:
+                self.load(wanted, budget)
+                return True
+        self.keys, self.changes, budget.left = set(), {}, left
+        return False
 
     def at(self, positions: Collection[int]) -> list[Change]:
         """Read the changes at these positions, without counting them as loaded."""
@@ -130,7 +147,7 @@ class TableHistory:
 
     def load_positions(self, positions: Collection[int]) -> None:
         query = "SELECT array_agg(key) FROM gmonk.change WHERE pos = ANY (%b::bigint[])"
-        self.load(scalar(self._journal.conn, query, list(positions)) or [])
+        self.load(scalar(self.journal.conn, query, list(positions)) or [])
 
     def add_earlier(self, histories: Sequence[RowHistory], frame: Frame) -> None:
         """Where a row's changes take back an update from before `first`, give it its history from there on."""
@@ -141,7 +158,7 @@ class TableHistory:
             < self.first
         }
         if starts:
-            earlier = TableHistory(self._journal, self.layout, [], min(starts.values()), self.first - 1)
+            earlier = TableHistory(self.journal, self.layout, [], min(starts.values()), self.first - 1)
             earlier.load({history.changes[0].key for history in starts})
             by_key = {
                 each.changes[-1].moved or each.changes[-1].key: each for each in group(earlier.in_order(), frame)[0]
@@ -150,19 +167,23 @@ class TableHistory:
                 if found := by_key.get(history.changes[0].key):
                     history.earlier = found.changes
 
-    def extend(self, last: int) -> bool:
-        """Take in what has been journaled since. Returns whether any of it matters."""
+    def extend(self, last: int, kept_elsewhere: Callable[[set[str]], set[str]] = lambda _: set()) -> bool:
+        """Take in what has been journaled since. Returns whether any of it matters.
+
+        `kept_elsewhere` picks those of some keys that a selected change's row has had, though they are not loaded.
+        """
         since, self.last, count = self.last + 1, last, len(self.changes)
         if since <= last and (touched := self._keys(TOUCHED, since)):
             if self.has_everything:
                 self._add(self._fetch(LOAD_ALL, since))
             else:
-                fresh = self._keys(SELECTED_AMONG, keys=_join(touched - self.keys), spans=multirange(self._spans))
-                self.load(fresh | self._add(self._fetch(LOAD_BY_SCAN, since, keys=_join(touched & self.keys))))
+                fresh = self._keys(SELECTED_AMONG, keys=join_keys(touched - self.keys), spans=multirange(self.spans))
+                fresh |= kept_elsewhere(touched - self.keys)
+                self.load(fresh | self._add(self._fetch(LOAD_BY_SCAN, since, keys=join_keys(touched & self.keys))))
         return len(self.changes) > count
 
     def _fetch(self, query: str, first: int | None = None, **more: str) -> list[Change]:
-        return self._journal.changes(self.layout, sql.SQL(query), self._params(first, **more))
+        return self.journal.changes(self.layout, query, self.params(first, **more))
 
     def _add(self, changes: list[Change]) -> set[str]:
         """Keep these changes. Returns the keys that their rows moved from or to, and that are not loaded yet."""
@@ -176,8 +197,8 @@ class TableHistory:
 
     def _note_moves(self, deletes: list[Change]) -> None:
         """Partition maintenance moves a row by deleting it and inserting it into another partition."""
-        if deletes and self._journal.conn.execute(HAS_PARENT, self._params()).rowcount:
-            moved = self._keys(IN_SIBLINGS, keys=_join({change.key for change in deletes}))
+        if deletes and self.journal.conn.execute(HAS_PARENT, self.params()).rowcount:
+            moved = self._keys(IN_SIBLINGS, keys=join_keys({change.key for change in deletes}))
             for change in deletes:
                 if change.key in moved and change.undoes is None:
                     change.codes = MOVED_OUT
@@ -185,13 +206,13 @@ class TableHistory:
     def action_at(self, pos: int) -> int | None:
         """The selected action that a position belongs to."""
         index = bisect_right(self._firsts, pos) - 1
-        return self._spans[index].action if index >= 0 and pos <= self._spans[index].last else None
+        return self.spans[index].action if index >= 0 and pos <= self.spans[index].last else None
 
     def in_order(self) -> list[Change]:
         return [self.changes[pos] for pos in sorted(self.changes)]
 
 
-def _join(keys: Collection[str]) -> str:
+def join_keys(keys: Collection[str]) -> str:
     """No key holds either byte. The extra entry keeps one empty key apart from no keys."""
     return ABSENT.join([*keys, HIDDEN])
 

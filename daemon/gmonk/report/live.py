@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 
-from psycopg import sql
-
 from gmonk.database import Connection
 from gmonk.display.words import Values
 from gmonk.journal.naming import named
@@ -14,7 +12,7 @@ from gmonk.reversal.staging import Stage
 Live = Values | str | None  # the row; or why it cannot be read; or None where no row has that key
 
 BY_TABLE = "SELECT relation, array_agg(pos) FROM gmonk.change WHERE pos = ANY (%s::bigint[]) GROUP BY 1"
-CHANGES = sql.SQL(f"SELECT pos, {FIELDS} FROM gmonk.change WHERE pos = ANY (%s::bigint[])")
+CHANGES = f"SELECT pos, {FIELDS} FROM gmonk.change WHERE pos = ANY (%s::bigint[])"
 
 
 def live_rows(conn: Connection, positions: Collection[int]) -> dict[int, Live]:

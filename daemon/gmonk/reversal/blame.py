@@ -21,6 +21,7 @@ class Fault(NamedTuple):
     history: RowHistory
     finding: RowConflict
     others: Sequence[RowConflict]  # what the walk through the row's history found
+    is_bulk: bool = False
 
 
 def at_fault(
@@ -40,16 +41,18 @@ def at_fault(
     for violation in found:
         distinct.setdefault((violation[:3], *violation.columns), violation)
     bulk: dict[int, list[Violation]] = defaultdict(list)
+    planned: dict[int, dict[int, list[Violation]]] = defaultdict(lambda: defaultdict(list))
     for violation in distinct.values():
-        if violation.row is None:
-            bulk[violation.relation].append(violation)
-            continue
-        table = tables[violation.relation]
-        history, row = table.row_histories[violation.row], table.unwound[violation.row]
-        steps = [step for step in row.steps if step.kind != NO_WRITE]
-        suspects = [step for step in steps if _writes_any(step, violation.columns)] or steps
-        for change in {step.change.action: step.change for step in suspects[-how_many:]}.values():
-            yield Fault(table, history, finding(violation, change), row.findings)
+        (bulk[violation.relation] if violation.row is None else planned[violation.relation][violation.row]).append(
+            violation
+        )
+    for relation, by_place in planned.items():
+        for place, history, row in tables[relation].rows(by_place):
+            steps = [step for step in row.steps if step.kind != NO_WRITE]
+            for violation in by_place[place]:
+                suspects = [step for step in steps if _writes_any(step, violation.columns)] or steps
+                for change in {step.change.action: step.change for step in suspects[-how_many:]}.values():
+                    yield Fault(tables[relation], history, finding(violation, change), row.findings)
     for relation, own in bulk.items():
         table = tables[relation]
         for page in (own[start : start + PAGE] for start in range(0, len(own), PAGE)):
@@ -57,7 +60,7 @@ def at_fault(
             for violation in page:
                 change = changes[violation.pos or 0]
                 change.action = table.history.action_at(change.pos)
-                yield Fault(table, RowHistory([change], live=change.after), finding(violation, change), ())
+                yield Fault(table, RowHistory([change], live=change.after), finding(violation, change), (), True)
 
 
 def _writes_any(step: UndoStep, columns: list[int]) -> bool:

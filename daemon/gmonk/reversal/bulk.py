@@ -10,12 +10,15 @@ from gmonk.analysis import UNWRITTEN
 from gmonk.database import Connection, scalar
 from gmonk.journal.images import ABSENT, SEPARATOR
 from gmonk.journal.spans import Span, arrays, multirange
-from gmonk.journal.table_history import TableHistory
+from gmonk.journal.table_history import KeyQuery, TableHistory
 from gmonk.kinds import NO_WRITE, OTHER_HALF, UNDECIDED, UPDATE
 
 WORTH_COMPOSING = 1000  # changes; below this the planner is as quick, and copes better with a row that keeps moving
 WORTH_READING = 2  # changes for each statement
 SINCE = "%s, %s, %s::bigint, %s::bigint, %s"
+UNCOMPOSED = """
+SELECT key FROM pg_temp.gmonk_composed WHERE relation = %(relation)s
+GROUP BY key HAVING count(*) > 1 OR count(kind) = 0"""
 
 
 class BulkCount(NamedTuple):
@@ -77,7 +80,7 @@ class BulkChanges:
                 rows[tally.action] += tally.rows
         return rows
 
-    def compose(self, history: TableHistory, spans: Sequence[Span]) -> Collection[str] | None:
+    def compose(self, history: TableHistory, spans: Sequence[Span]) -> KeyQuery | None:
         """Combine simple later writes with their changes in SQL, so that those rows are undone in bulk too.
 
         Returns the keys that remain contested, or None if there were too few to be worth trying.
@@ -98,11 +101,14 @@ class BulkChanges:
         operands = [SEPARATOR.join(operands) for _, operands, _ in outlines.values()]
         patterns = [_pattern(len(history.layout.names), spared) for _, _, spared in outlines.values()]
         query = f"SELECT * FROM gmonk.compose({SINCE}, %s::integer[], %s::bigint[], %s::text[], %s::text[], %s::text[])"
-        keys = self._conn.execute(
-            query, [*since, self.written, list(outlines), letters, operands, patterns], binary=True
-        )
+        self._conn.execute(query, [*since, self.written, list(outlines), letters, operands, patterns])
         self._composed, self._spans = True, None
-        return [key for (key,) in keys]
+        return KeyQuery(UNCOMPOSED, {"relation": self.relation})
+
+    def leave_out_spilled(self, spans: list[Span]) -> None:
+        self._spans = spans
+        self._conn.execute("SELECT gmonk.bulk_without_spilled(%s, %s)", [self.relation, self.spans])
+        self._composed, self._spans = True, None
 
     def needs_staging(self) -> bool:
         kinds = "".join(self.counts)

@@ -8,7 +8,6 @@ from gmonk.journal.naming import key_of, named
 from gmonk.journal.reader import Change
 from gmonk.journal.row_history import RowHistory, image
 from gmonk.kinds import UPDATE
-from gmonk.ops import ConflictKind
 from gmonk.reversal.conflicts import Obstacle, RowConflict
 from gmonk.reversal.model import ConflictEntry, ConflictGroup
 
@@ -24,17 +23,21 @@ class ConflictTally:
 
     def add_row(self, layout: Layout, history: RowHistory, findings: Sequence[RowConflict]) -> None:
         """Add the conflicts that were found in one row."""
-        by_action: dict[int, list[RowConflict]] = defaultdict(list)
         for finding in findings:
-            action, obstacle = finding.change.action or 0, Obstacle(finding.status, (layout, finding), finding.kind)
-            by_action[action].append(finding)
-            if action not in self._worst or obstacle.severity > self._worst[action].severity:
-                self._worst[action] = obstacle
-        for action, own in by_action.items():
-            for finding in _distinct(own):
-                self._counts[action][_group(layout, finding.columns, finding.listed_kind)] += 1
-                if self._lists:
-                    self._entries[action].append(_entry(layout, history, finding))
+            self.add_worst(layout, finding)
+        for finding in distinct(findings):
+            self.add_count(finding.change.action or 0, group_of(layout, finding), 1)
+            if self._lists:
+                self._entries[finding.change.action or 0].append(_entry(layout, history, finding))
+
+    def add_worst(self, layout: Layout, finding: RowConflict) -> None:
+        """Let a conflict stand for its action, if it is worse than those so far. It is not counted."""
+        action, obstacle = finding.change.action or 0, Obstacle(finding.status, (layout, finding), finding.kind)
+        if action not in self._worst or obstacle.severity > self._worst[action].severity:
+            self._worst[action] = obstacle
+
+    def add_count(self, action: int, group: ConflictGroup, count: int) -> None:
+        self._counts[action][group] += count
 
     def obstacles(self) -> dict[int, Obstacle]:
         return {
@@ -45,11 +48,18 @@ class ConflictTally:
         }
 
 
+def distinct(findings: Sequence[RowConflict]) -> Sequence[RowConflict]:
+    """Those of one row's conflicts that count."""
+    if len(findings) == 1:
+        return findings
+    by_action: dict[int | None, list[RowConflict]] = defaultdict(list)
+    for finding in findings:
+        by_action[finding.change.action].append(finding)
+    return [finding for own in by_action.values() for finding in _distinct(own)]
+
+
 def _distinct(findings: list[RowConflict]) -> Iterator[RowConflict]:
     """One action has one conflict for each cell, however often it wrote it, or else one for the whole row."""
-    if len(findings) == 1:
-        yield findings[0]
-        return
     # A change that stays is in the way of its action's older ones, which is no conflict of their own.
     real = [f for f in findings if not (isinstance(f.blocker, Change) and f.blocker.action == f.change.action)]
     ranked = sorted(real or findings, key=lambda finding: -Obstacle(finding.status, "", finding.kind).severity)
@@ -59,13 +69,14 @@ def _distinct(findings: list[RowConflict]) -> Iterator[RowConflict]:
         yield from {finding.columns: finding for finding in reversed(ranked)}.values()
 
 
-def _group(layout: Layout, columns: tuple[int, ...], kind: ConflictKind) -> ConflictGroup:
-    return ConflictGroup(layout.name, layout.names[columns[0]] if len(columns) == 1 else None, kind)
+def group_of(layout: Layout, finding: RowConflict) -> ConflictGroup:
+    column = layout.names[finding.columns[0]] if len(finding.columns) == 1 else None
+    return ConflictGroup(layout.name, column, finding.listed_kind)
 
 
 def _entry(layout: Layout, history: RowHistory, finding: RowConflict) -> ConflictEntry:
     own = [change for change in history.changes if change.action == finding.change.action]
-    table, column, kind = _group(layout, finding.columns, finding.listed_kind)
+    table, column, kind = group_of(layout, finding)
     shown = finding.columns or range(len(layout.names))
     states = [
         None if row is None else named(layout, row, shown) for row in (own[0].before, own[-1].after, history.live)

@@ -7,6 +7,7 @@ from functools import partial
 
 from gmonk.database import scalar
 from gmonk.journal.naming import table_name
+from gmonk.journal.reader import Budget
 from gmonk.journal.spans import Span
 from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.context import Context, each
@@ -16,6 +17,7 @@ from gmonk.reversal.open_table import Assumed, Untrusted, open_table
 from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import TableWork, size
 
+IN_MEMORY = 100_000_000  # the contested rows of all the tables, by gmonk.weight
 MANY_TABLES = 8
 PLANNING_ROUNDS = 5
 SHORT_ROUND = 0.2  # seconds; what is written in so short a time is quickly planned under the locks
@@ -29,10 +31,12 @@ class Loading:
         spans: Mapping[int, list[Span]],
         virtual: Mapping[int, Assumed],
         by_column: Collection[int],
+        spills: bool = True,
     ) -> None:
         """Read the history. This takes only the lock of a SELECT, which keeps the tables' columns as they are.
 
         The tables in `by_column` have changes of which only some columns are to be undone, which SQL cannot do.
+        Unless it `spills`, all contested rows stay in memory.
         """
         self._by_column = by_column
         self._context, self._each = context, partial(each, context.request.report)
@@ -45,7 +49,8 @@ class Loading:
         if not context.log:
             context.freshness.check_snapshot([relation for relation in order if relation not in virtual])
         after_own_writes = bool(context.log and context.log.count)
-        self._each("Reading", list(self.tables), lambda relation: self.tables[relation].load(after_own_writes))
+        budget = Budget(IN_MEMORY) if spills else None
+        self._each("Reading", list(self.tables), lambda relation: self.tables[relation].load(after_own_writes, budget))
 
     def _open(self, relation: int, own: list[Span], last: int, many: bool, assumed: Assumed | None) -> None:
         conn, journal = self._context.conn, self._context.journal
@@ -80,11 +85,15 @@ class Loading:
     def catch_up(self) -> list[int]:
         """Pass a barrier, and take in what came before it. Returns the tables to which that matters."""
         last = self._context.catch_up()
-        return [relation for relation, table in self.tables.items() if table.history.extend(last)]
+        return [relation for relation, table in self.tables.items() if table.extend(last)]
 
-    def find_rows(self, direct: bool) -> None:
+    def find_rows(self, direct: bool, choice: Callable[[], Choice]) -> None:
         """Find the rows, locking them unless this is a preview, and then read what was written to them meanwhile."""
         locks, tables = self._context.locks, self.tables
+        trial = choice()
+        for table in tables.values():
+            if table.spill and not table.spill.is_planned:  # only planned ones can be looked up
+                table.plan_ahead(trial)
 
         def find(relation: int) -> None:
             tables[relation].find_bulk(direct)

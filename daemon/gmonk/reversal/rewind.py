@@ -135,7 +135,7 @@ class Rewind:
         """Stage the virtual tables' undo on their live rows, to check the constraints that will remain."""
         if spans:
             loading = Loading(self._context, spans, {}, self._worklist.columns)
-            loading.find_rows(direct=False)
+            loading.find_rows(False, self._choice)
             segment = Segment(self._context, loading.tables, {}, self._choice, None, self._schema_steps.assumed_ids)
             segment.decide(thorough=True)
             self._stay(segment.held_by_constraints())
@@ -187,13 +187,13 @@ class Rewind:
         if not spans:
             return
         direct = known.final and not known.thorough and not known.must_stage
-        loading = Loading(context, spans, virtual or {}, self._worklist.columns)
+        loading = Loading(context, spans, virtual or {}, self._worklist.columns, spills=known.rules.orphans is None)
         if context.log:
             if not context.locks.begun:
                 loading.plan_ahead(self._choice)
             if self._lock_tables(spans):
                 loading.catch_up()
-        loading.find_rows(direct)
+        loading.find_rows(direct, self._choice)
         segment = Segment(
             context,
             loading.tables,

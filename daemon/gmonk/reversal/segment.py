@@ -1,6 +1,7 @@
 """Deciding and writing the undo of a segment: the row changes between two schema changes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from gmonk.kinds import INSERT
@@ -120,7 +121,9 @@ class Segment:
         for table in self.tables.values():
             table.restage(choice)
         conn = self._context.conn
-        return violations(conn, self._staged(), thorough, lock, planned_steps(conn, self.tables), self._assumed)
+        steps = planned_steps(conn, {relation: table.contested.unwound for relation, table in self.tables.items()})
+        spilled = [relation for relation, table in self.tables.items() if table.spill]
+        return violations(conn, self._staged(), thorough, lock, steps, self._assumed, spilled)
 
     def _constraints_behind_drift(self) -> dict[int, Obstacle]:
         """The constraints that a drifted action's other rows would break. This only counts, and decides nothing."""
@@ -130,17 +133,15 @@ class Segment:
         if any(table.direct and table.reinserts(drifted) for table in tables):
             raise MustStage
         forced = replace(self._given(), force=True, partial=True, staying=self._choice.staying - drifted)
-        decided = [table.unwound.copy() for table in tables]
-        for table in tables:
-            table.unwind(forced, drifted)
         tally = self._tally()
-        found = self._violations(forced, thorough=True, lock=False)
-        for table, history, finding, others in at_fault(self.tables, found, 1, force=False):
-            if finding.change.action in drifted and all(f.change.action != finding.change.action for f in others):
-                tally.add_row(table.frame.layout, history, [finding])
-        for table, unwound in zip(tables, decided, strict=True):
-            table.unwound = unwound
-            table.restage(self._choice)
+        with self._context.conn.transaction(force_rollback=True), ExitStack() as restored:
+            for table in tables:
+                restored.enter_context(table.tentatively())
+                table.unwind(forced, drifted)
+            found = self._violations(forced, thorough=True, lock=False)
+            for table, history, finding, others, _ in at_fault(self.tables, found, 1, force=False):
+                if finding.change.action in drifted and all(f.change.action != finding.change.action for f in others):
+                    tally.add_row(table.frame.layout, history, [finding])
         return tally.obstacles()
 
     def _tally(self) -> ConflictTally:
@@ -153,17 +154,15 @@ class Segment:
             own = [violation for violation in found if violation.relation == relation]
             bulk = table.history.at([v.pos for v in own if v.pos])
             inserts |= {(relation, change.pos, None): change.pos for change in bulk if change.kind == INSERT}
-            gone = (v.row for v in own if v.row is not None and table.unwound[v.row].result is None)
-            inserts |= {(relation, None, row): table.unwound[row].steps[-1].change.pos for row in gone}
+            gone = (v.row for v in own if v.row is not None and table.contested.unwound[v.row].result is None)
+            inserts |= {(relation, None, row): table.contested.unwound[row].steps[-1].change.pos for row in gone}
         orphans |= {inserts[v[:3]]: v for v in found if v[:3] in inserts}
         return [violation for violation in found if violation[:3] not in inserts]
 
     def _obstacles(self) -> dict[int, Obstacle]:
         tally = self._tally()
         for table in self.tables.values():
-            for history, row in zip(table.row_histories, table.unwound, strict=True):
-                if row.findings:
-                    tally.add_row(table.frame.layout, history, row.findings)
+            table.add_conflicts(tally)
         return tally.obstacles()
 
     def _staged(self) -> list[int]:
@@ -194,11 +193,11 @@ class Segment:
         request = self._context.request
         tally = self._left_for if request.partial else self._tally()
         blamed = set()
-        for table, history, finding, _ in at_fault(self.tables, found, how_many, request.force):
+        for table, history, finding, _, is_bulk in at_fault(self.tables, found, how_many, request.force):
             tally.add_row(table.frame.layout, history, [finding])
             if request.partial:
                 self._left.add(finding.change.pos)
-            elif finding.change.pos in table.history.changes:  # a bulk change is only counted
+            elif not is_bulk:  # a bulk change is only counted
                 blamed.add(finding.change.action)
         self._blamed |= {action: obstacle for action, obstacle in tally.obstacles().items() if action in blamed}
 
@@ -207,8 +206,7 @@ class Segment:
         found, left = self._obstacles(), self._left_for.obstacles()
         outcome.obstacles = worst([*found.items(), *left.items()])
         for table in self.tables.values():
-            outcome.effective |= {action for action, count in table.bulk.items() if count}
-            outcome.effective |= {step.change.action or 0 for step in table.steps() if step.effective}
+            outcome.effective |= table.effective()
         force = self._context.request.force
         outcome.incomplete = {a for a, obstacle in found.items() if not force or obstacle.status is Status.BLOCKED}
         outcome.incomplete.update(left, self._untrusted)
@@ -229,5 +227,5 @@ class Segment:
         # Only now are those rows locked, so only now can it be known that no later write is missing.
         if unsure := [relation for relation in direct if relation not in context.locks.exclusive]:
             last = context.catch_up()
-            if any(self.tables[relation].history.extend(last) for relation in unsure):
+            if any(self.tables[relation].extend(last) for relation in unsure):
                 raise MustStage

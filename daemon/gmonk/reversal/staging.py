@@ -42,15 +42,22 @@ class Stage:
         cursor = self._conn.execute(sql.SQL(query).format(self._table), [self._relation, *params])
         return cursor.fetchall() if cursor.description else []
 
+    def wanted(self, row: Row) -> str:
+        """The image by which a row is looked up."""
+        identity = self._frame.identity
+        if self._frame.keyed:
+            return self._codec.encode([row[i] if i in identity else None for i in range(max(identity) + 1)])
+        return self._codec.encode([row[i] for i in identity])
+
+    def find_spilled(self) -> int:
+        """Look up the spilled rows. Returns how many are not as they were planned."""
+        params = self._relation, [i + 1 for i in self._frame.identity], not self._frame.keyed, self._lock
+        return int(scalar(self._conn, "SELECT gmonk.find_spilled(%s, %s::integer[], %s, %s)", *params))
+
     def look_up(self, rows: Collection[Row]) -> dict[Hashable, list[Live]]:
         """The live rows that have these rows' identities, locked if this is for a write."""
-        frame, codec = self._frame, self._codec
+        frame, codec, images = self._frame, self._codec, map(self.wanted, rows)
         identity, identify = frame.identity, frame.identify
-        if frame.keyed:
-            places = [index if index in identity else None for index in range(max(identity) + 1)]
-            images = [codec.encode([None if i is None else row[i] for i in places]) for row in rows]
-        else:
-            images = [codec.encode([row[i] for i in identity]) for row in rows]
         query = f"SELECT * FROM gmonk.look_up(%s, %s::integer[], %s, (string_to_array(%s, '{ABSENT}'))[2:], %s)"
         params = [self._relation, [i + 1 for i in identity], not frame.keyed, ABSENT.join(["-", *images]), self._lock]
         live: dict[Hashable, list[Live]] = {}
@@ -80,26 +87,25 @@ class Stage:
         """Stage each row's net effect: its place, ctid, present and resulting values. Returns how many."""
         if self._has_planned:
             self._run("DELETE FROM {} WHERE relation = %s AND ref < 0")
-        encode, relation = self._codec.encode, self._relation
-        lines: list[tuple[object, ...]] = []
-        for row, tid, present, resulting in rows:
-            ref = row_ref(row)
-            if resulting is None:
-                if tid:
-                    lines.append((ref, relation, tid, DELETE, False, None, None))
-            elif tid is None or present is None:
-                lines.append((ref, relation, None, INSERT, False, None, encode(resulting)))
-            elif present != resulting:
-                cells = sparse(present, resulting)
-                mask = "".join([UNWRITTEN if cell == ABSENT else Op.SET.code for cell in cells])
-                lines.append((ref, relation, tid, UPDATE, False, mask, encode(cells)))
+        lines = [
+            (row_ref(row), self._relation, False, None if write[0] == INSERT else tid, *write)
+            for row, tid, present, resulting in rows
+            if (write := staged_write(self._codec, tid is not None, present, resulting))
+        ]
         self._has_planned = bool(lines)
         if lines:
-            query = sql.SQL("COPY {} (ref, relation, tid, kind, off, ops, image) FROM STDIN").format(self._table)
+            query = sql.SQL("COPY {} (ref, relation, off, tid, kind, ops, image) FROM STDIN").format(self._table)
             with self._conn.cursor().copy(query) as copy:
                 for line in lines:
                     copy.write_row(line)
         return len(lines)
+
+    def add_planned(self, query: str) -> int:
+        """Stage more, from a query for `ref`, `tid`, `kind`, `ops` and `image`. Returns how many."""
+        insert = "INSERT INTO {} (relation, off, ref, tid, kind, ops, image) SELECT %(relation)s, false, * FROM "
+        self._has_planned = True
+        statement = sql.SQL(insert).format(self._table) + sql.SQL(f"({query}) q")
+        return self._conn.execute(statement, {"relation": self._relation}).rowcount
 
     def writes(self, most: int) -> Iterator[RowWrite]:
         for new, old in scalar(self._conn, "SELECT gmonk.staged_writes(%s, %s)", self._relation, most):
@@ -107,6 +113,20 @@ class Stage:
             yield row_write(
                 self._frame.layout, present, merged(present, resulting) if present and resulting else resulting
             )
+
+
+def staged_write(
+    codec: Codec, is_live: bool, present: Row | None, resulting: Row | None
+) -> tuple[str, str | None, str | None] | None:
+    """The stage's `kind`, `ops` and `image` for a row's net effect; None if there is nothing to write."""
+    if resulting is None:
+        return (DELETE, None, None) if is_live else None
+    if not is_live or present is None:
+        return INSERT, None, codec.encode(resulting)
+    if present == resulting:
+        return None
+    cells = sparse(present, resulting)
+    return UPDATE, "".join([UNWRITTEN if cell == ABSENT else Op.SET.code for cell in cells]), codec.encode(cells)
 
 
 def row_write(layout: Layout, present: Row | None, resulting: Row | None) -> RowWrite:

@@ -13,9 +13,16 @@ from gmonk.journal.spans import literal
 from gmonk.kinds import FORCED, NO_WRITE, UPDATE, ChangeKind
 from gmonk.ops import Op
 from gmonk.reversal.bulk import BulkChanges, BulkCount
+from gmonk.reversal.steps import UndoStep
 
-COPY = """COPY gmonk.pending (reversal, n, relation, layout, statement, undoes, root, owner, negated, kind, ops,
-                              key, moved, before, after) FROM STDIN"""
+LOGGED = "statement, undoes, root, owner, negated, kind, ops, key, moved, before, after"
+COPY = f"COPY gmonk.pending (reversal, n, relation, layout, {LOGGED}) FROM STDIN"
+INSERT = f"""
+WITH entry AS MATERIALIZED ({{}}), logged AS (
+    INSERT INTO gmonk.pending (reversal, n, relation, layout, {LOGGED})
+    SELECT %(reversal)s, %(count)s + row_number() OVER (ORDER BY undoes DESC), relation, %(layout)s, {LOGGED}
+    FROM entry)
+SELECT action, owner, negated, kind::text, ops, count(*) FROM entry GROUP BY 1, 2, 3, 4, 5"""
 
 
 class LogEntry(NamedTuple):
@@ -31,6 +38,25 @@ class LogEntry(NamedTuple):
     codes: str | None
     before: Row | None
     after: Row | None
+
+
+def entry_of(step: UndoStep) -> LogEntry:
+    change, kind, before, after, codes, _, _, is_partial = step
+    action = change.action or 0
+    root, owner = (None, None) if is_partial else (change.root or change.pos, change.owner or action)
+    return LogEntry(
+        change.statement.id, change.pos, root, owner, action, not change.negated, kind, codes, before, after
+    )
+
+
+def logged_fields(codec: Codec, layout: Layout, entry: LogEntry) -> tuple[object, ...]:
+    """The values for the columns LOGGED."""
+    before, after = entry.before, entry.after
+    keys = codec.keys(layout.key, before, after)
+    if before is not None and after is not None:
+        after = sparse(before, after)
+    images = None if before is None else codec.encode(before), None if after is None else codec.encode(after)
+    return *entry[:4], *entry[5:8], *keys, *images
 
 
 class UndoLog:
@@ -51,25 +77,27 @@ class UndoLog:
             self._relations.add(bulk.relation)
 
     def add(self, layout: Layout, entries: Iterable[LogEntry]) -> None:
-        encode, reversal = self._codec.encode, self.reversal
-        counts: Counter[tuple[int, int, bool, str, str | None]] = Counter()
+        counts: Counter[tuple[int, int | None, bool, str, str | None]] = Counter()
         with self._conn.cursor().copy(COPY) as copy:
-            for entry in entries:
-                before, after = entry.before, entry.after
-                key, moved = self._codec.keys(layout.key, before, after)
-                if before is not None and after is not None:
-                    after = sparse(before, after)
-                self.count += 1
-                counts[entry.action, entry.owner or entry.action, entry.negated, entry.kind, entry.codes] += 1
-                if entry.owner is None:  # the action has as many standing changes as before
-                    counts[entry.action, entry.action, not entry.negated, NO_WRITE, None] += 1
-                copy.write_row((
-                    reversal, self.count, layout.relation, layout.id, *entry[:4], *entry[5:8],
-                    key, moved,
-                    None if before is None else encode(before), None if after is None else encode(after),
-                ))  # fmt: skip
-        self._tallies += [BulkCount(*sort, rows) for sort, rows in counts.items()]
-        self._relations.add(layout.relation)
+            for n, entry in enumerate(entries, self.count + 1):
+                counts[entry.action, entry.owner, entry.negated, entry.kind, entry.codes] += 1
+                copy.write_row(
+                    (self.reversal, n, layout.relation, layout.id, *logged_fields(self._codec, layout, entry))
+                )
+        self._count(layout, [(*sort, rows) for sort, rows in counts.items()])
+
+    def add_spilled(self, layout: Layout, query: str, actions: Iterable[int]) -> None:
+        """Add the entries that a query gives for the table and these actions."""
+        params = {"reversal": self.reversal, "count": self.count, "relation": layout.relation, "layout": layout.id}
+        self._count(layout, self._conn.execute(INSERT.format(query), params | {"actions": literal(actions)}).fetchall())
+
+    def _count(self, layout: Layout, counts: Iterable[tuple[int, int | None, bool, str, str | None, int]]) -> None:
+        for action, owner, negated, kind, codes, rows in counts:
+            self.count += rows
+            self._tallies.append(BulkCount(action, owner or action, negated, kind, codes, rows))
+            if owner is None:  # the action has as many standing changes as before
+                self._tallies.append(BulkCount(action, action, not negated, NO_WRITE, None, rows))
+            self._relations.add(layout.relation)
 
     def post(self) -> None:
         """Mark the actions, and tell the daemon to journal the entries so far at this point of the transaction."""

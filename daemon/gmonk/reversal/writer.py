@@ -10,7 +10,9 @@ from gmonk.reversal.context import Context, each
 from gmonk.reversal.model import Mode
 from gmonk.reversal.staging import from_ref
 
-VIOLATIONS = "SELECT * FROM gmonk.violations(%s::integer[], %s, %s, %s, gmonk.waived_rules(%s::bigint[]))"
+VIOLATIONS = (
+    "SELECT * FROM gmonk.violations(%s::integer[], %s, %s, %s, gmonk.waived_rules(%s::bigint[]), %s::integer[])"
+)
 
 
 class Violation(NamedTuple):
@@ -29,8 +31,9 @@ def violations(
     lock: bool,
     steps: Jsonb | None = None,
     assumed: Sequence[int] = (),
+    spilled: Sequence[int] = (),
 ) -> list[Violation]:
-    rows = conn.execute(VIOLATIONS, [relations, thorough, lock, steps, list(assumed)])
+    rows = conn.execute(VIOLATIONS, [relations, thorough, lock, steps, list(assumed), list(spilled)])
     return [Violation(relation, *from_ref(ref), *rest) for relation, ref, *rest in rows]
 
 

@@ -20,7 +20,7 @@ def table_writes(context: Context, tables: Mapping[int, TableWork], virtual: Col
         is_live = relation not in virtual
         facts = read_facts(context.conn, relation, quoting) if is_live else facts_of_layout(frame.layout, quoting)
         writes, inserted, has_key = TableWrites(facts, table.spans[-1].last), {}, bool(facts.key)
-        for present, resulting in _staged(context, frame.layout) if table.stage else _walked(table):
+        for present, resulting in _staged(context, frame.layout) if table.stage else table.journaled_writes():
             writes.add(present, resulting)
             if present is None and resulting is not None and not has_key:
                 inserted[frame.identify(resulting)] = resulting
@@ -38,9 +38,3 @@ def _staged(context: Context, layout: Layout) -> Iterator[tuple[Row | None, Row 
         for images in cursor.execute("SELECT * FROM gmonk.staged_images(%s)", [layout.relation]):
             present, staged = (None if image is None else decode(image)[:width] for image in images)
             yield present, merged(present, staged) if present and staged else staged
-
-
-def _walked(table: TableWork) -> Iterator[tuple[Row | None, Row | None]]:
-    """Where a preview cannot read the live rows, the journal gives them."""
-    rows = zip(table.row_histories, table.unwound, strict=True)
-    return ((history.live, row.result) for history, row in rows if row.steps and history.live != row.result)
