@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 _connection: list[str] = []  # the --dsn and --settings of this process's command line
 
-_ends_in_command = re.compile(r"(?:(?<=: )|(?<=run ))gmonk ([a-z]+(?: add)?(?: --[a-z-]+)*)$")
+_ends_in_command = re.compile(r"(?:(?<=: )|(?<=run ))gmonk ([a-z]+(?: --[a-z-]+)*)$")
 
 
 def carry_over(options: Sequence[str]) -> None:

@@ -131,8 +131,8 @@ def test_many_rows_move_between_partitions_and_keep_later_writes(story, psql):
 @pytest.mark.parametrize(
     ("meanwhile", "error"),
     [
-        ("update users set email = 'theirs' where id = 3", "of 1 rows to update in public.users, 0 are as"),
-        ("update users set boss = 1 where id = 9", "to delete in public.users"),
+        ("update users set email = 'theirs' where id = 3", "in public.users, 0 of the 1 rows to update"),
+        ("update users set boss = 1 where id = 9", "rows to delete are as"),
         ("insert into posts values (2, 1)", "duplicate key"),
         ("insert into posts values (7, 9)", "break the foreign key posts_author_fkey"),
         ("delete from users where id = 2", "break the foreign key posts_author_fkey"),

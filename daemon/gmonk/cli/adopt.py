@@ -83,9 +83,10 @@ def adopt(
     """
     from gmonk.inspect import adoption
 
+    target = Target(dsn, settings)
     if since is None and until is None and not table and not xid:
         raise UsageError("Give at least one of --since, --until, --table and --xid. To find them: gmonk untagged")
-    with Target(dsn, settings).journal(writes=not dry_run) as conn:
+    with target.journal(writes=not dry_run) as conn:
         adopted = adoption.adopt(conn, run, _filters(conn, since, until, table or [], xid or []), dry_run)
     actions = [{"run": run, "seq": each.seq} | each.transaction.document() for each in adopted]
     answer(json, {"run": run, "adopted": not dry_run, "actions": actions}, lambda: _report(run, adopted, dry_run))

@@ -62,7 +62,7 @@ def _words(selection: Selection) -> list[str]:
 
 def _to_see_conflicts(request: Request, troubled: list[Verdict]) -> Iterator[NextStep]:
     total = sum(verdict.conflicts for verdict in troubled)
-    if total and request.command in ("reverse-plan", "reverse-run"):
+    if total and not request.selects_dependents and not request.lists_conflicts:
         flags = ["--by-value"] * request.by_value + ["--partial"] * request.partial
         listing = command("conflicts", request.run, *_words(request.selection), *flags)
         yield NextStep(f"To list {'the conflict' if total == 1 else 'every conflict'}", listing)

@@ -4,12 +4,12 @@ import json
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from shlex import quote
 from typing import Any, Literal
 from uuid import UUID
 
 from gmonk.effects.calls import Call
 from gmonk.effects.registry import Compensation, Declarations
+from gmonk.next_command import command
 
 MASK = "[gmonk:masked]"
 """What gmonk.mask_secrets leaves in a secret's place."""
@@ -78,7 +78,7 @@ def judge_effect(effect: Effect, declarations: Declarations) -> EffectVerdict:
 
 
 def blocked(effect: Effect, finding: str, call: Call | None = None) -> EffectVerdict:
-    then = f"Once you have dealt with it: gmonk resolve {quote(effect.run_id)} {effect.seq}"
+    then = f"Once you have dealt with it: {command('resolve', effect.run_id, effect.seq)}"
     return EffectVerdict("blocked", f"{effect.tool} {finding}. {then}", call)
 
 

@@ -7,6 +7,7 @@ from psycopg.rows import class_row
 
 from gmonk.database import Connection
 from gmonk.errors import GmonkError
+from gmonk.next_command import command
 from gmonk.next_command import command as next_command
 
 IDLE_MINUTES = 30
@@ -85,5 +86,6 @@ def _change(conn: Connection, command: str, statement: str, role: str, run: str 
 def require_agent(conn: Connection, role: str) -> Agent:
     known = {agent.role: agent for agent in agents(conn)}
     if role not in known:
-        raise GmonkError(f"{role} is not an agent role. There are: {', '.join(known) or 'none'}. See: gmonk agent add")
+        others = ", ".join(known) or "none"
+        raise GmonkError(f"{role} is not an agent role. There are: {others}. To add it: {command('agent add', role)}")
     return known[role]

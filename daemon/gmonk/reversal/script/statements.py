@@ -24,7 +24,7 @@ WRITE = """DECLARE
 BEGIN
 {statement}
     IF written <> {rows} THEN
-        RAISE 'Nothing was changed: of {rows} rows to {verb} in %, % are as this script expects', {table}, written;
+        RAISE 'Nothing was changed: in %, % of the {rows} rows to {verb} are as this script expects', {table}, written;
     END IF;
 END"""
 # One UPDATE cannot swap unique values. Deleting the rows, all before the first comes back, can.
