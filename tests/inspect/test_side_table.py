@@ -45,6 +45,7 @@ def test_old_rows_come_back_with_their_types(world):
         assert rows(world, f"old_{table}") == before[table] and made.json["rows"] == len(before[table])
     assert dict(world.query(TYPES, "old_t")) == dict(world.query(TYPES, "t")) | {"id": "integer", "ns": "text"}
     assert world.journal("select count(*) from gmonk.changes where table_name ~ 'old_'") == [(0,)]
+    assert world.query("select from gmonk.saved_copy where gmonk.table_name(relation) ~ 'old_'") == []
 
     world.write("alter type mood rename value 'sad' to 'blue'")
     renamed = world.cli("state-at", "it's 100%", 1, "--table", "part", "--into", '"Part 2"')

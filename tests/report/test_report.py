@@ -1,5 +1,8 @@
 import json
+import os
 import stat
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +13,7 @@ from gmonk.report.page import render
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.report.browser import browser
+from tests.support import GMONK
 
 SHOP = """
 create table coupons(code text primary key, percent int);
@@ -24,6 +28,24 @@ REFUND = {
     "idempotencyKeyFrom": "id",
 }
 FITS = "document.documentElement.scrollWidth <= innerWidth"
+
+# What a phone must not do: push anything off the side, squeeze text into a thin column, or break a number.
+LAYOUT_FAULTS = """(() => {
+  document.querySelectorAll('details').forEach(d => d.open = true);
+  const faults = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+  while (walker.nextNode()) {
+    const node = walker.currentNode, text = node.data.trim().slice(0, 60);
+    range.selectNodeContents(node);
+    const box = range.getBoundingClientRect();
+    if (box.right > innerWidth) faults.push('off the side: ' + text);
+    if (range.getClientRects().length > 3 && box.width < 150) faults.push('squeezed: ' + text);
+    for (const number of node.data.matchAll(/\\d{2,20}/g)) {
+      range.setStart(node, number.index); range.setEnd(node, number.index + number[0].length);
+      if (range.getClientRects().length > 1) faults.push('broken: ' + number[0] + ' in ' + text);
+    }
+  }
+  return faults;
+})()"""
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +89,9 @@ def test_it_tells_the_incident(world, page):
     assert "an untagged write" in page.texts("#troubled td")[2]
     assert "balance 107 97" in " ".join(page.texts("#writes tr"))
     assert 'billing.refund {"charge": "ch_1"}' in page.texts("#effects td")[3]
-    assert page.texts("#commands code")[0] == "gmonk reverse-run r"
+    assert "gmonk reverse-run r" in page.texts("#commands code")
+    assert page.texts("#conflicts h3, #conflicts td") == ["changed: 1 conflict", "public.accounts, column remark", "1"]
+    assert {"untagged", "commute"} <= set(page.texts("#terms dt"))
     source, target = page.texts("#graph .node")
     assert "Action 2" in source and "new coupon" in source and "foreign-key" in target
     assert page.ask("document.querySelector('#graph .arrow').getBoundingClientRect().height") > 10
@@ -78,12 +102,15 @@ def test_it_tells_the_incident(world, page):
     report(world, page, "r")
     assert page.texts("#action-5 td")[-1] == "the table has been dropped"
     assert page.texts("#attempts td")[-1] == reversal
+    assert page.texts("summary .badge")[:3] == ["undone"] * 3 and "noop" not in page.texts("body")[0]
     report(world, page, reversal)
     assert "reversal of run r" in page.texts("header")[0]
 
     world.write("truncate accounts", "wipe")
     report(world, page, "wipe")
-    assert page.texts("#schema td") == ["Action 1", "ready", "truncate accounts"]
+    assert page.texts("#schema td") == ["Action 1", "ready", "truncate accounts removed 3 rows"]
+    assert page.texts("#tables td") == ["public.accounts", "", "", "", "3"]
+    assert "3 truncated or dropped rows" in page.texts("header")[0]
 
 
 def test_values_stay_text_and_nothing_is_loaded(world, page):
@@ -119,11 +146,12 @@ def test_a_long_run_shows_its_troubles_and_says_what_it_left_out(world, page, mo
 
     document = report(world, page, "long")
     assert len(document["actions"]) == 401 and document["left_out"]["action"] == 301
-    assert page.texts("details[open] .seq") == ["401"] and page.texts(".gap") == ["301 actions left out: 100 to 400"]
+    assert page.texts("details[open] .seq") == ["401"]
+    assert page.texts(".gap") == ["301 actions left out: 100 to 400. See gmonk show long --from 100 --limit 301"]
     assert page.texts(".troubled td")[1:] == ["n", "0", "1", "7"]
     assert page.texts("#tables td") == ["public.t", "", "5,399", ""]
     assert len(page.texts("#graph .node")) == 20
-    assert page.texts("#left-out .tight") == ["301 actions", "5,296 row changes", "380 links"]
+    assert page.texts("#left-out .omitted") == ["301 actions", "5,296 row changes", "380 links"]
     assert (world.folder / document["file"]).stat().st_size < 200_000
 
     monkeypatch.setattr(gather, "MOST_FOLLOWED_ROWS", 4)
@@ -134,3 +162,58 @@ def test_a_long_run_shows_its_troubles_and_says_what_it_left_out(world, page, mo
 
     plan = world.cli("reverse-plan", "long").stdout.splitlines()
     assert plan[3].split()[:2] == ["401", "drift"] and "... and 371 more: 371 ready. --json lists them all." in plan
+
+
+def test_a_large_incident_reads_on_a_phone_and_its_commands_work(world, page):
+    world.start(
+        """create table subscription_invoices(customer_reference_number bigint primary key, total int, note text);
+           insert into subscription_invoices select 9007199254740000 + g, g, 'paid' from generate_series(1, 1100) g;
+           create table coupons(code text primary key, percent int); insert into coupons values ('OLD', 5), ('KEPT', 1);
+           create table sessions(id int); insert into sessions values (1), (2)"""
+    )
+    refund = REFUND | {"args": {"charge": "$id", "memo": "sorry " * 100 + "the end"}}
+    (world.folder / "gmonk.compensations.json").write_text(json.dumps([refund]))
+    run = "night  run's"
+    steps = "for i in 1..110 loop perform gmonk.step('step ' || i); insert into coupons values (i, 0); end loop"
+    for statement in (
+        "update subscription_invoices set total = total + 1 where customer_reference_number > 9007199254740003",
+        "update subscription_invoices set note = 'written off' where customer_reference_number <= 9007199254740003",
+        "delete from coupons where code = 'OLD'; update coupons set percent = 2",
+        f"do $$ begin {steps}; end $$",
+        "update coupons set percent = 9 where code = '1'",
+        """select gmonk.record_effect('billing.charge', '{"cents": 5}', '{"id": "ch_1"}')""",
+        "truncate sessions",
+    ):
+        world.write(statement, run)
+    world.write("update subscription_invoices set note = 'disputed' where total < 3")
+    file = world.folder / report(world, page, run)["file"]
+
+    written = {" ".join(text.split()[:2]) for text in page.texts("#writes td.row")}
+    kinds = {f"{kind} public.coupons" for kind in ("insert", "update", "delete")}
+    assert written == {"update public.subscription_invoices", *kinds}
+
+    page.ask("document.querySelector('#effects a').click()")
+    assert page.ask("document.querySelector(':target .compensation').checkVisibility()")
+    assert 'sorry the end"}' in page.texts(":target .compensation")[0]
+
+    for width in 360, 430:
+        page.open(file, width)
+        assert page.ask(LAYOUT_FAULTS) == [] and page.ask(FITS), width
+
+    def output(command):
+        path = f"{Path(GMONK).parent}:{os.environ['PATH']}"
+        options = {"env": os.environ | world.env | {"PATH": path}, "cwd": world.folder, "text": True}
+        done = subprocess.run(["bash", "-c", command], capture_output=True, **options)
+        assert done.returncode in (0, 3) and done.stdout, (command, done.stderr)
+        return done.stdout
+
+    def commands(within):
+        return page.ask(f"[...document.querySelectorAll('{within} .command')].map(e => e.textContent)")
+
+    actions, statuses, changes, writes = map(output, commands("#left-out"))
+    assert "Action 113" in actions and len(json.loads(statuses)["actions"]) == 116
+    assert changes.count("\n  update public.subscription_invoices") == 1100 and "more row" not in changes
+    assert len(json.loads(writes)["writes"]) == json.loads(writes)["write_count"] == 1097 + 112
+    assert output(commands("#action-1")[0]).count("\n  update ") == 1097
+    for command in sorted(set(commands("body")) - {*commands("#left-out"), *commands("#action-1")}):
+        output(command)

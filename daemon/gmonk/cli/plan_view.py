@@ -7,6 +7,7 @@ from gmonk.display.screen import line, one_line, row_diff, table
 from gmonk.display.words import RowDiff, clip, count
 from gmonk.next_command import completed
 from gmonk.reversal.model import Mode, Plan, Status, Verdict
+from gmonk.reversal.sample import spread
 
 MOST_ACTIONS = 30
 MOST_GROUPS = 15
@@ -100,9 +101,9 @@ def _writes(plan: Plan) -> None:
     line()
     besides = ", besides undoing schema changes and restoring the rows they removed" * plans.restores_schema(plan)
     line(f"Would write {count(total, 'row')}{besides}{':' if plan.writes else '.'}", "bold")
-    shown = plan.writes[:MOST_ROWS]
+    shown = spread(plan.writes, MOST_ROWS)
     for write in shown:
         row_diff(RowDiff(write.table, write.key, write.present, write.resulting))
     if total > len(shown):
-        more = f" --json lists the first {len(plan.writes):,}." if len(plan.writes) > len(shown) else ""
+        more = f" --json lists {len(plan.writes):,} writes." if len(plan.writes) > len(shown) else ""
         line(f"... and {total - len(shown):,} more.{more}", "dim", indent=2)

@@ -57,7 +57,7 @@ def report(run: Run, output: Output = None, dsn: Dsn = None, settings: SettingsF
     def tell() -> None:
         line(headline(made.plan), "bold")
         if made.left_out:
-            line(f"The report leaves out {', '.join(made.omissions().values())}.")
+            line(f"The report leaves out {', '.join(omission.words for omission in made.omissions())}.")
         line(f"Wrote {file}", wrap=False)
 
     answer(json, {"file": file} | made.document(), tell)

@@ -47,11 +47,12 @@ GROUP BY c.name ORDER BY min(c.n), c.name"""
 
 # jsonb_to_record calls each type's input function, where a cast from text could be a function of the type's owner.
 # The hooks cover a table once CREATE TABLE AS has filled it, so its rows are not journaled a second time.
+# The setting tells the caller whether any row was incomplete.
 CREATE = """
 CREATE TABLE {table} AS
-SELECT {columns}, p.unknown AS {unknown}
-FROM {rows} p, jsonb_to_record(p.key || coalesce(p."row", '{{}}')) r ({definitions})
-WHERE p."row" IS NOT NULL OR p.unknown IS NOT NULL"""
+SELECT {columns} FROM {rows} p, jsonb_to_record(p.key || coalesce(p."row", '{{}}')) r ({definitions})
+WHERE CASE WHEN p.unknown IS NULL THEN p."row" IS NOT NULL
+           ELSE set_config('gmonk.met_unknown', 'on', true) = 'on' END"""
 
 # What default privileges have given away. A role that reads the journal learns nothing new, and may be the one whose
 # pg_dump would fail on a table that it cannot read.
@@ -124,29 +125,42 @@ def _free_name(conn: Connection, given: str) -> tuple[str, str]:
 
 def _create(conn: Connection, query: PastQuery, name: tuple[str, str], columns: list[SideColumn]) -> SideTable:
     table, shown = sql.Identifier(*name), scalar(conn, "SELECT format('%%I.%%I', %s::text, %s::text)", *name)
-    unknown_column = UNKNOWN
-    while any(column.name == unknown_column for column in columns):
-        unknown_column += "_"
-    unknown = sql.Identifier(unknown_column)
     selected, defined = zip(*map(_column_sql, columns), strict=True)
-    statement = sql.SQL(CREATE).format(
-        table=table,
-        columns=sql.SQL(", ").join(selected),
-        unknown=unknown,
-        rows=query.call(),
-        definitions=sql.SQL(", ").join(defined),
-    )
-    with conn.transaction():
+
+    def fill(*more: sql.Composable) -> int:
+        statement = sql.SQL(CREATE).format(
+            table=table,
+            columns=sql.SQL(", ").join([*selected, *more]),
+            rows=query.call(),
+            definitions=sql.SQL(", ").join(defined),
+        )
         try:
-            rows = conn.execute(statement).rowcount
+            return conn.execute(statement).rowcount
         except (psycopg.errors.DuplicateTable, psycopg.errors.DuplicateObject):
             raise GmonkError(f"{shown} already exists, and was left as it is. Give --into a new name.") from None
-        incomplete = scalar(conn, sql.SQL("SELECT count({}) FROM {}").format(unknown, table))
-        if not incomplete:  # so that INSERT ... SELECT * works exactly when every row is whole
-            conn.execute(sql.SQL("ALTER TABLE {} DROP {}").format(table, unknown))
+
+    # The table has a column for the reasons only if it needs one, so INSERT ... SELECT * works exactly when every row
+    # is whole. Dropping that column afterwards would make the hooks save a copy of the table.
+    incomplete, unknown_column = 0, None
+    with conn.transaction():
+        with conn.transaction():
+            rows = fill()
+            if scalar(conn, "SELECT current_setting('gmonk.met_unknown', true)"):
+                unknown_column = _unused_name(UNKNOWN, columns)
+                raise psycopg.Rollback
+        if unknown_column:
+            unknown = sql.Identifier(unknown_column)
+            rows = fill(sql.SQL("p.unknown AS {}").format(unknown))
+            incomplete = scalar(conn, sql.SQL("SELECT count({}) FROM {}").format(unknown, table))
         readers = _keep_private(conn, table, shown)
     as_text = [column.name for column in columns if column.type is None]
-    return SideTable(shown, rows, incomplete, unknown_column if incomplete else None, as_text, readers)
+    return SideTable(shown, rows, incomplete, unknown_column, as_text, readers)
+
+
+def _unused_name(name: str, columns: list[SideColumn]) -> str:
+    while any(column.name == name for column in columns):
+        name += "_"
+    return name
 
 
 def _column_sql(column: SideColumn) -> tuple[sql.Composable, sql.Composable]:

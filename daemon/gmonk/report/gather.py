@@ -7,26 +7,24 @@ from typing import Any
 
 from gmonk.database import Connection, scalar
 from gmonk.display.plans import worth_listing
-from gmonk.display.words import count
 from gmonk.graph import dependents
 from gmonk.inspect.details import ActionDetail, TableTotal, describe, table_totals
 from gmonk.inspect.run_list import RunFilters, RunSummary, find_runs
 from gmonk.journal import actions
 from gmonk.journal.actions import Action
+from gmonk.report.left_out import UNFOLLOWED, Omission, omissions
 from gmonk.report.live import Live, live_rows
 from gmonk.report.picture import Picture, draw
-from gmonk.reversal import engine
-from gmonk.reversal.model import Plan, Request, Verdict
+from gmonk.reversal import engine, sample
+from gmonk.reversal.model import Plan, Request, RowWrite, Verdict
 from gmonk.settings import Settings
 
 MOST_ACTIONS = 100
 MOST_EFFECTS = 50
-MOST_TABLES = 30
-MOST_WRITES = 25
+FEWEST_WRITES, MOST_WRITES = 25, 150  # within these bounds, one for each table and kind of write
 MOST_FOLLOWED_ROWS = 100_000
 ROWS_IN_ALL = 300  # shared out among the actions listed, within the next two bounds
 FEWEST_ROWS, MOST_ROWS = 3, 20
-UNFOLLOWED = "unfollowed action"
 
 ATTEMPTS = """
 SELECT at, role, command, outcome, reversal, count(*) OVER ()
@@ -56,6 +54,7 @@ class Report:
     plan: Plan
     timeline: list[ListedAction]  # oldest first
     effects: list[ListedAction]
+    writes: list[RowWrite]
     live: dict[int, Live]
     tables: list[TableTotal]
     picture: Picture
@@ -64,12 +63,8 @@ class Report:
     attempts: list[Attempt]
     left_out: dict[str, int]  # how many of each thing, by its name in the singular
 
-    def omissions(self) -> dict[str, str]:
-        """`left_out` in words."""
-        return {
-            thing: f"the dependencies of {count(number, 'action')}" if thing == UNFOLLOWED else count(number, thing)
-            for thing, number in self.left_out.items()
-        }
+    def omissions(self) -> list[Omission]:
+        return omissions(self.left_out, self.plan, {entry.verdict.action.id for entry in self.timeline})
 
     def document(self) -> dict[str, Any]:
         return self.plan.document() | {"tables": self.tables, "left_out": self.left_out}
@@ -90,12 +85,12 @@ def gather(conn: Connection, dsn: str, settings: Settings, request: Request) -> 
     picture = draw(dependents(conn, seeds, until=until), plan)
     drawn = [node.action.id for node in picture.nodes]
     attempts = conn.execute(ATTEMPTS, [request.run]).fetchall()
+    writes = sample.spread(plan.writes, max(FEWEST_WRITES, sample.count_groups(plan.writes)))
     left_out = {
         "action": len(plan.verdicts) - len(timeline),
         "row change": run.changes - len(shown_rows),
-        "row write": plan.write_count - len(plan.writes),
+        "row write": plan.write_count - len(writes),
         "external effect": len(effects) - MOST_EFFECTS,
-        "table": len(tables) - MOST_TABLES,
         UNFOLLOWED: len(every) - len(seeds),
         "link": picture.links_left_out,
         "audit log line": attempts[0][-1] - len(attempts) if attempts else 0,
@@ -107,8 +102,9 @@ def gather(conn: Connection, dsn: str, settings: Settings, request: Request) -> 
         plan=plan,
         timeline=timeline,
         effects=_entries(conn, worth_listing(effects, MOST_EFFECTS)[0], 0),
+        writes=writes,
         live=live,
-        tables=tables[:MOST_TABLES],
+        tables=tables,
         picture=picture,
         followed_all=until is None and seeds == every,
         titles={id: detail.title for id, detail in zip(drawn, describe(conn, drawn, 0), strict=True)},

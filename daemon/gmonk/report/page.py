@@ -1,7 +1,6 @@
 """A report as HTML. Every value passes through Jinja's escaping, and the page has no script and loads nothing."""
 
 import json
-from collections import Counter
 from typing import Any
 
 import jinja2
@@ -10,9 +9,8 @@ from markupsafe import Markup
 from gmonk.display import plans, words
 from gmonk.display.next_steps import next_steps
 from gmonk.next_command import command
-from gmonk.report import cells, picture
+from gmonk.report import cells, picture, statuses
 from gmonk.report.gather import Report
-from gmonk.reversal.model import Status
 
 
 def render(report: Report) -> str:
@@ -31,13 +29,17 @@ def render(report: Report) -> str:
         "number": "{:,}".format,
         "json": lambda fact: json.dumps(fact, ensure_ascii=False),
     }
-    environment.globals |= {"cells": cells, "command": command, "is_troubled": plans.is_troubled}
+    environment.globals |= {
+        "cells": cells,
+        "command": command,
+        "is_troubled": plans.is_troubled,
+        "shown_status": statuses.shown_status,
+    }
     plan = report.plan
-    found = Counter(verdict.status for verdict in plan.verdicts)
     return environment.get_template("report.html").render(
         **vars(report),
         omissions=report.omissions(),
-        tally={status.value: found[status] for status in Status},
+        tally=statuses.tally(plan.verdicts),
         strip=picture.strip(plan.verdicts),
         schema_changes=[verdict for verdict in plan.verdicts if plans.changes_schema(verdict)],
         restores_schema=plans.restores_schema(plan),

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from gmonk.display.plans import is_troubled
 from gmonk.graph import Edge, Graph, UntaggedWrite
 from gmonk.journal.actions import Action
-from gmonk.reversal.model import Plan, Status, Verdict
+from gmonk.report.statuses import WORST_FIRST, shown_status
+from gmonk.reversal.model import Plan, Verdict
 
 MOST_NODES = 20
 MOST_SOURCES = 3  # arrows into one action
 MOST_TARGETS = 8  # arrows out of one
 STRIP_CELLS = 120
-WORST_FIRST = (Status.BLOCKED, Status.DRIFT, Status.READY, Status.NOOP)
 
 
 @dataclass(frozen=True)
 class GraphNode:
     action: Action
     line: float
-    status: Status | None  # None in another run
+    status: str | None  # None in another run
     causes: list[Edge]
 
 
@@ -51,11 +51,11 @@ class Picture:
 class Stripe:
     first: int
     last: int
-    status: Status
+    status: str
 
 
 def draw(graph: Graph, plan: Plan) -> Picture:
-    statuses = {verdict.action.id: verdict.status for verdict in plan.verdicts}
+    statuses = {verdict.action.id: shown_status(verdict) for verdict in plan.verdicts}
     links = list({(edge.source.id, edge.target.id): edge for edge in reversed(graph.edges)}.values())
     troubled = {verdict.action.id for verdict in plan.verdicts if is_troubled(verdict)}
     links.sort(key=lambda e: (troubled.isdisjoint((e.source.id, e.target.id)), e.target.id, -e.source.id))
@@ -122,6 +122,6 @@ def strip(verdicts: Sequence[Verdict]) -> list[Stripe]:
     size = -(-len(verdicts) // STRIP_CELLS)
     groups = (verdicts[start : start + size] for start in range(0, len(verdicts), size))
     return [
-        Stripe(group[0].action.seq, group[-1].action.seq, min((v.status for v in group), key=WORST_FIRST.index))
+        Stripe(group[0].action.seq, group[-1].action.seq, min(map(shown_status, group), key=WORST_FIRST.index))
         for group in groups
     ]
