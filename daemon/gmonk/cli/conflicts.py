@@ -4,6 +4,7 @@ import csv
 import io
 import json as json_text
 import sys
+from itertools import islice
 from typing import Annotated
 
 import typer
@@ -13,6 +14,8 @@ from gmonk.cli.reverse import ByValue, planned
 from gmonk.cli.selection import Columns, RowKey, Seqs, TableNames, Where, selection_of
 from gmonk.errors import UsageError
 from gmonk.reversal.model import Mode, Plan, Request
+
+LINES_TO_A_HEADING = 50_000
 
 
 def conflicts(
@@ -80,5 +83,6 @@ def _print_lines(plan: Plan) -> None:
     from gmonk.display.conflict_list import FIELDS, in_order, terminal_row
     from gmonk.display.screen import table
 
-    if rows := [terminal_row(*conflict) for conflict in in_order(plan)]:
+    lines = (terminal_row(*conflict) for conflict in in_order(plan))
+    while rows := list(islice(lines, LINES_TO_A_HEADING)):
         table([name.upper() for name in FIELDS], rows, right=("SEQ",), wrap=False)

@@ -8,6 +8,7 @@ from typing import Any
 
 from gmonk.display.words import Values, clip, first_difference, value
 from gmonk.reversal.model import ConflictEntry, Plan
+from gmonk.spool import in_order_of
 
 FIELDS = ("seq", "table", "key", "column", "kind", "before", "after", "live", "why")
 WIDTH = 40  # of a value on the terminal
@@ -24,7 +25,7 @@ _is_inert = re.compile(
 def in_order(plan: Plan) -> Iterator[tuple[int, ConflictEntry]]:
     """Each conflict with its action's seq, by action, table and key."""
     for verdict in plan.verdicts:
-        for entry in sorted(verdict.conflict_entries, key=_place):
+        for entry in in_order_of(verdict.conflict_entries, _place) if verdict.conflicts else ():
             yield verdict.action.seq, entry
 
 

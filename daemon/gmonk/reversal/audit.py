@@ -1,14 +1,13 @@
 """The audit log's entries for reversals."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from psycopg.types.json import Jsonb
 
 from gmonk.database import Connection, scalar
-from gmonk.journal.naming import Values
-from gmonk.reversal.model import Plan, Request
+from gmonk.reversal.model import Overwrite, Plan, Request
 
 LOG = """
 INSERT INTO gmonk.audit (command, run_id, reversal, flags, outcome, detail, actions)
@@ -28,7 +27,7 @@ def _flags(request: Request) -> Jsonb:
     )
 
 
-def record(conn: Connection, plan: Plan, overwritten: Sequence[tuple[int, str, Values, Values | None]] = ()) -> None:
+def record(conn: Connection, plan: Plan, overwritten: Iterable[Overwrite] = ()) -> None:
     request, applied = plan.request, any(verdict.applied for verdict in plan.verdicts)
     outcome = ("partly applied" if applied else "refused") if plan.left else "applied" if applied else "nothing undone"
     actions: list[dict[str, Any]] = [verdict.document() for verdict in plan.verdicts]

@@ -1,7 +1,7 @@
-"""Counting the conflicts of row changes by action, table, column and kind, and listing them if asked. No I/O."""
+"""Counting the conflicts of row changes by action, table, column and kind, and listing them if asked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gmonk.journal.layouts import Layout
 from gmonk.journal.naming import key_of, named
@@ -10,6 +10,7 @@ from gmonk.journal.row_history import RowHistory, image
 from gmonk.kinds import UPDATE
 from gmonk.reversal.conflicts import Obstacle, RowConflict
 from gmonk.reversal.model import ConflictEntry, ConflictGroup
+from gmonk.spool import Joined, Spool
 
 
 class ConflictTally:
@@ -19,7 +20,8 @@ class ConflictTally:
         self._lists = lists
         self._worst: dict[int, Obstacle] = {}
         self._counts: dict[int, Counter[ConflictGroup]] = defaultdict(Counter)
-        self._entries: dict[int, list[ConflictEntry]] = defaultdict(list)
+        self._entries: dict[int, Spool[ConflictEntry]] = defaultdict(Spool)
+        self._spilled: dict[int, list[Iterable[ConflictEntry]]] = defaultdict(list)
 
     def add_row(self, layout: Layout, history: RowHistory, findings: Sequence[RowConflict]) -> None:
         """Add the conflicts that were found in one row."""
@@ -28,7 +30,7 @@ class ConflictTally:
         for finding in distinct(findings):
             self.add_count(finding.change.action or 0, group_of(layout, finding), 1)
             if self._lists:
-                self._entries[finding.change.action or 0].append(_entry(layout, history, finding))
+                self._entries[finding.change.action or 0].extend([entry_of(layout, history, finding)])
 
     def add_worst(self, layout: Layout, finding: RowConflict) -> None:
         """Let a conflict stand for its action, if it is worse than those so far. It is not counted."""
@@ -39,10 +41,16 @@ class ConflictTally:
     def add_count(self, action: int, group: ConflictGroup, count: int) -> None:
         self._counts[action][group] += count
 
+    def add_entries(self, action: int, entries: Iterable[ConflictEntry]) -> None:
+        """They are read only when they are listed."""
+        self._spilled[action].append(entries)
+
     def obstacles(self) -> dict[int, Obstacle]:
         return {
             action: obstacle._replace(
-                conflicts=self._counts[action].total(), counts=self._counts[action], entries=self._entries[action]
+                conflicts=self._counts[action].total(),
+                counts=self._counts[action],
+                entries=Joined([self._entries.get(action, ()), *self._spilled[action]]),
             )
             for action, obstacle in self._worst.items()
         }
@@ -66,7 +74,7 @@ def _distinct(findings: list[RowConflict]) -> Iterator[RowConflict]:
     if any(finding.change.kind != UPDATE or not finding.columns for finding in ranked):
         yield ranked[0]
     else:
-        yield from {finding.columns: finding for finding in reversed(ranked)}.values()
+        yield from sorted({f.columns: f for f in reversed(ranked)}.values(), key=lambda finding: finding.columns)
 
 
 def group_of(layout: Layout, finding: RowConflict) -> ConflictGroup:
@@ -74,7 +82,7 @@ def group_of(layout: Layout, finding: RowConflict) -> ConflictGroup:
     return ConflictGroup(layout.name, column, finding.listed_kind)
 
 
-def _entry(layout: Layout, history: RowHistory, finding: RowConflict) -> ConflictEntry:
+def entry_of(layout: Layout, history: RowHistory, finding: RowConflict) -> ConflictEntry:
     own = [change for change in history.changes if change.action == finding.change.action]
     table, column, kind = group_of(layout, finding)
     shown = finding.columns or range(len(layout.names))

@@ -1,7 +1,7 @@
 """The conflicts on single rows, and the obstacle that sums up those of an action. No I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gmonk.journal.layouts import Layout
@@ -10,6 +10,7 @@ from gmonk.journal.row_history import UnseenWrite
 from gmonk.kinds import UPDATE
 from gmonk.ops import ConflictKind
 from gmonk.reversal.model import ConflictEntry, ConflictGroup, Status
+from gmonk.spool import Joined
 
 
 class RowConflict(NamedTuple):
@@ -35,13 +36,13 @@ class Obstacle(NamedTuple):
     kind: ConflictKind = ConflictKind.CHANGED  # of a drift
     conflicts: int = 1
     counts: Mapping[ConflictGroup, int] | None = None  # of the conflicts; None if the detail is all that is known
-    entries: Sequence[ConflictEntry] = ()  # if the request lists them
+    entries: Iterable[ConflictEntry] = ()  # if the request lists them
 
     @property
     def listed_kind(self) -> ConflictKind:
         return self.kind if self.status is Status.DRIFT else ConflictKind.CONSTRAINT
 
-    def items(self) -> tuple[Mapping[ConflictGroup, int], Sequence[ConflictEntry]]:
+    def items(self) -> tuple[Mapping[ConflictGroup, int], Iterable[ConflictEntry]]:
         """Its counts and entries. One that has only a sentence is a conflict of the whole action."""
         if self.counts is not None or not self.conflicts:
             return self.counts or {}, self.entries
@@ -52,11 +53,11 @@ class Obstacle(NamedTuple):
     def counting(self, obstacles: Iterable["Obstacle"]) -> "Obstacle":
         """The same verdict, with the conflicts of all these obstacles."""
         counts: Counter[ConflictGroup] = Counter()
-        entries: list[ConflictEntry] = []
+        entries = []
         for more_counts, more_entries in map(Obstacle.items, obstacles):
             counts.update(more_counts)
-            entries += more_entries
-        return self._replace(conflicts=counts.total(), counts=counts, entries=entries)
+            entries.append(more_entries)
+        return self._replace(conflicts=counts.total(), counts=counts, entries=Joined(entries))
 
     @property
     def severity(self) -> int:

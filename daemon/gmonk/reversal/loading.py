@@ -49,8 +49,10 @@ class Loading:
         if not context.log:
             context.freshness.check_snapshot([relation for relation in order if relation not in virtual])
         after_own_writes = bool(context.log and context.log.count)
-        budget = Budget(IN_MEMORY) if spills else None
-        self._each("Reading", list(self.tables), lambda relation: self.tables[relation].load(after_own_writes, budget))
+        budget, lists = Budget(IN_MEMORY) if spills else None, context.request.lists_conflicts
+        self._each(
+            "Reading", list(self.tables), lambda relation: self.tables[relation].load(after_own_writes, budget, lists)
+        )
 
     def _open(self, relation: int, own: list[Span], last: int, many: bool, assumed: Assumed | None) -> None:
         conn, journal = self._context.conn, self._context.journal

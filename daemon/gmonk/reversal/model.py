@@ -1,7 +1,7 @@
 """The request that starts a reversal, and the plan that answers it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -111,6 +111,15 @@ class ConflictEntry(NamedTuple):
     rows: tuple[Values | None, Values | None, Values | None] | None = None  # those three, where it is not one cell
 
 
+class Overwrite(NamedTuple):
+    """What --force destroys in one row. `cells` is None where it brings back a row that someone had deleted."""
+
+    relation: int
+    table: str
+    key: Values
+    cells: Values | None
+
+
 @dataclass(slots=True)
 class Verdict:
     action: Action
@@ -126,7 +135,7 @@ class Verdict:
     conflicts: int = 0
     conflict_kind: ConflictKind | None = None  # of the worst, which the reason is about
     conflict_counts: Mapping[ConflictGroup, int] = field(default_factory=dict)
-    conflict_entries: Sequence[ConflictEntry] = ()  # if the request lists them
+    conflict_entries: Iterable[ConflictEntry] = ()  # if the request lists them
 
     def document(self) -> dict[str, Any]:
         fields: dict[str, Any] = {

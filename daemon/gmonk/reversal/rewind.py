@@ -7,16 +7,14 @@ from itertools import pairwise
 import psycopg
 
 from gmonk.journal.actions import Action
-from gmonk.journal.naming import Values, key_of, named
 from gmonk.journal.reader import PENDING
-from gmonk.journal.row_history import image
 from gmonk.journal.spans import Span, multirange
 from gmonk.reversal import across_rows, sample
 from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.context import CONTENDED, Context
 from gmonk.reversal.loading import Loading
 from gmonk.reversal.locking import JournalBehind
-from gmonk.reversal.model import Mode, RowWrite, Status
+from gmonk.reversal.model import Mode, Overwrite, RowWrite, Status
 from gmonk.reversal.open_table import Assumed
 from gmonk.reversal.schema_steps import SchemaSteps
 from gmonk.reversal.script.gather import table_writes
@@ -25,6 +23,7 @@ from gmonk.reversal.segment import Decisions, RepairRules, Segment
 from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, size
 from gmonk.reversal.worklist import SchemaStep, Worklist, behind_gaps, behind_rewritten_keys, virtual_tables
+from gmonk.spool import Spool
 
 
 class StartAgain(Exception):
@@ -47,7 +46,7 @@ class Known:
 
 @dataclass
 class Rewound(Decisions):
-    overwritten: list[tuple[int, str, Values, Values | None]] = field(default_factory=list)
+    overwritten: Spool[Overwrite] = field(default_factory=Spool)
     writes: list[RowWrite] = field(default_factory=list)
     write_count: int = 0
     table_writes: list[TableWrites] = field(default_factory=list)  # this and the next for a script
@@ -252,14 +251,9 @@ class Rewind:
 
     def _describe(self, segment: Segment) -> None:
         request, result = self._context.request, self.result
-        for relation, table in segment.tables.items():
-            layout = table.frame.layout
-            for step in table.steps() if request.force else ():
-                if step.overwritten is not None and step.change.action not in result.staying:
-                    cells = named(layout, step.before, step.overwritten) if step.before else None
-                    result.overwritten.append(
-                        (relation, layout.name, key_of(layout, step.before or image(step.change)), cells)
-                    )
+        for table in segment.tables.values():
+            if request.force:
+                result.overwritten.extend(each for action, each in table.overwrites() if action not in result.staying)
             if request.mode is Mode.DRY_RUN or request.lists_writes:
                 count, writes = table.writes(result.staying, sample.share(result.writes, request.most_writes))
                 result.write_count += count
@@ -280,6 +274,6 @@ class Rewind:
             if context.request.writes_script:
                 what = "TRUNCATE" if step.op == "truncate" else "schema change"
                 result.ddl.append((step.pos, [f"-- Undo a {what} of {self._known.names[step.action]}."]))
-            result.overwritten += outcome.overwritten
+            result.overwritten.extend(map(Overwrite._make, outcome.overwritten))
             self._begun.add(step.action)
             result.effective.add(step.action)

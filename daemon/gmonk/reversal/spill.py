@@ -7,11 +7,12 @@ memory, where the journal is followed.
 """
 
 import gc
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 from gmonk.database import Connection
 from gmonk.journal import actions
@@ -19,38 +20,64 @@ from gmonk.journal.history_copy import CopiedHistory
 from gmonk.journal.images import Row
 from gmonk.journal.row_history import RowHistory
 from gmonk.journal.table_history import KeyQuery, TableHistory
-from gmonk.reversal import row_facts
+from gmonk.reversal import conflict_tally, row_facts
 from gmonk.reversal.conflict_tally import ConflictTally
 from gmonk.reversal.conflicts import RowConflict
 from gmonk.reversal.contested import ContestedRows
+from gmonk.reversal.model import ConflictEntry, Overwrite
 from gmonk.reversal.open_table import Opened
 from gmonk.reversal.references import linked_steps, linked_subscripts
 from gmonk.reversal.row_facts import Fact, Says
 from gmonk.reversal.spill_tables import SpilledRow, SpillTables
 from gmonk.reversal.staging import Live, Stage, staged_write
-from gmonk.reversal.steps import Choice, UndoStep
+from gmonk.reversal.steps import Choice, UndoStep, overwrites
 from gmonk.reversal.undo_log import entry_of, logged_fields
 from gmonk.reversal.unwind import Unwinding, unwind
+from gmonk.spool import Spool
 
 UNPLANNED = 0  # the number of that fact, in SQL too
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Current(Generic[T]):
+    """Of items that are each kept with a row's number, those of the current rows."""
+
+    numbered: Iterable[tuple[int, T]]
+    is_current: bytes | bytearray
+
+    def __iter__(self) -> Iterator[T]:
+        return (item for n, item in self.numbered if n < len(self.is_current) and self.is_current[n])
 
 
 class Spill:
     def __init__(
-        self, conn: Connection, history: TableHistory, opened: Opened, stage: Stage | None, logs: bool, keys: KeyQuery
+        self, conn: Connection, history: TableHistory, opened: Opened, stage: Stage | None, logs: bool, lists: bool
     ) -> None:
-        """`history` is that of the rows in memory, which must hold none of the `keys`."""
+        """`history` is that of the rows in memory. It `logs` for a write, and `lists` for `gmonk conflicts`."""
         self._conn, self._history, self._opened, self._stage, self._logs = conn, history, opened, stage, logs
         self._layout, self._codec = history.layout, history.journal.codec
         self.tables = SpillTables(conn, self._layout.relation)
         self._facts = [Fact(Says.UNPLANNED, 0)]
         self._numbers = {self._facts[UNPLANNED]: UNPLANNED}
-        self._counts = Counter({UNPLANNED: self.tables.fill(history, keys)})  # of rows, by fact
+        self._counts = Counter[int]()  # of rows, by fact
         self._samples: dict[int, RowConflict] = {}  # for each fact that says FINDS
         self._linked = linked_subscripts(conn, [self._layout.relation]).get(self._layout.relation)
         self._planned = 0  # the rows are numbered in the order in which they were planned
         self._is_found = stage is None
         self._choice = Choice()
+        self._is_current = bytearray(1)  # by number: the row has not since been planned again, or moved to memory
+        self._conflicts: dict[int, Spool[tuple[int, ConflictEntry]]] | None = defaultdict(Spool) if lists else None
+        self._overwrites: Spool[tuple[int, tuple[int, Overwrite]]] = Spool()
+
+    def fill(self, keys: KeyQuery) -> None:
+        """Take on the rows at these keys, none of which may be in memory."""
+        self._counts[UNPLANNED] += self.tables.fill(self._history, keys)
+
+    @property
+    def overwrites(self) -> Iterable[tuple[int, Overwrite]]:
+        return _Current(self._overwrites, self._is_current)
 
     def facts(self, says: Says) -> Iterator[tuple[Fact, int]]:
         """Each with the number of rows that have it."""
@@ -65,11 +92,17 @@ class Spill:
             tally.add_worst(self._layout, self._samples[self._numbers[fact]])
         for fact, rows in self.facts(Says.COUNTS):
             tally.add_count(fact.action, fact.detail, rows)
+        is_current = bytes(self._is_current) if self._conflicts else b""
+        for action, entries in (self._conflicts or {}).items():
+            tally.add_entries(action, _Current(entries, is_current))
 
-    def forget(self, keys: Collection[str]) -> None:
-        """The rows at these keys have moved to memory."""
-        for facts, _, _ in self.tables.take(keys):
-            self._counts.subtract(facts)
+    def forget(self, keys: Collection[str]) -> list[tuple[str | None, str | None]]:
+        """Drop the rows at these keys. Returns the ctid and the image of each one's live row."""
+        taken = self.tables.take(keys)
+        self._counts.subtract(Counter(fact for _, facts, _, _ in taken for fact in facts))
+        for n, _, _, _ in taken:
+            self._is_current[n] = False
+        return [(tid, live) for _, _, tid, live in taken]
 
     def find(self) -> None:
         """Find the planned rows' live ones, locking them unless this is a preview."""
@@ -100,9 +133,7 @@ class Spill:
         if not (keys := self.tables.among(keys, self._outdated(choice), older)):
             return
         history, rows = self._load(keys)
-        taken = self.tables.take(history.keys)
-        self._counts.subtract(n for facts, _, _ in taken for n in facts)
-        self._pair(rows, ((tid, live) for _, tid, live in taken))
+        self._pair(rows, self.forget(history.keys))
         frame, claims = self._opened.frame, rows.claims()
         ranks = {each: (row, rank) for _, row, here in claims for rank, each in enumerate(here, 1)}
         walked = [(each, row_facts.assumptions(each, choice), unwind(each, frame, choice)) for each in rows.histories]
@@ -110,6 +141,9 @@ class Spill:
         stored, entries, sampled = list[SpilledRow](), list[tuple[object, ...]](), set[int]()
         for each, facts, row in walked:
             self._planned += 1
+            self._is_current.append(True)
+            if row.findings:
+                self._keep_lists(each, row)
             facts += row_facts.outcomes(self._layout, row, self._opened.refusals)
             facts += (Fact(Says.PUT_BACK, action) for pos, action in row.put_back.items() if pos in by_actions)
             numbers = [*map(self._number, facts), *self._sample(row.findings, sampled)]
@@ -117,6 +151,13 @@ class Spill:
             stored.append(self._stored(each, row, numbers, *ranks.get(each, (None, None))))
             entries += map(self._log_entry, row.steps if self._logs else ())
         self.tables.store(stored, history.keys - {row.key for row in stored}, entries)
+
+    def _keep_lists(self, history: RowHistory, row: Unwinding) -> None:
+        self._overwrites.extend((self._planned, each) for each in overwrites(self._layout, row.steps))
+        if self._conflicts is not None:
+            for finding in conflict_tally.distinct(row.findings):
+                entry = conflict_tally.entry_of(self._layout, history, finding)
+                self._conflicts[finding.change.action or 0].extend([(self._planned, entry)])
 
     def _stored(
         self, history: RowHistory, row: Unwinding, facts: list[int], claimed: Row | None, rank: int | None
@@ -188,6 +229,7 @@ class Spill:
     @contextmanager
     def tentatively(self) -> Iterator[None]:
         """Afterwards, forget what was planned. The caller rolls the tables back."""
-        saved = self._counts.copy(), self._samples.copy(), self._choice
+        saved = self._counts.copy(), self._samples.copy(), self._choice, self._is_current.copy()
         yield
-        self._counts, self._samples, self._choice = saved
+        self._counts, self._samples, self._choice, is_current = saved
+        self._is_current = is_current.ljust(len(self._is_current), b"\0")

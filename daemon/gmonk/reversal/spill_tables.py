@@ -29,7 +29,7 @@ WEIGHED = f"""
 SELECT key, (SELECT sum(weight)::bigint FROM {history_copy.OWN} AND (key = k.key OR moved = k.key))
 FROM (SELECT DISTINCT key FROM {OWN} AND {{}} ORDER BY key) k"""
 TAKE = f"""
-DELETE FROM {ROWS} WHERE ctid = ANY (ARRAY(SELECT place FROM {AT_KEYS})) RETURNING facts, tid::text, live"""
+DELETE FROM {ROWS} WHERE ctid = ANY (ARRAY(SELECT place FROM {AT_KEYS})) RETURNING n, facts, tid::text, live"""
 MARK = f"""
 UPDATE {ROWS} SET facts = facts || %(fact)s::integer WHERE ctid = ANY (ARRAY(
     SELECT r.ctid FROM unnest(%(positions)s::bigint[]) p, LATERAL (
@@ -117,8 +117,8 @@ class SpillTables:
         """The key, number, ctid and live image of the planned rows at these keys, in the order of their numbers."""
         return list(self._run(f"SELECT key, n, tid::text, live FROM {AT_KEYS} WHERE n > 0 ORDER BY n", keys))
 
-    def take(self, keys: Collection[str]) -> list[tuple[list[int], str | None, str | None]]:
-        """Delete the rows at these keys. Returns the facts, ctid and live image of each."""
+    def take(self, keys: Collection[str]) -> list[tuple[int, list[int], str | None, str | None]]:
+        """Delete the rows at these keys. Returns the number, facts, ctid and live image of each."""
         return self._run(TAKE, keys).fetchall() if keys else []
 
     def mark(self, positions: Iterable[int], fact: int) -> int:

@@ -1,12 +1,16 @@
 """The options for the walk through a row's history, and the undo steps that it produces."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gmonk.journal.images import Row
+from gmonk.journal.layouts import Layout
+from gmonk.journal.naming import key_of, named
 from gmonk.journal.reader import Change
+from gmonk.journal.row_history import image
 from gmonk.kinds import ChangeKind
+from gmonk.reversal.model import Overwrite
 
 
 @dataclass
@@ -34,3 +38,12 @@ class UndoStep(NamedTuple):
     effective: bool  # False for a noop
     overwritten: dict[int, str | None] | None = None  # by force; empty where it brought a deleted row back
     is_partial: bool = False  # other columns of the change stay
+
+
+def overwrites(layout: Layout, steps: Iterable[UndoStep]) -> Iterator[tuple[int, Overwrite]]:
+    """What these steps destroy by force, each with its action."""
+    for step in steps:
+        if step.overwritten is not None:
+            cells = named(layout, step.before, step.overwritten) if step.before else None
+            key = key_of(layout, step.before or image(step.change))
+            yield step.change.action or 0, Overwrite(layout.relation, layout.name, key, cells)

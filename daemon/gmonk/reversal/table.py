@@ -20,13 +20,13 @@ from gmonk.reversal import spill_tables
 from gmonk.reversal.bulk import BulkChanges
 from gmonk.reversal.conflict_tally import ConflictTally
 from gmonk.reversal.contested import ContestedRows
-from gmonk.reversal.model import RowWrite
+from gmonk.reversal.model import Overwrite, RowWrite
 from gmonk.reversal.open_table import Opened
 from gmonk.reversal.refusals import refused
 from gmonk.reversal.row_facts import Fact, Says
 from gmonk.reversal.spill import Spill
 from gmonk.reversal.staging import Live, Stage, row_write
-from gmonk.reversal.steps import Choice, UndoStep
+from gmonk.reversal.steps import Choice, UndoStep, overwrites
 from gmonk.reversal.undo_log import UndoLog, entry_of
 from gmonk.reversal.unwind import Unwinding
 
@@ -57,7 +57,7 @@ class TableWork:
         self._live: dict[Hashable, list[Live]] = {}
         self._unspilled: set[str] = set()
 
-    def load(self, after_own_writes: bool, budget: Budget | None) -> None:
+    def load(self, after_own_writes: bool, budget: Budget | None, lists_conflicts: bool) -> None:
         """Read the history. Nothing is locked yet, so that locks are held for less. With no budget, nothing spills."""
         history = self.history
         if after_own_writes:
@@ -69,7 +69,8 @@ class TableWork:
         elif budget is None:
             history.load(keys.keys(self._conn))
         elif not history.load_within(keys, self._conn, budget):
-            self.spill = Spill(self._conn, history, self._opened, self.stage, self._lock, keys)
+            self.spill = Spill(self._conn, history, self._opened, self.stage, self._lock, lists_conflicts)
+            self.spill.fill(keys)
             if self._has_bulk:
                 self._bulk.leave_out_spilled(self.spans)
 
@@ -178,8 +179,10 @@ class TableWork:
         if self.spill and spilled != set():
             yield from self.spill.rows(spilled)
 
-    def steps(self) -> Iterator[UndoStep]:
-        return (step for _, _, row in self.rows() for step in row.steps)
+    def overwrites(self) -> Iterator[tuple[int, Overwrite]]:
+        """What --force would destroy, each with its action."""
+        yield from overwrites(self.frame.layout, self._steps_in_memory())
+        yield from self.spill.overwrites if self.spill else ()
 
     def _steps_in_memory(self) -> list[UndoStep]:
         return [step for row in self.contested.unwound for step in row.steps]

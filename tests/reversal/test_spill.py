@@ -1,0 +1,116 @@
+"""Rows beyond the planner's budget go through temporary tables, with the same result."""
+
+import pytest
+
+from gmonk import spool
+from gmonk.database import connect
+from gmonk.display.conflict_list import in_order
+from gmonk.graph import paging, untagged
+from gmonk.reversal import engine, loading, spill, spill_tables
+from gmonk.reversal.model import Mode, Request
+from gmonk.settings import Settings
+from tests.graph.stories import edges, graph
+
+ROWS = 60
+TABLES = f"""
+create table team(id int primary key, name text);
+create table t(id int primary key, team int references team, n int, code text unique, doc jsonb);
+create table bag(word text, n int);
+insert into team values (1, 'a'), (2, 'b');
+insert into t select g, 1, g, 'c' || g, '{{}}' from generate_series(1, {ROWS}) g;
+insert into bag select 'w' || g % 7, 0 from generate_series(1, {ROWS}) g"""
+
+
+@pytest.fixture(autouse=True)
+def spills(monkeypatch):
+    """Everything spills, a few rows to a page. Gives the spills that were made."""
+    made, fill = [], spill.Spill.fill
+    monkeypatch.setattr(spill.Spill, "fill", lambda self, keys: (made.append(self), fill(self, keys)))
+    for module, name, value in (
+        (loading, "IN_MEMORY", 0), (spill_tables, "PAGE", 50_000), (paging, "PAGE", 20_000),
+        (spool, "BLOCK", 200), (spool, "SORTED_AT_ONCE", 5000),
+    ):  # fmt: skip
+        monkeypatch.setattr(module, name, value)
+    return made
+
+
+def test_rows_written_twice_moved_merged_and_without_a_key_come_back_and_go_again(story, spills):
+    s = story(TABLES)
+    s.agent("update t set n = n + 5, doc = doc || '{\"a\": 1}' where id > 10").agent("update t set team = 2")
+    s.agent("update t set id = id + 1000 where id % 9 = 0; update bag set n = n + 1; delete from bag where word = 'w3'")
+    s.other("update t set n = n + 1, doc = doc || '{\"b\": 2}' where id % 2 = 0 and id < 1000")
+    after = s.world.snapshot()
+    assert s.undo() == "ready ready ready" and spills
+    assert s.rows("select count(*) from t where n = id + (id % 2 = 0 and id % 9 <> 0)::int and team = 1") == [(ROWS,)]
+    assert s.rows("select count(*), sum(n) from bag") == [(ROWS, 0)]
+    assert s.undo("undo") == "ready" and s.world.snapshot() == after
+
+
+def test_a_conflict_in_the_last_page_holds_back_its_action_and_no_other(story):
+    s = (
+        story(TABLES)
+        .agent("update t set doc = '1'")
+        .agent("update t set n = 0")
+        .other("update t set n = 7 where id = 9")
+    )
+    assert s.undo() == "ready drift" and "(id=9).n" in s.reasons
+    s.is_as_if(1)
+
+
+def test_every_conflict_is_listed_in_order_and_force_audits_each(story):
+    s = story(TABLES).agent("update t set n = -1").other("update t set n = 1000 + id where id % 3 > 0")
+    assert s.undo(lists_conflicts=True) == "drift" and s.plan.verdicts[0].conflicts == 40
+    listed = [(entry.key["id"], entry.before, entry.live) for _, entry in in_order(s.plan)]
+    assert listed == [(str(id), str(id), str(1000 + id)) for id in range(1, ROWS + 1) if id % 3]
+    s.undo(force=True)
+    s.is_as_if(1, 2)
+    newest = "select count(*) from gmonk.overwritten where audit = (select max(id) from gmonk.audit)"
+    assert s.rows(newest) == [(40,)]
+
+
+def test_partial_leaves_only_the_rows_that_break_a_constraint(story):
+    s = story(TABLES).agent("update t set code = code || 'x'; update t set n = 0")
+    s.other("insert into t (id, code) values (100, 'c5'), (101, 'c50')")
+    assert s.undo() == "blocked" and s.plan.verdicts[0].conflicts == 2
+    s.undo(partial=True)
+    assert s.rows("select id from t where n <> id order by id") == [(5,), (50,)]
+
+
+def test_a_row_does_not_return_to_a_parent_that_was_replaced(story):
+    s = story(TABLES).agent("update t set n = 0; delete from t")
+    s.other("delete from team where id = 1").other("insert into team values (1, 'another')")
+    assert s.undo() == "blocked" and "another has taken its key" in s.reasons
+
+
+@pytest.mark.parametrize("late", ["n = n + 100", "id = 500", "n = 77"])
+def test_a_write_between_the_plan_and_the_locks_is_kept(story, monkeypatch, late):
+    s = (
+        story(TABLES)
+        .agent("update t set n = n + 5")
+        .other("update t set id = 300 where id = 3; update t set doc = '2'")
+    )
+    find_rows = loading.Loading.find_rows
+
+    def after_a_write(*args):
+        monkeypatch.setattr(loading.Loading, "find_rows", find_rows)
+        s.other(f"update t set {late} where id = 300")
+        find_rows(*args)
+
+    monkeypatch.setattr(loading.Loading, "find_rows", after_a_write)
+    with connect(s.world.dsn) as conn:
+        plan = engine.reverse_run(conn, s.world.dsn, Settings(), Request("reverse-run", s.run_id("r1"), Mode.APPLY))
+    assert plan.left == (late == "n = 77")
+    s.is_as_if(*([] if plan.left else [1]))
+
+
+def test_the_graph_finds_dependents_on_any_page_and_counts_each_untagged_write_once(story, monkeypatch):
+    monkeypatch.setattr(untagged, "MOST_LISTED", 5)
+    s = story(TABLES).agent("insert into team select generate_series(10, 99)").agent("update t set n = n + 1")
+    s.agent("update t set team = 77 where id = 1").agent(
+        "insert into t (id, team) select g, 2 from generate_series(100, 150) g"
+    )
+    s.agent("insert into t (id, team) select g, nullif(g / 250 * 55, 0) from generate_series(200, 250) g")
+    s.other("update team set name = 'theirs' where id % 2 = 0 and id > 2")
+    found = graph(s.world, s.run_id("r1"), 1)
+    assert edges(found) == ["1>3 foreign-key", "1>5 foreign-key"]
+    assert found.untagged == 45 and len(found.in_the_way) == 5
