@@ -4,12 +4,13 @@ import { GmonkError } from "./errors.mjs";
 
 const CONNECT_TIMEOUT_SECONDS = 10;
 const KEYWORD = /\s*(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*))\s*/gsy;
-const URL_PARAMETERS = "sslmode sslrootcert sslcert sslkey options application_name connect_timeout".split(" ");
+const URL_PARAMETER = /^(host|port|ssl(mode|rootcert|cert|key)|options|application_name|connect_timeout)$/;
 
 /**
  * @typedef {object} Connection
  * @property {(text: string, values: any[]) => Promise<Record<string, unknown>[]>} query
  * @property {() => Promise<void>} end
+ * @property {number} idleSeconds How long it may be kept for the next call.
  */
 
 /**
@@ -17,7 +18,7 @@ const URL_PARAMETERS = "sslmode sslrootcert sslcert sslkey options application_n
  * @returns {Promise<Connection>}
  */
 export async function connect(dsn) {
-  const { url, host } = /^postgres(ql)?:\/\//.test(dsn) ? { url: dsn, host: undefined } : fromKeywords(dsn);
+  const url = /^postgres(ql)?:\/\//.test(dsn) ? dsn : urlOfKeywords(dsn);
 
   const pg = await import("pg").catch(unlessMissing);
   if (pg) {
@@ -25,13 +26,29 @@ export async function connect(dsn) {
     const client = new pg.default.Client({ connectionString: url, connectionTimeoutMillis });
     client.on("error", () => {}); // the query in progress fails with it too
     await client.connect();
-    return { query: async (text, values) => (await client.query(text, values)).rows, end: () => client.end() };
+    const socket = /** @type {import("node:net").Socket} */ (client.connection.stream);
+    /** @type {Connection["query"]} */
+    const query = async (text, values) => {
+      socket.ref();
+      const { rows } = await client.query(text, values);
+      socket.unref(); // while it is idle, it does not keep the process alive
+      return rows;
+    };
+    const end = () => {
+      socket.ref();
+      return client.end();
+    };
+    return { query, end, idleSeconds: 30 };
   }
 
   const postgres = await import("postgres").catch(unlessMissing);
   if (postgres) {
-    const sql = postgres.default(url, { host, max: 1, fetch_types: false, connect_timeout: CONNECT_TIMEOUT_SECONDS });
-    return { query: (text, values) => sql.unsafe(text, values), end: () => sql.end({ timeout: 1 }) };
+    const { rest, ...address } = splitAddress(url);
+    const options = { max: 1, prepare: false, fetch_types: false, connect_timeout: CONNECT_TIMEOUT_SECONDS };
+    const sql = postgres.default(rest, { ...address, ...options });
+    // An idle connection of postgres.js keeps the process alive, so it is not kept for long.
+    const idleSeconds = 0.2;
+    return { query: (text, values) => sql.unsafe(text, values), end: () => sql.end({ timeout: 1 }), idleSeconds };
   }
   throw new GmonkError("neither pg nor postgres is installed");
 }
@@ -42,10 +59,24 @@ function unlessMissing(error) {
 }
 
 /**
- * Both drivers read only URLs. postgres.js takes a socket's folder only as an option, so the host is returned too.
+ * postgres.js 3 takes a socket's folder only as an option, and not from a URL such as postgresql:///shop?host=/tmp.
+ * @param {string} url
+ */
+function splitAddress(url) {
+  const [base = "", query] = url.split(/\?(.*)/s);
+  const parameters = new URLSearchParams(query);
+  const [host, port] = [parameters.get("host") || undefined, Number(parameters.get("port")) || undefined];
+  for (const name of ["host", "port"]) parameters.delete(name);
+  // A user with no host is not a valid URL, so one is written in, which the option overrides.
+  const rest = `${base.replace("@/", "@localhost/")}?${parameters}`;
+  return { rest, host: host ?? (base.includes("@/") ? process.env.PGHOST : undefined), port };
+}
+
+/**
+ * Both drivers read only URLs.
  * @param {string} dsn
  */
-function fromKeywords(dsn) {
+function urlOfKeywords(dsn) {
   // The message does not quote the string, which may hold a password.
   if (dsn.replace(KEYWORD, "").trim()) throw new GmonkError("the connection string is malformed");
   const pairs = [...dsn.matchAll(KEYWORD)].map(([, name, quoted, bare]) => [
@@ -54,14 +85,11 @@ function fromKeywords(dsn) {
   ]);
   /** @type {Record<string, string>} */
   const keywords = Object.fromEntries(pairs);
-  const { env } = process;
-  const { host = env.PGHOST || "localhost", port = env.PGPORT, user, password, dbname, ...others } = keywords;
-  const unknown = Object.keys(others).find((name) => !URL_PARAMETERS.includes(name));
+  const { user, password, dbname, ...others } = keywords;
+  const unknown = Object.keys(others).find((name) => !URL_PARAMETER.test(name));
   if (unknown) throw new GmonkError(`the connection string has ${unknown}, which Node's drivers do not support`);
 
   const encode = (text = "") => encodeURIComponent(text);
-  const address = `${host.includes(":") ? `[${host}]` : encode(host)}:${encode(port || "5432")}`;
   const query = Object.entries(others).map(([name, value]) => `${name}=${encode(value)}`);
-  const url = `postgresql://${encode(user)}:${encode(password)}@${address}/${encode(dbname)}?${query.join("&")}`;
-  return { url, host };
+  return `postgresql://${encode(user)}:${encode(password)}@/${encode(dbname)}?${query.join("&")}`;
 }

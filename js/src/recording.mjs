@@ -1,12 +1,12 @@
 /**
- * Store an effect's intent and result, each on a connection of its own.
+ * Store an effect's intent and result, each in a transaction of its own.
  *
- * The caller's connection may be in a transaction, and its pool may have none to spare.
+ * They do not use the caller's connection, which may be in a transaction, nor its pool, which may have none to spare.
  */
 
-import { connect } from "./connecting.mjs";
 import { describeError, GmonkError, StoppedError, warn } from "./errors.mjs";
 import { asJson, resultAsJson, stringify } from "./json-values.mjs";
+import { poolFor } from "./recording-pool.mjs";
 import { setLocal } from "./tagging.mjs";
 
 /** @typedef {import("./scope.mjs").Tag} Tag */
@@ -51,13 +51,7 @@ export async function recordIntent(tag, tool, args) {
  * @param {unknown[]} values
  */
 async function store(tag, query, values) {
-  const connection = await connect(tag.dsn ?? process.env.GMONK_DSN ?? "");
-  try {
-    await connection.query(`BEGIN READ WRITE;SET LOCAL synchronous_commit TO on;${setLocal(tag)}`, []);
-    const [row] = await connection.query(query, values);
-    await connection.query("COMMIT", []);
-    return row?.answer;
-  } finally {
-    await connection.end();
-  }
+  const begin = `BEGIN READ WRITE;SET LOCAL synchronous_commit TO on;${setLocal(tag)}`;
+  const [row] = await poolFor(tag.dsn ?? process.env.GMONK_DSN ?? "").transaction(begin, query, values);
+  return row?.answer;
 }

@@ -1,14 +1,17 @@
 """Other shapes of data, every reading interface, and how cost grows with size. These have no targets of their own."""
 
+import json
 import threading
 import time
 
 import psycopg
 
 import gmonk
+from tests import node
 from tests.benchmarks import schema_copies
 from tests.benchmarks.harness import Figure, seconds
 from tests.benchmarks.undo import table
+from tests.javascript.project import pg_variables
 
 SERIES = "from generate_series(1, {rows}) g"
 PLAIN = f"create table t(id int primary key, n int, note text); insert into t select g, g, 'a' {SERIES}"
@@ -172,6 +175,22 @@ def sdk(bench):
     m = {name: 1e6 * spent / times for name, spent in bench.medians(one).items()}
     yield Figure("SDK: microseconds added to a transaction", m["tagged"] - m["plain"], detail=f"to {m['plain']:.0f}")
     yield Figure("SDK: microseconds an effect", m["effect"])
+    yield from javascript_sdk(bench, times)
+
+
+def javascript_sdk(bench, times):
+    node.installed(node.SDK)  # where the SDK finds the driver that it records effects with
+    node.installed(node.TESTS)
+
+    def one():
+        with bench.database(table(1)) as db:
+            variables = pg_variables(db.install().dsn) | {"GMONK_DSN": db.dsn}
+            return json.loads(node.run("node", "benchmark.mjs", str(times), cwd=node.TESTS, **variables))
+
+    m = bench.medians(one)
+    for case in (name.removesuffix(" tagged") for name in m if name.endswith(" tagged")):
+        yield Figure(f"JS SDK: microseconds added, {case}", m[f"{case} tagged"] - m[case], detail=f"to {m[case]:.0f}")
+    yield Figure("JS SDK: microseconds an effect", m["effect"])
 
 
 def schema(bench):

@@ -12,6 +12,11 @@ def tcp_url(dsn):
     return f"postgresql://{parts['user']}{password}@{host}:{parts['port']}/{parts['dbname']}"
 
 
+def pg_variables(dsn):
+    """Unlike a URL, these can name a socket's folder to every driver."""
+    return {f"PG{name.upper()}".replace("DBNAME", "DATABASE"): value for name, value in conninfo_to_dict(dsn).items()}
+
+
 def link_packages(folder, without=()):
     """Lend the project the packages of js/test. With node --preserve-symlinks it sees only these."""
     (folder / "node_modules").mkdir(exist_ok=True)

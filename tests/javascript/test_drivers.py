@@ -9,6 +9,7 @@ from gmonk.sdk import tagging
 from gmonk.sdk.scope import Tag
 from tests import node
 from tests.javascript.project import tcp_url
+from tests.pgbouncer import pgbouncer
 from tests.sdk.witness import TABLE
 
 STATEMENTS = [
@@ -34,15 +35,28 @@ console.log(JSON.stringify([statements.map(isScript), statements.map(standsAlone
 """
 
 
-@pytest.mark.parametrize("file", sorted(path.name for path in node.TESTS.glob("*.test.mjs")))
-def test_file(database, file):
-    url = tcp_url(database)
+@pytest.fixture
+def dsn(database):
+    node.installed(node.TESTS)
     with psycopg.connect(database) as conn:
         conn.execute(TABLE)
-    node.installed(node.TESTS)
+    return database
+
+
+def assert_passes(file, dsn):
+    assert "\n# fail 0\n" in node.run("node", "--test-reporter=tap", file, cwd=node.TESTS, DATABASE_URL=tcp_url(dsn))
+
+
+@pytest.mark.parametrize("file", sorted(path.name for path in node.TESTS.glob("*.test.mjs")))
+def test_file(dsn, file):
     if file == "prisma.test.mjs":
-        node.run("node", "node_modules/.bin/prisma", "generate", cwd=node.TESTS, DATABASE_URL=url)
-    assert "\n# fail 0\n" in node.run("node", "--test-reporter=tap", file, cwd=node.TESTS, DATABASE_URL=url)
+        node.run("node", "node_modules/.bin/prisma", "generate", cwd=node.TESTS, DATABASE_URL=tcp_url(dsn))
+    assert_passes(file, dsn)
+
+
+def test_behind_pgbouncer(dsn):
+    with pgbouncer(dsn) as pooled:
+        assert_passes("pgbouncer.mjs", pooled)
 
 
 def test_both_sdks_send_the_same_tag_with_the_same_statements():

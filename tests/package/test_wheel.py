@@ -5,13 +5,25 @@ import sysconfig
 import venv
 from pathlib import Path
 
+from tests import node
+
 ROOT = Path(__file__).parents[2]
+CONFIG = """
+import { registerCompensationExecutor } from "@gmonk/sdk";
+registerCompensationExecutor("refund", () => ({ ok: true, detail: import.meta.resolve("@gmonk/sdk") }));
+"""
+CALL_THE_EXECUTOR = """
+from gmonk import Call
+from gmonk.effects.declarations import load_declarations
+from gmonk.settings import Settings
+print(load_declarations(Settings()).executors["refund"](Call("refund")).detail)
+"""
 
 
-def test_a_wheel_built_from_the_sdist_runs_the_demo_outside_the_checkout(tmp_path):
-    def run(*command, cwd=tmp_path):
+def test_a_wheel_built_from_the_sdist_runs_the_demo_and_javascript_outside_the_checkout(tmp_path):
+    def run(*command, cwd=tmp_path, **variables):
         env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=cwd, env=env | variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -28,3 +40,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_demo_outside_the_checkout(tmp_pat
 
     assert "every row is equal, and the charge was refunded once" in run(tmp_path / "venv/bin/gmonk", "demo")
     assert (packages / "gmonk/report/templates/report.css").exists()
+
+    (tmp_path / "gmonk.config.mjs").write_text(CONFIG)
+    sdk = run(python, "-c", CALL_THE_EXECUTOR, GMONK_CONFIG="gmonk.config.mjs", **node.environment())
+    assert sdk.strip() == (packages / "gmonk/js/index.mjs").as_uri()
