@@ -13,13 +13,17 @@ BEGIN
         SELECT oid FROM up ORDER BY 1);
 END $$;
 
--- These tables with their partitions and children.
-CREATE OR REPLACE FUNCTION gmonk.descendants(tables oid[]) RETURNS oid[] LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+-- These tables with their partitions and children. One look-up for each level is quicker than a recursive query's for each table.
+CREATE OR REPLACE FUNCTION gmonk.descendants(tables oid[]) RETURNS oid[] LANGUAGE plpgsql STABLE
+@PIN_PATH@ SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    level oid[] := tables;
 BEGIN
-    RETURN ARRAY(
-        WITH RECURSIVE down (oid) AS (
-            SELECT unnest(tables) UNION SELECT inhrelid FROM pg_inherits, down WHERE inhparent = down.oid)
-        SELECT oid FROM down);
+    WHILE level <> '{}' LOOP
+        level := ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = ANY (level));
+        tables := tables || level;
+    END LOOP;
+    RETURN ARRAY(SELECT t FROM unnest(tables) WITH ORDINALITY u (t, n) GROUP BY t ORDER BY min(n));
 END $$;
 
 -- The table and, if it is partitioned, all its partitions.

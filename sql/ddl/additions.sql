@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION gmonk.only_creates(d gmonk.ddl) RETURNS boolean LANGU
 RETURN ((d).tag ^@ 'CREATE ' OR (d).tag = 'SELECT INTO')
    AND (NOT gmonk.may_replace((d).tag) OR ((d).words NOT LIKE 'create or replace %') IS TRUE);
 
--- Before a COMMENT or an ALTER TABLE: null unless it can only add. Else the `facets` that it may give to objects, and for
+-- Before a COMMENT or an ALTER: null unless it can only add. Else the `facets` that it may give to objects, and for
 -- telling new from old afterwards, the table's number of `columns` and its `constraints`.
 CREATE OR REPLACE FUNCTION gmonk.expected_additions(d gmonk.ddl) RETURNS jsonb LANGUAGE plpgsql STABLE @PIN_PATH@ @PLAN_ONCE@ AS $$
 DECLARE
@@ -17,7 +17,11 @@ DECLARE
     number smallint := 0;
     facets text[] := '{}';
 BEGIN
-    IF d.tag <> 'ALTER TABLE' AND d.words NOT LIKE ALL ('{comment on table %,comment on column %}') THEN
+    IF d.words LIKE 'alter sequence % owned by %' AND split_part(d.words, ' ', 4) = 'owned' AND split_part(d.words, ' ', 7) = '' THEN
+        PERFORM FROM pg_depend WHERE (classid, objid, refclassid) = ('pg_class'::regclass, rel, 'pg_class'::regclass);
+        RETURN CASE WHEN NOT FOUND AND rel IS NOT NULL
+                    THEN jsonb_build_object('facets', ARRAY[gmonk.object_id(d.targets[1]) || ' column']::text) END;
+    ELSIF d.tag <> 'ALTER TABLE' AND d.words NOT LIKE ALL ('{comment on table %,comment on column %}') THEN
         RETURN NULL;
     END IF;
     SELECT relnatts, relhassubclass INTO t FROM pg_class WHERE oid = rel AND relkind IN ('r', 'p');
@@ -30,7 +34,7 @@ BEGIN
         END IF;
         PERFORM FROM pg_description WHERE (objoid, classoid, objsubid) = (rel, 'pg_class'::regclass, number);
         RETURN CASE WHEN NOT FOUND AND number IS NOT NULL
-                    THEN jsonb_build_object('facets', ARRAY[gmonk.object_id(gmonk.at('pg_class', rel, number)) || ' comment']) END;
+                    THEN jsonb_build_object('facets', ARRAY[gmonk.object_id(gmonk.at('pg_class', rel, number)) || ' comment']::text) END;
     END IF;
     FOREACH command IN ARRAY gmonk.alter_commands(d.words) LOOP
         IF command ^@ 'add ' THEN
@@ -52,8 +56,11 @@ BEGIN
             facets := facets || (gmonk.object_id(gmonk.at('pg_class', rel, number)) || ' ' || m[2]);
         END IF;
     END LOOP;
-    RETURN jsonb_build_object('facets', facets) || CASE WHEN d.words LIKE '% add %' THEN jsonb_build_object(
-        'columns', t.relnatts, 'constraints', ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = rel)::text) ELSE '{}' END;
+    IF d.words NOT LIKE '% add %' THEN
+        RETURN jsonb_build_object('facets', facets::text);
+    END IF;
+    RETURN jsonb_build_object('facets', facets::text, 'columns', t.relnatts,
+                              'constraints', ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = rel)::text);
 END $$;
 
 -- The new constraints and columns of a table, with the columns' sequences and their namesakes in its partitions.
@@ -83,20 +90,25 @@ DECLARE
     c gmonk.schema_change;
     rel oid := (d.targets[1]).objid;
 BEGIN
-    touched := gmonk.users_objects(touched);
+    IF d.objects IS NULL OR d.objects::text LIKE ANY ('{%gmonk%,%pg_temp%}') THEN  -- else they are certainly the user's
+        touched := gmonk.users_objects(touched);
+    END IF;
     IF touched = '{}' THEN
         RETURN NULL;
-    END IF;
-    c.blocked := coalesce(gmonk.why_over_limit(0, NULL), gmonk.why_unsupported(d));
-    IF d.additions IS NULL THEN
-        c.added := gmonk.with_members(gmonk.dependents(touched, detached => true));
-        IF d.tag = 'CREATE INDEX' AND cardinality(c.added) > 1 AND (SELECT min(objid) FROM unnest(c.added)) < (touched[1]).objid THEN
+    ELSIF d.tag IN ('CREATE FUNCTION', 'CREATE SEQUENCE') THEN  -- no part comes with these
+        c.added := touched;
+    ELSIF d.tag = 'CREATE INDEX' THEN
+        PERFORM FROM pg_class WHERE oid = (touched[1]).objid AND relkind = 'I';
+        c.added := CASE WHEN FOUND THEN gmonk.dependents(touched, detached => true) ELSE touched END;
+        IF FOUND AND (SELECT min(objid) FROM unnest(c.added)) < (touched[1]).objid THEN
             c.blocked := 'it took over indexes that the partitions already had';
         END IF;
-    ELSIF d.lost IS NOT NULL OR d.dropped IS NOT NULL OR d.rewritten IS NOT NULL OR rel <> ALL (gmonk.relations_among(touched)) THEN
+    ELSIF d.additions IS NULL THEN
+        c.added := gmonk.with_members(gmonk.dependents(touched, detached => true));
+    ELSIF num_nonnulls(d.lost, d.dropped, d.rewritten) > 0 OR strpos(touched::text, format(',%s,', rel)) = 0 THEN
         c.blocked := 'gmonk could not tell from its text which objects it names';
     ELSE
-        c.gained := nullif(ARRAY(SELECT jsonb_array_elements_text(d.additions -> 'facets')), '{}');
+        c.gained := nullif(d.additions ->> 'facets', '{}');
         c.added := CASE WHEN d.additions ? 'columns' THEN gmonk.added_to_table(
             rel, (d.additions -> 'columns')::integer, (d.additions ->> 'constraints')::oid[]) ELSE '{}' END;
         IF c.added = '{}' AND c.gained IS NULL THEN
@@ -124,6 +136,6 @@ DECLARE
           AND (id IN (SELECT unnest(made)) OR id || ' ' || facet = ANY (c.gained))), false, '{}');
 BEGIN
     INSERT INTO gmonk.schema_part SELECT c.id, * FROM unnest(differences);
-    UPDATE gmonk.schema_change SET added = NULL, gained = NULL, blocked = coalesce(blocked, gmonk.why_irreversible(differences))
-    WHERE id = c.id;
+    UPDATE gmonk.schema_change SET added = NULL, gained = NULL, blocked = coalesce(
+        blocked, gmonk.why_unsupported(upper(replace(op, '-', ' ')), NULL), gmonk.why_irreversible(differences)) WHERE id = c.id;
 END $$;

@@ -68,6 +68,9 @@ BEGIN
     IF gmonk.is_temporary(d) THEN
         d.targets := NULL;
         RETURN d;
+    ELSIF d.untagged AND gmonk.keeps_owner(d) THEN
+        d.untagged := false;
+        RETURN d;
     ELSIF NOT gmonk.may_change(caller[1], d) THEN
         RETURN d;
     END IF;
@@ -132,11 +135,12 @@ BEGIN
     IF tag = 'REINDEX' OR around ->> 'tag' LIKE '% EXTENSION' THEN
         SELECT false, false INTO d.recorded, d.untagged;
     END IF;
-    -- When told nothing, the other hooks assume an untagged statement. For most CREATEs, what the server reports is enough.
-    IF d.untagged AND around IS NULL AND (CASE tag WHEN 'DROP TABLE' THEN gmonk.drops_temporary_table(stack, caller)
-                                                   ELSE tag IN ('CREATE TABLE', 'CREATE INDEX') AND NOT gmonk.may_set_run(stack) END) THEN
+    -- When told nothing, the other hooks assume an untagged statement that replaces nothing.
+    IF d.untagged AND around IS NULL AND (CASE tag WHEN 'DROP TABLE' THEN gmonk.drops_temporary_table(stack, caller) ELSE
+        tag IN ('CREATE TABLE', 'CREATE INDEX', 'CREATE VIEW', 'CREATE FUNCTION', 'CREATE SEQUENCE', 'CREATE TYPE')
+        AND NOT gmonk.must_read_create(stack) END) THEN
         RETURN;
-    ELSIF d.recorded OR NOT gmonk.only_creates(d) OR tag = 'CREATE PUBLICATION' OR gmonk.may_set_run(stack) THEN
+    ELSIF d.recorded OR NOT gmonk.only_creates(d) OR tag = 'CREATE PUBLICATION' OR gmonk.must_read_create(stack) THEN
         d := gmonk.prepare_ddl(d, stack, caller);
     END IF;
     IF d.unsaved IS NULL AND (d.targets IS NULL OR d.scope IS NULL AND d.altered IS NULL AND NOT d.recorded) THEN
@@ -207,10 +211,11 @@ DECLARE
     d gmonk.ddl;
     touched gmonk.address[];
     change bigint;
+    unread boolean := kept IS NULL AND NOT gmonk.is_recorded();
 BEGIN
     IF kept ? 'following' THEN
         RETURN;
-    ELSIF kept IS NULL AND NOT gmonk.is_recorded() THEN
+    ELSIF unread AND pg_my_temp_schema() <> 0 THEN
         PERFORM FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
         IF NOT FOUND THEN
             RETURN;
@@ -224,7 +229,10 @@ BEGIN
     IF d.before_in IS NOT NULL THEN
         d.before := (gmonk.get_signed(d.before_in) #>> '{}')::gmonk.part[];
         PERFORM gmonk.set_signed(d.before_in, NULL);
-        IF d.before IS NULL THEN
+        IF d.before IS NULL AND d.untagged THEN
+            d.scope := NULL;
+            d.unsaved := format('the setting %s was changed while it ran', d.before_in);
+        ELSIF d.before IS NULL THEN
             RAISE 'the setting % was changed while this % ran, so gmonk could not record it', d.before_in, tag;
         END IF;
     END IF;
@@ -232,17 +240,20 @@ BEGIN
     SELECT coalesce(array_agg(gmonk.at(classid, objid, objsubid)), '{}'),
            coalesce(d.objects, array_agg(DISTINCT object_identity) FILTER (WHERE command_tag = tag AND object_identity IS NOT NULL))
     INTO touched, d.objects FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
-    IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL AND kept IS NOT NULL THEN  -- nothing but temporary objects
+    IF touched = '{}' AND d.dropped IS NULL AND d.lost IS NULL AND (kept IS NOT NULL OR unread) THEN  -- nothing but temporary objects
         PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
         RETURN;
     END IF;
-    PERFORM gmonk.set_signed('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
-    PERFORM gmonk.follow_ddl(d, touched);
-    PERFORM gmonk.follow_definitions(tag, touched, tag ^@ 'ALTER' AND (d.words LIKE ANY ('{% rename %,% set schema %}')) IS NOT FALSE);
+    IF tag NOT IN ('COMMENT', 'GRANT', 'CREATE SEQUENCE') THEN
+        PERFORM gmonk.set_signed('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
+        PERFORM gmonk.follow_ddl(d, touched), gmonk.follow_definitions(
+            tag, touched, tag ^@ 'ALTER' AND (d.words LIKE ANY ('{% rename %,% set schema %}')) IS NOT FALSE);
+    END IF;
     PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
     IF d.recorded IS NULL THEN
-        d.recorded := gmonk.is_recorded();
+        d.recorded := NOT unread AND gmonk.is_recorded();
         d.untagged := NOT d.recorded;
+        d.words := CASE WHEN unread THEN lower(tag) END;
     END IF;
     IF d.recorded THEN
         change := gmonk.finish_schema_change(d, touched);

@@ -99,11 +99,11 @@ BEGIN
     RETURN gmonk.save_losses(gmonk.describe_scope(d, gmonk.with_members(gmonk.scope(d))), losses);
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.why_unsupported(d gmonk.ddl) RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+CREATE OR REPLACE FUNCTION gmonk.why_unsupported(tag text, words text) RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
-    RETURN CASE WHEN d.tag !~ ('^(GRANT|REVOKE|COMMENT|' || gmonk.any_kind('tags') || ')$')
-                  OR d.tag IN ('ALTER INDEX', 'ALTER TYPE') AND d.words ~ '^alter index .* attach partition |^alter type \S+ set \('
-                THEN format('gmonk cannot undo this %s', d.tag) END;
+    RETURN CASE WHEN tag !~ ('^(GRANT|REVOKE|COMMENT|' || gmonk.any_kind('tags') || ')$')
+                  OR words ~ '^alter index .* attach partition |^alter type \S+ set \('
+                THEN format('gmonk cannot undo this %s', tag) END;
 END $$;
 
 -- Why the description taken beforehand cannot be trusted to show all that the statement did.
@@ -114,7 +114,7 @@ DECLARE
     -- The server reports the parent for ATTACH and DETACH, and does not say whether CREATE replaced something.
     by_name boolean := replaces OR d.words ~ '^alter table .* (attach|detach) partition ' AND d.targets <> '{}';
 BEGIN
-    RETURN coalesce(gmonk.why_unsupported(d), CASE
+    RETURN coalesce(gmonk.why_unsupported(d.tag, d.words), CASE
         WHEN d.tag ~ '^(CREATE|SELECT)' AND NOT replaces THEN NULL
         WHEN d.scope IS NULL OR d.tag IN ('GRANT', 'REVOKE') AND d.targets = '{}'
           OR by_name AND (gmonk.identify(touched[1])).name <> ALL (ARRAY(

@@ -89,8 +89,10 @@ BEGIN
                   pg_size_pretty(bytes), ' (' || nullif(array_to_string(tables[:5], ', '), '') || ')') || exceeded;
 END $$;
 
-CREATE OR REPLACE FUNCTION gmonk.saving_failed(message text) RETURNS text LANGUAGE sql STABLE
-RETURN 'saving failed' || CASE WHEN gmonk.has_exclusions() THEN '' ELSE ': ' || message END;  -- it could quote a value
+CREATE OR REPLACE FUNCTION gmonk.saving_failed(message text) RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN 'saving failed' || CASE WHEN gmonk.has_exclusions() THEN '' ELSE ': ' || message END;  -- it could quote a value
+END $$;
 
 -- Why copying these tables would be unsafe or too much, given the `bytes` that already count against the limit.
 CREATE OR REPLACE FUNCTION gmonk.why_unsaved(tables oid[], INOUT bytes bigint, OUT reason text) LANGUAGE plpgsql @PIN_PATH@ AS $$

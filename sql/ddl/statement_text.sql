@@ -103,17 +103,20 @@ EXCEPTION WHEN object_not_in_prerequisite_state THEN
     RETURN NULL;
 END $$;
 
--- Whether the running string may tag itself further on. gmonk.running_statement must then see all of its DDL, or it would
--- take an earlier statement for the run's. The setting saves searching a long query for each of its statements.
-CREATE OR REPLACE FUNCTION gmonk.may_set_run(stack text) RETURNS boolean LANGUAGE plpgsql @PIN_PATH@ AS $$
+-- Whether an untagged CREATE in the running string has to be read. It may be a CREATE OR REPLACE. Or the string may tag
+-- itself further on, and gmonk.running_statement must then see all of its DDL, or it would take an earlier statement for
+-- the run's. The setting saves searching a long query for each of its statements.
+CREATE OR REPLACE FUNCTION gmonk.must_read_create(stack text) RETURNS boolean LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    signs constant text[] := '{%gmonk%,%replace%}';
+    noted text := current_setting('gmonk.searched_query', true);
 BEGIN
     IF strpos(stack, E'\n') > 0 THEN
-        RETURN strpos(lower(gmonk.statement_source(stack) COLLATE "C"), 'gmonk') > 0;
-    ELSIF current_setting('gmonk.untagged_query', true) = gmonk.query_start() THEN
-        RETURN false;
+        RETURN (lower(gmonk.statement_source(stack) COLLATE "C") LIKE ANY (signs)) IS NOT FALSE;
+    ELSIF (noted ^@ gmonk.query_start()) IS NOT TRUE THEN
+        noted := set_config('gmonk.searched_query', concat(gmonk.query_start(), lower(current_query() COLLATE "C") LIKE ANY (signs)), false);
     END IF;
-    RETURN strpos(lower(current_query() COLLATE "C"), 'gmonk') > 0
-        OR set_config('gmonk.untagged_query', gmonk.query_start(), false) IS NULL;
+    RETURN noted <> gmonk.query_start() || 'f';
 END $$;
 
 -- What the words of a statement with this tag match.
@@ -198,8 +201,10 @@ BEGIN
 END $$;
 
 -- What a blocked action shows. The daemon keeps the whole statement.
-CREATE OR REPLACE FUNCTION gmonk.shown_statement(statement text) RETURNS text LANGUAGE sql STABLE
-RETURN left(regexp_replace(CASE WHEN gmonk.setting('exclude') <> '{"tables": [], "columns": []}'
-                                THEN regexp_replace(statement, '([''$]|\m[0-9]|--|/\*).*', '...')
-                                WHEN statement ~* 'password|secret|token|connection|options|://'
-                                THEN regexp_replace(statement, '[''$].*', '...') ELSE statement END, '\s+', ' ', 'g'), 300);
+CREATE OR REPLACE FUNCTION gmonk.shown_statement(statement text) RETURNS text LANGUAGE plpgsql STABLE
+@PIN_PATH@ SET standard_conforming_strings = on AS $body$
+BEGIN
+    RETURN left(regexp_replace(CASE WHEN gmonk.has_exclusions() THEN regexp_replace(statement, '([''$]|\m[0-9]|--|/\*).*', '...')
+                                    WHEN statement ~* 'password|secret|token|connection|options|://'
+                                    THEN regexp_replace(statement, '[''$].*', '...') ELSE statement END, '\s+', ' ', 'g'), 300);
+END $body$;

@@ -46,6 +46,10 @@ BEGIN
     IF m[2] = 'table' AND m[3] NOT IN ('if', '(') AND m[4] IS DISTINCT FROM '('
        AND (m[1] = 'drop' AND cardinality(m) = 3 OR m[1] = 'alter' AND words NOT LIKE '%tach partition %') THEN
         RETURN ARRAY(SELECT gmonk.resolve('table', CASE m[3] WHEN 'only' THEN m[4] ELSE m[3] END, path));
+    ELSIF m[1] = 'comment' AND m[3] IN ('table', 'column') THEN
+        RETURN ARRAY(SELECT gmonk.resolve(m[3], m[4], path));
+    ELSIF m[1] = 'alter' AND m[2] IN ('sequence', 'view', 'function') AND m[3] <> 'if' THEN
+        RETURN ARRAY(SELECT gmonk.resolve(m[2], m[3], path));
     END IF;
     m := coalesce(
         regexp_match(words, '^alter (table|index) .* (?:attach|detach) partition (\S+)'),

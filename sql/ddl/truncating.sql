@@ -47,8 +47,7 @@ DECLARE
 BEGIN
     IF open IS NULL THEN
         c.id := nextval('gmonk.schema_change_id_seq');
-        c.op := 'truncate';
-        PERFORM gmonk.post_untagged_change(c, '{}', true);
+        PERFORM gmonk.post_untagged_change(c.id, 'truncate', '{}', true);
         source := gmonk.statement_source(stack);
         open := jsonb_build_object('change', c.id, 'untagged', true, 'blocked', gmonk.why_over_limit(0, NULL),
                                    'restarts', (octet_length(source) > 4000 OR source COLLATE "C" ILIKE '%restart%') IS NOT FALSE);

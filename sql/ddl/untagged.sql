@@ -38,17 +38,10 @@ CREATE OR REPLACE FUNCTION gmonk.lock_of_alter(words text) RETURNS text LANGUAGE
 RETURN CASE WHEN words LIKE ANY ('{% validate %,% statistics %,%set ( %,% cluster%}') THEN 'SHARE UPDATE EXCLUSIVE'
             WHEN words LIKE ANY ('{% foreign key %,% trigger %}') THEN 'SHARE ROW EXCLUSIVE' ELSE 'ACCESS EXCLUSIVE' END;
 
--- What pg_restore sends by the thousand: gmonk's own triggers, and OWNER TO for the owner that an object has.
-CREATE OR REPLACE FUNCTION gmonk.changes_nothing(d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
-BEGIN
-    IF d.words LIKE '% , %' THEN
-        RETURN false;
-    ELSIF d.words LIKE 'alter % owner to %' AND d.targets <> '{}' THEN
-        RETURN (SELECT bool_and(pg_get_userbyid(o.owner) = (gmonk.name_parts(split_part(d.words, ' ', -1)))[1]) IS TRUE
-                FROM unnest(d.targets) a, gmonk.catalog_entry(a) o);
-    END IF;
-    RETURN d.words LIKE '% trigger gmonk\_%' OR d.words LIKE '% publication gmonk\_%';
-END $$;
+-- Whether it is an OWNER TO for the owner that the object has, which pg_restore sends for every object.
+CREATE OR REPLACE FUNCTION gmonk.keeps_owner(d gmonk.ddl) RETURNS boolean LANGUAGE sql STABLE
+RETURN (d).words LIKE 'alter % owner to %' AND (d).words NOT LIKE '% , %' AND cardinality((d).targets) = 1
+   AND pg_get_userbyid((gmonk.catalog_entry((d).targets[1])).owner) = (gmonk.name_parts(split_part((d).words, ' ', -1)))[1];
 
 -- For some common statements, far fewer objects than gmonk.scope lists. Empty for the others.
 CREATE OR REPLACE FUNCTION gmonk.narrow_scope(d gmonk.ddl) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
@@ -109,7 +102,8 @@ DECLARE
     busy regclass;
     locking boolean := true;
 BEGIN
-    IF gmonk.changes_nothing(d) OR d.tag ^@ 'DROP ' AND gmonk.drops_own_part(d) THEN
+    IF (strpos(d.words, ' trigger gmonk_') > 0 OR strpos(d.words, ' publication gmonk_') > 0) AND d.words NOT LIKE '% , %'  -- as in a restore
+       OR d.tag ^@ 'DROP ' AND gmonk.drops_own_part(d) THEN
         d.untagged := false;
         RETURN d;
     ELSIF gmonk.only_creates(d) THEN
@@ -158,28 +152,35 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.stream_xid() RETURNS bigint LANGUAGE sql
 RETURN pg_current_xact_id()::text::bigint & 4294967295;
 
--- The event says enough to find the transaction by, since it outlives the schema change.
-CREATE OR REPLACE FUNCTION gmonk.post_untagged_change(c gmonk.schema_change, relations integer[], destroys boolean) RETURNS void
-LANGUAGE plpgsql @PIN_PATH@ AS $$
+-- The event says enough to find the transaction by, since it outlives the schema change. `relids` are its tables' oids.
+CREATE OR REPLACE FUNCTION gmonk.post_untagged_change(id bigint, op text, relids oid[], destroys boolean) RETURNS void LANGUAGE plpgsql
+@PIN_PATH@ AS $$
 BEGIN
-    PERFORM gmonk.attribute(), gmonk.post('ddl', NULL, c.id, jsonb_build_object(
-        'op', c.op, 'xid', gmonk.stream_xid(), 'relations', relations, 'destroys', destroys));
+    IF current_setting('gmonk.run_id', true) IS NOT NULL THEN  -- the transaction may have been a run's until now
+        PERFORM gmonk.attribute();
+    END IF;
+    PERFORM gmonk.post('ddl', NULL, id, jsonb_build_object(
+        'op', op, 'xid', gmonk.stream_xid(), 'relids', relids::bigint[], 'destroys', destroys));
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.record_untagged_change(c gmonk.schema_change, d gmonk.ddl, touched gmonk.address[]) RETURNS bigint
 LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
-    relations integer[] := ARRAY(
-        SELECT r.id FROM unnest(touched || d.targets) a, gmonk.catalog_entry(a) o, gmonk.relation r
-        WHERE r.relid = coalesce(o.rel, a.objid)::regclass
-        UNION SELECT id FROM gmonk.relation WHERE relid = ANY (d.tables::regclass[])
-        UNION SELECT jsonb_object_keys(d.removed)::integer);
+    relids oid[] := d.tables;
+    a gmonk.address;
 BEGIN
+    FOREACH a IN ARRAY touched || d.targets || d.lost LOOP
+        IF d.tag IN ('CREATE INDEX', 'ALTER INDEX', 'CREATE POLICY', 'CREATE RULE') THEN
+            relids := relids || (gmonk.catalog_entry(a)).rel;
+        ELSIF a.classid = 'pg_class'::regclass THEN
+            relids := relids || a.objid;
+        END IF;
+    END LOOP;
     c.id := coalesce(d.change, nextval('gmonk.schema_change_id_seq'));
     c.op := gmonk.op_of(d.tag);
     c.objects := d.objects;
-    c.shown := coalesce(gmonk.shown_statement(d.statement), concat_ws(' ', d.tag, d.objects[1]));
-    PERFORM gmonk.store_untagged_change(c, d.removed), gmonk.post_untagged_change(c, relations, d.lost IS NOT NULL);
+    c.shown := CASE WHEN d.statement IS NULL THEN concat_ws(' ', d.tag, d.objects[1]) ELSE gmonk.shown_statement(d.statement) END;
+    PERFORM gmonk.store_untagged_change(c, d.removed), gmonk.post_untagged_change(c.id, c.op, coalesce(relids, '{}'), d.lost IS NOT NULL);
     RETURN c.id;
 END $$;
 

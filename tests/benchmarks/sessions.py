@@ -109,4 +109,28 @@ def migrations(bench):
     yield compare(bench, f"pg_restore of {bench.size(200)} tables", "<= 4", "", partial(restore_seconds, bench, dump))
 
 
-BENCHMARKS = [long_strings, temporary_tables, partitions, migrations]
+def untagged_copies(bench):
+    """What saving adds to a statement outside any run, in milliseconds for which its tables stay locked."""
+    table = """create table orders{0}(id bigint primary key, customer int, total numeric(10, 2), note text);
+               insert into orders{0} select n, n % 50000, n / 100.0, md5(n::text) from generate_series(1, {1}) n;"""
+    for what, rows, tables, statement in (
+        ("TRUNCATE of an empty table", 0, 50, "truncate orders{0}"),
+        ("TRUNCATE of 100 rows", 100, 50, "truncate orders{0}"),
+        ("DROP TABLE of 100 rows", 100, 50, "drop table orders{0}"),
+        ("DROP COLUMN of 100 rows", 100, 50, "alter table orders{0} drop note"),
+        ("RENAME COLUMN", 0, 50, "alter table orders{0} rename note to remark"),
+        ("DROP TABLE just within the limit", bench.size(700_000), 1, "drop table orders{0}"),
+        ("DROP TABLE beyond the limit", bench.size(800_000), 1, "drop table orders{0}"),
+    ):
+        setup = "".join(table.format(n, rows) for n in range(tables))
+        with bench.database(setup) as plain, bench.database(setup) as covered:
+            statements = [statement.format(n) for n in range(tables)]
+            ((size,),) = plain.query("select pg_size_pretty(pg_table_size('orders0'))")
+            without = backend_seconds(plain, statements) / tables * 1000
+            with_gmonk = backend_seconds(covered.install(daemon=False), statements) / tables * 1000
+            ((saved,),) = covered.query("select count(*) from gmonk.saved_row")
+        detail = f"{with_gmonk:.1f} ms against {without:.1f} ms, {size}, {saved // tables} rows saved"
+        yield Figure(f"untagged {what}, ms of CPU added", with_gmonk - without, "", detail)
+
+
+BENCHMARKS = [long_strings, temporary_tables, partitions, migrations, untagged_copies]

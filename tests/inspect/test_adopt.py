@@ -83,7 +83,7 @@ def test_what_left_no_images_is_blocked_and_what_is_pruned_is_refused(world):
     play(world, "r1", steps)
     assert "public.w dropped" in world.cli("untagged", "--limit", 3).stdout
     assert [a["rows"] for a in world.gmonk("adopt", "x", "--table", "v", "--dry-run").json["actions"]] == [1, 1]
-    assert "4 actions blocked" in world.cli("adopt", "oops", "--since", start).stdout
+    assert "3 actions blocked" in world.cli("adopt", "oops", "--since", start).stdout
     undone = world.gmonk("reverse-run", "oops")
     assert undone.statuses == ["blocked"] * 5 and "built on" in undone.reasons and undone.code == 3
     assert world.gmonk("reverse-run", "oops", "--seq", 5).applied == ["oops:5"]

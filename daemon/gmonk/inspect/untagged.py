@@ -41,6 +41,7 @@ WITH {_FREE}, counted AS (
            OR committed_at = ANY (%(matching)s::timestamptz[])
     ORDER BY committed_at = ANY (%(destructive)s::timestamptz[]) DESC, sum(n) DESC, min(low) DESC LIMIT %(most)s)
 SELECT * FROM chosen"""
+RELIDS = "SELECT relid FROM gmonk.layout WHERE relation = ANY (%s::integer[])"
 NAMES = "SELECT id, gmonk.table_name(id) FROM unnest(%s::integer[]) id"
 
 UNKNOWN_ROLE = "unknown role"  # of an adopted action: the stream does not say who wrote an untagged row
@@ -73,11 +74,9 @@ class UntaggedEvent(NamedTuple):
     removed_rows: int | None
     blocked: str | None
 
-    @property
-    def relations(self) -> list[int]:
-        if self.kind == "unseen" and self.relation:
-            return [self.relation]
-        return self.detail["relations"] if self.kind == "ddl" else []
+    def concerns(self, relations: set[int], relids: set[int]) -> bool:
+        """Whether it changed one of these tables, given both by id and by every oid that they have had."""
+        return self.relation in relations if self.kind == "unseen" else not relids.isdisjoint(self.detail["relids"])
 
     @property
     def destroys(self) -> bool:
@@ -165,6 +164,7 @@ def why_unrecorded(deed: Deed) -> str:
 def find(conn: Connection, filters: Filters, most: int | None = None) -> list[Transaction]:
     """The largest first."""
     relations = {r for table in filters.tables for r in scalar(conn, "SELECT gmonk.tables_named(%s)", table)}
+    relids = {relid for (relid,) in conn.execute(RELIDS, [list(relations)])}
     xids = [xid % 2**32 for xid in filters.xids]
     params: dict[str, object] = {"since": filters.since, "until": filters.until, "most": most}
     params |= {"relations": list(relations) or None, "xids": xids or None}
@@ -176,7 +176,7 @@ def find(conn: Connection, filters: Filters, most: int | None = None) -> list[Tr
     matching = {
         moment
         for moment, own in events.items()
-        if any(e.kind in ("ddl", "unseen") and (not relations or relations.intersection(e.relations)) for e in own)
+        if any(e.kind in ("ddl", "unseen") and (not relations or e.concerns(relations, relids)) for e in own)
     }
     params["matching"] = [at for _, at in matching]
     params["destructive"] = [moment[1] for moment in matching if any(event.destroys for event in events[moment])]
