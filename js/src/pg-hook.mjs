@@ -34,18 +34,26 @@ export function attachPool(pool) {
   pool[ATTACHED] = true;
   pool._clients.forEach(attachClient);
   pool.prependListener("connect", attachClient);
-  // A connection outlives the run that needed it, so its events, such as notifications, belong to no run.
-  pool.newClient = bindTag(undefined, pool.newClient);
-  // A waiting caller is served when someone else releases a client. pool.query() waits in this way too.
-  const connect = pool.connect;
-  pool.connect = (/** @type {(() => void) | undefined} */ callback) =>
-    connect.call(pool, callback && bindTag(currentTag(), callback));
+  pool.newClient = bindTag(undefined, pool.newClient); // It also connects for a waiting caller, when a client is lost.
+  connectOutsideRuns(pool);
+}
+
+/**
+ * A connection outlives the run that needed it, so its events, such as notifications, belong to no run. The callback,
+ * which pool.query() uses too, stays in the caller's run although another caller's release may set it off.
+ * @param {any} poolOrClient
+ */
+function connectOutsideRuns(poolOrClient) {
+  const connect = bindTag(undefined, poolOrClient.connect);
+  poolOrClient.connect = (/** @type {(() => void) | undefined} */ callback) =>
+    connect.call(poolOrClient, callback && bindTag(currentTag(), callback));
 }
 
 /** @param {any} client */
 export function attachClient(client) {
   if (client[ATTACHED]) return;
   client[ATTACHED] = true;
+  connectOutsideRuns(client);
   const session = new PgSession(client);
   const send = client.query.bind(client);
 

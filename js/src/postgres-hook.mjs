@@ -179,7 +179,9 @@ class PostgresSession {
     this.#sent.ran(text);
     if (MAY_BEGIN.test(text)) {
       this.#mayBeOpen = true;
-      if (tag && !tagging.standsAlone(text)) this.#sent.carries(tag);
+      // A string may leave its tag in an open transaction, or not. Either way the next statement sends its own.
+      if (tag) this.#sent.carries(tag);
+      this.#sent.mayBeLost();
     }
     return sendOutsideTransaction(this.#sql, query, tag, this.#enclose);
   }

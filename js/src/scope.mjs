@@ -78,7 +78,9 @@ export function bindTag(tag, callback) {
  */
 export function run(first, work) {
   if (typeof first === "function") return run(undefined, first);
-  const { id, dsn } = first?.constructor === Object ? first : { id: first, dsn: undefined };
+  const { id, dsn, ...others } = first && typeof first === "object" ? first : { id: first, dsn: undefined };
+  const [unknown] = Object.keys(others);
+  if (unknown) throw new GmonkError(`A run has no option ${unknown}. It takes { id, dsn }.`);
   return enter({ runId: chooseRunId(id), dsn }, work);
 }
 

@@ -35,6 +35,7 @@ it("refuses bad input by name", () => {
     [() => run(7, work), /7 cannot be a run id/],
     [() => run(null, work), /null cannot be a run id/],
     [() => run("x".repeat(201), work), /1 to 200/],
+    [() => run({ runId: "r1" }, work), /no option runId/],
     [() => run("r1"), /takes a function/],
     [() => step("a\0", work), /label of a step/],
     [() => step("a", work, { dependsOn: [1] }), /1 cannot be the label/],

@@ -67,6 +67,13 @@ export function itTagsOneConnection(open) {
     await assertSeen({ 1: "r1", 2: "r1", 3: null });
   });
 
+  story("tags a transaction that follows a string with its own", async (send) => {
+    await run("r1", async () => {
+      for (const text of [`BEGIN; ${insert(1)}; COMMIT`, "BEGIN", insert(2), "COMMIT"]) await send(text);
+    });
+    await assertSeen({ 1: "r1", 2: "r1" });
+  });
+
   story("lets through what cannot follow another command", (send) =>
     run("r1", async () => {
       await send("/* tidy */ VACUUM seen");
