@@ -101,6 +101,35 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE OR REPLACE FUNCTION gmonk.constraint_in_words(p gmonk.part) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN (p).facet = 'not null' THEN 'NOT NULL on ' || (p).label ELSE (p).label END;
+
+-- Make these parts, but for the constraints, indexes and NOT NULLs that the server refuses. Returns those.
+CREATE OR REPLACE FUNCTION gmonk.make_parts_that_hold(parts gmonk.part[]) RETURNS TABLE (part gmonk.part, why text)
+LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    refused text[] := '{}';
+    p gmonk.part;
+    waiting gmonk.part[] := '{}';
+BEGIN
+    FOREACH p IN ARRAY ARRAY(SELECT x FROM unnest(parts) x
+                             ORDER BY x.rank, (x.id::gmonk.address).objid, (x.id::gmonk.address).objsubid) LOOP
+        CONTINUE WHEN p.id = ANY (refused);
+        BEGIN
+            PERFORM gmonk.apply_parts(ARRAY[p], making => true);
+        EXCEPTION WHEN lock_not_available OR transaction_rollback THEN RAISE;
+                  WHEN OTHERS THEN
+            IF p.facet = 'not null' OR p.facet = '' AND p.kind IN ('constraint', 'index') THEN
+                refused := refused || CASE p.facet WHEN '' THEN ARRAY[p.id] END;
+                RETURN QUERY VALUES (p, SQLERRM);
+            ELSE
+                waiting := waiting || p;
+            END IF;
+        END;
+    END LOOP;
+    PERFORM gmonk.apply_parts(ARRAY(SELECT x FROM unnest(waiting) x WHERE x.id <> ALL (refused)), making => true);
+END $$;
+
 CREATE OR REPLACE FUNCTION gmonk.addresses(parts gmonk.part[]) RETURNS gmonk.address[] LANGUAGE sql STABLE
 RETURN ARRAY(SELECT gmonk.address_of(id) FROM unnest(parts) WHERE facet = '');
 

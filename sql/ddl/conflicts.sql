@@ -15,16 +15,17 @@ BEGIN ATOMIC
 END;
 
 -- Whatever else has taken the name of an object that the change removed, leaving out the `ignored` ids.
--- `twin` is whether someone simply made the same thing again.
-CREATE OR REPLACE FUNCTION gmonk.name_conflicts(change bigint, ignored text[]) RETURNS TABLE (id text, label text, twin boolean)
-LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+-- `twin` is whether someone simply made the same thing again, and `blocker` is what has the name.
+CREATE OR REPLACE FUNCTION gmonk.name_conflicts(change bigint, ignored text[])
+RETURNS TABLE (id text, label text, twin boolean, blocker text) LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
     RETURN QUERY
     WITH own AS MATERIALIZED (SELECT * FROM gmonk.schema_part x WHERE x.change = name_conflicts.change AND facet = ''),
          taken AS MATERIALIZED (SELECT own.before AS p, gmonk.object_with_name(before) AS holder FROM own WHERE (after).id IS NULL)
     SELECT (p).id, (p).label, (p).kind IN ('index', 'constraint', 'trigger', 'policy')
                               AND EXISTS (SELECT FROM unnest(gmonk.parts(ARRAY[holder])) h
-                                          WHERE h.facet = '' AND h.make = (p).make AND gmonk.same_meaning(h.meaning, (p).meaning))
+                                          WHERE h.facet = '' AND h.make = (p).make AND gmonk.same_meaning(h.meaning, (p).meaning)),
+           gmonk.object_id(holder)
     FROM taken WHERE holder IS NOT NULL AND gmonk.object_id(holder) <> ALL (ignored)
         AND gmonk.object_id(holder) NOT IN (SELECT own.id FROM own)
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = (holder).objid AND contype = 'f' AND conparentid <> 0)
@@ -72,9 +73,17 @@ BEGIN
                                                     ELSE a.classid = 'pg_type'::regclass END THEN name END;
 END $$;
 
--- Each way in which the catalog is no longer as the change left it, as (status, reason); and 'ready' if there is work.
+-- Those of the `candidates` that an object is built on directly, or all of them if it is built on none.
+CREATE OR REPLACE FUNCTION gmonk.bases_of(object gmonk.address, candidates gmonk.address[]) RETURNS text[] LANGUAGE sql STABLE
+RETURN (SELECT coalesce(array_agg(id) FILTER (WHERE id = ANY (gmonk.needs(object)) OR EXISTS (
+            SELECT FROM pg_depend WHERE (classid, objid) = ((object).classid, (object).objid)
+              AND (refclassid, refobjid, refobjsubid) = (a.classid, a.objid, a.objsubid))), array_agg(id))
+        FROM unnest(candidates) a, gmonk.object_id(a) id);
+
+-- Each way in which the catalog is no longer as the change left it, with the object that it keeps and the one
+-- that is in the way; and 'ready' if there is work.
 CREATE OR REPLACE FUNCTION gmonk.schema_in_the_way(c gmonk.schema_change, assumed bigint[])
-RETURNS TABLE (status text, reason text) LANGUAGE plpgsql @PIN_PATH@ SET jit = off AS $$
+RETURNS TABLE (status text, reason text, object text, blocker text) LANGUAGE plpgsql @PIN_PATH@ SET jit = off AS $$
 DECLARE
     added gmonk.address[] := ARRAY(SELECT gmonk.address_of(id) FROM gmonk.schema_part
                                    WHERE change = c.id AND facet = '' AND (before).id IS NULL AND gmonk.is_live(id));
@@ -82,6 +91,8 @@ DECLARE
     hanging gmonk.address[] := gmonk.with_members(ARRAY(
         SELECT a FROM unnest(dependents) a WHERE a.classid <> 'pg_attrdef'::regclass));
     passing text[] := ARRAY(SELECT id FROM gmonk.schema_part WHERE change = ANY (assumed) AND facet IN ('', 'name', 'schema'));
+    left_behind text[] := ARRAY(SELECT id FROM gmonk.schema_part WHERE change = ANY (gmonk.standing_pieces(c)) AND facet = ''
+                                  AND (after).id IS NULL AND (before).kind <> 'schema');
 BEGIN
     RETURN QUERY
     WITH d AS MATERIALIZED (SELECT *, (coalesce(before, after)).label FROM gmonk.schema_part
@@ -96,110 +107,86 @@ BEGIN
     old AS (SELECT id, before FROM d WHERE facet = '' AND (after).id IS NULL),
     foreign_part AS (SELECT gmonk.object_id(h) AS id FROM unnest(hanging) h EXCEPT SELECT id FROM d WHERE facet = ''),
     name_conflict AS (SELECT * FROM gmonk.name_conflicts(c.id, passing))
-    SELECT 'blocked', format('%s exists again: drop or rename it first', label) FROM name_conflict WHERE NOT twin
+    SELECT 'blocked', format('%s exists again: drop or rename it first', label), id, n.blocker FROM name_conflict n WHERE NOT twin
     UNION ALL
-    SELECT 'blocked', format('%s has since been dropped', label) FROM d
+    SELECT 'blocked', format('%s has since been dropped', label), id, NULL FROM d
     WHERE (before).id IS NOT NULL AND id NOT IN (SELECT id FROM old UNION SELECT id FROM present)
     UNION ALL
-    SELECT 'blocked', format('what %s belonged to has since been dropped', (before).label) FROM old
+    SELECT 'blocked', format('what %s belonged to has since been dropped', (before).label), id, NULL FROM old
     WHERE (before).parent NOT IN (SELECT id FROM old UNION SELECT id FROM present) AND (before).parent <> ALL (passing)
       AND NOT gmonk.is_live((before).parent)
     UNION ALL
-    SELECT 'blocked', format('%s has since been made anew by another statement', (after).label) FROM new
+    SELECT 'blocked', format('%s has since been made anew by another statement', (after).label), id, NULL FROM new
     WHERE (after).kind IN ('index', 'constraint') AND id NOT IN (SELECT id FROM present)
         AND gmonk.object_with_name(after) IS NOT NULL AND gmonk.object_id(gmonk.object_with_name(after)) <> ALL (passing)
     UNION ALL
-    SELECT 'blocked', format('the old name of %s is taken: drop or rename the new %s first', n.label, (was.before).label)
+    SELECT 'blocked', format('the old name of %s is taken: drop or rename the new %s first', n.label, (was.before).label), id, holder
     FROM d n JOIN gmonk.under_former_names(c) was USING (id), gmonk.object_id(gmonk.object_with_name(was.before)) holder
     WHERE n.facet IN ('name', 'schema') AND holder <> ALL (passing) AND holder NOT IN (SELECT id FROM d)
     UNION ALL
-    SELECT 'blocked', format('%s needs %s, which has since been dropped', (before).label, name)
+    SELECT 'blocked', format('%s needs %s, which has since been dropped', (before).label, name), id, NULL
     FROM old, unnest((before).needs) need, gmonk.missing_name(need, c.names) name
-    WHERE name IS NOT NULL AND need <> ALL (passing) AND need NOT IN (SELECT id FROM old)
+    WHERE name IS NOT NULL AND need <> ALL (left_behind) AND need <> ALL (passing) AND need NOT IN (SELECT id FROM old)
     UNION ALL
-    SELECT 'blocked', format('%s needs %s, which has since been dropped', label, name)
+    SELECT 'blocked', format('%s needs %s, which went with it and has not come back', (old.before).label, (x.before).label), old.id, NULL
+    FROM old, unnest((before).needs) need JOIN gmonk.schema_part x ON x.id = need AND x.facet = '' AND x.change = ANY (gmonk.standing_pieces(c))
+    WHERE need = ANY (left_behind) AND need <> ALL (passing)
+    UNION ALL
+    SELECT 'blocked', format('%s needs %s, which has since been dropped', label, name), id, NULL
     FROM (SELECT * FROM d WHERE (before).meaning ? 'routines' OFFSET 0) d,
          gmonk.missing_routine((before).meaning, passing || ARRAY(SELECT id FROM old)) name
     WHERE name IS NOT NULL AND NOT EXISTS (  -- an extension brings its own
         SELECT FROM gmonk.schema_part x WHERE x.change = ANY (c.id || assumed) AND (x.before).kind = 'extension')
     UNION ALL
-    SELECT 'blocked', format('the security label of %s cannot come back: %s', label, why)
+    SELECT 'blocked', format('the security label of %s cannot come back: %s', label, why), NULL, NULL
     FROM (SELECT min(label), (parse_ident(substring((before).make FROM '^SECURITY LABEL FOR ((?:"[^"]*")+|[^ "]+)')))[1]
           FROM d WHERE facet LIKE 'security label %' AND (before).id IS NOT NULL GROUP BY 2) l (label, provider),
          gmonk.why_unlabelled(provider) why WHERE why IS NOT NULL
     UNION ALL
-    SELECT 'blocked', format('%s depends on what would be dropped, and this action did not make it', (p).label) FROM present
+    SELECT 'blocked', format('%s depends on what would be dropped, and this action did not make it', (p).label), kept, id
+    FROM present, unnest(gmonk.bases_of(gmonk.address_of(id), added)) kept
     WHERE facet = '' AND id IN (SELECT id FROM foreign_part) AND id NOT IN (SELECT id FROM earlier)
       AND ((p).parent IN (SELECT id FROM foreign_part UNION SELECT id FROM earlier WHERE facet LIKE 'parent %')) IS NOT TRUE
     UNION ALL
-    SELECT 'blocked', format('the default of %s depends on what would be dropped', (gmonk.identify(a)).identity)
+    SELECT 'blocked', format('the default of %s depends on what would be dropped', (gmonk.identify(a)).identity), kept, NULL
     FROM unnest(dependents) x JOIN pg_attrdef f ON (f.tableoid, f.oid) = (x.classid, x.objid),
-         gmonk.at('pg_class', adrelid, adnum) a
+         gmonk.at('pg_class', adrelid, adnum) a, unnest(gmonk.bases_of(x, added)) kept
     WHERE gmonk.object_id(a) NOT IN (SELECT id FROM d UNION SELECT id FROM earlier UNION SELECT id FROM foreign_part)
     UNION ALL
     SELECT CASE WHEN gmonk.same(p, d.after) OR facet IN ('name', 'schema') AND id IN (SELECT id FROM new)
         THEN 'ready' ELSE 'drift' END,
            format('the %s of %s has changed since', coalesce(nullif(split_part(facet, ' (', 1), ''), 'definition'),
-                  coalesce((p).label, label))
+                  coalesce((p).label, label)), id, NULL
     FROM d FULL JOIN (SELECT * FROM present WHERE id IN (SELECT id FROM d)) n USING (id, facet)
     WHERE (d.id IS NOT NULL OR id IN (SELECT id FROM new)) AND id NOT IN (SELECT id FROM name_conflict WHERE twin)
       AND (NOT gmonk.same(p, d.before) OR gmonk.same(p, d.after));
 END $$;
 
--- `undone` is what the reversal takes back. A `preview` has written none of it, and has only `assumed` the newer schema
--- changes undone. `relations` are the tables whose rows or constraints the undo would change.
--- The statuses 'repeated' and 'read' are drift that --by-value passes.
--- `cleared` is the journal's position when the change was last found ready with the same `undone`, or null.
-CREATE OR REPLACE FUNCTION gmonk.schema_change_status(id bigint, pos bigint, assumed bigint[], undone int8multirange,
-                                                     preview boolean, cleared bigint,
-                                                     OUT status text, OUT reason text, OUT relations integer[])
-LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ AS $$
-#variable_conflict use_variable
-DECLARE
-    c gmonk.schema_change := gmonk.standing_schema_change(id);
+-- All that is in the way, the worst first, and last a 'ready' if there is anything to undo.
+-- The arguments are those of gmonk.schema_change_status.
+CREATE OR REPLACE FUNCTION gmonk.schema_conflicts(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[],
+                                                  preview boolean, cleared bigint)
+RETURNS gmonk.schema_conflict[] LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
-    relations := ARRAY(
-        SELECT r.id FROM gmonk.copied_tables(c) r
-        UNION SELECT coalesce((x).relation, ((x).rule ->> 'relation')::integer)
-        FROM gmonk.schema_part p, LATERAL (VALUES (p.before), (p.after)) v (x)
-        WHERE p.change = c.id AND p.facet ~ '^(|type|not null|parent .*)$'
-        UNION SELECT r.id FROM gmonk.schema_part p,  -- the bounds of a default partition follow those of the others
-            unnest(gmonk.descendants(ARRAY[(gmonk.address_of(substring(p.facet FROM '^parent (.*)'))).objid])) t
-        JOIN gmonk.relation r ON r.relid = t::regclass WHERE p.change = c.id AND p.facet LIKE 'parent %'
-        EXCEPT SELECT NULL ORDER BY 1);
-    IF c.id IS NULL THEN
-        status := CASE WHEN EXISTS (SELECT FROM gmonk.schema_change x WHERE x.id = id) THEN 'noop' ELSE 'blocked' END;
-        reason := CASE status WHEN 'blocked' THEN 'what its schema change saved has been pruned' END;
-        RETURN;
-    END IF;
-    reason := coalesce(c.blocked,
-        (SELECT x.blocked FROM gmonk.schema_change x WHERE x.id = c.undoes AND c.op LIKE '%truncate'),
-        -- perhaps a restore, with other oids
-        (SELECT 'the journal has a gap since then: ' || (e.detail ->> 'reason') FROM gmonk.event e
-         WHERE e.kind = 'gap' AND e.relation IS NULL AND e.pos > pos LIMIT 1));
-    IF reason IS NOT NULL THEN
-        SELECT 'blocked', concat(reason, '. The statement: ' || nullif(c.shown, '')) INTO status, reason;
-        RETURN;
-    END IF;
-    IF c.id <> id THEN
-        pos := coalesce((SELECT e.pos FROM gmonk.event e WHERE e.kind = 'schema' AND e.relation IS NULL AND e.ref = c.id), pos);
-    END IF;
-    assumed := ARRAY(SELECT s.id FROM unnest(assumed) a, gmonk.standing_schema_change(a) s WHERE s.id IS NOT NULL);
-    SELECT f.status, CASE WHEN f.status IN ('drift', 'blocked') THEN f.reason END INTO status, reason FROM (
-        SELECT w.* FROM gmonk.schema_in_the_way(c, assumed) w
-        UNION ALL SELECT w.* FROM gmonk.data_in_the_way(c, pos, undone, assumed, cleared) w WHERE w.reason IS NOT NULL
-        UNION ALL SELECT 'blocked', w FROM nullif(CASE WHEN preview THEN gmonk.precheck_constraints(c, pos, undone, assumed) END, '') w
-        WHERE w IS NOT NULL
-        UNION ALL SELECT 'blocked', w FROM unnest(ARRAY[gmonk.why_references_break(c, pos, undone, assumed, preview),
-                                                        gmonk.why_unvalidated_fails(c, pos, undone)]) w WHERE w IS NOT NULL
-        UNION ALL SELECT 'ready', NULL WHERE c.op LIKE '%truncate' AND NOT gmonk.is_refilled(c, pos, undone)
-            OR c.op NOT LIKE '%truncate' AND EXISTS (SELECT FROM gmonk.schema_part p
-                       WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL)
-        UNION ALL VALUES ('noop', NULL)) f
-    ORDER BY array_position('{blocked,drift,ready,noop}', f.status) LIMIT 1;
-    IF status = 'ready' THEN
-        SELECT f.status, f.reason INTO status, reason FROM (VALUES
-            ('repeated', gmonk.why_repeated(c, pos)), ('read', gmonk.why_relied_on(c, pos, undone, assumed)), ('ready', NULL)
-        ) f (status, reason) WHERE f.reason IS NOT NULL OR f.status = 'ready' LIMIT 1;
-    END IF;
+    RETURN ARRAY(
+        SELECT ROW(status, nullif(reason, CASE status WHEN 'ready' THEN reason END), level, object, relation, blocker)::gmonk.schema_conflict
+        FROM (SELECT *, row_number() OVER () AS n FROM (
+            SELECT status, reason, CASE WHEN object IS NOT NULL THEN 'object' END, object, NULL::integer, blocker
+            FROM gmonk.schema_in_the_way(c, assumed)
+            UNION ALL SELECT *, NULL FROM gmonk.data_in_the_way(c, since, undone, assumed, cleared) WHERE reason IS NOT NULL
+            UNION ALL SELECT 'blocked', reason, level, object, NULL, NULL FROM gmonk.precheck_constraints(c, since, undone, assumed)
+                      WHERE preview
+            UNION ALL SELECT 'blocked', reason, level, object, NULL, NULL FROM gmonk.why_references_break(c, since, undone, assumed, preview)
+            UNION ALL SELECT 'blocked', reason, 'constraint', object, NULL, NULL FROM gmonk.why_unvalidated_fails(c, since, undone)
+            UNION ALL (SELECT 'blocked', format('a row of %s cannot come back: %s', gmonk.table_name(relation), why), 'row', NULL, NULL, NULL
+                       FROM gmonk.handovers(c, since, undone, assumed, preview) LIMIT 1)
+            UNION ALL SELECT 'repeated', reason, 'object', object, NULL, NULL FROM gmonk.why_repeated(c, since)
+            UNION ALL SELECT 'read', reason, 'object', object, NULL, NULL FROM gmonk.why_relied_on(c, since, undone, assumed)
+            UNION ALL SELECT 'ready', NULL, NULL, NULL, NULL, NULL WHERE CASE
+                WHEN c.op LIKE '%truncate' THEN NOT gmonk.is_refilled(c, since, undone)
+                ELSE gmonk.is_split(c.id) OR EXISTS (SELECT FROM gmonk.schema_part p
+                                                     WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL) END
+        ) f (status, reason, level, object, relation, blocker)) numbered
+        -- What a run made is named last, since it may go by itself.
+        ORDER BY array_position('{blocked,drift,repeated,read,ready}', status), gmonk.maker_of(blocker) IS NOT NULL, n);
 END $$;

@@ -79,7 +79,8 @@ LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 DECLARE
     ids integer[] := ARRAY(SELECT jsonb_array_elements(columns)::integer);
     rel regclass := (SELECT r.relid FROM gmonk.relation r WHERE r.id = relation);
-    saved gmonk.saved_copy := (SELECT s FROM gmonk.saved_copy s WHERE change = c.id AND s.relation = future_sql.relation);
+    saved gmonk.saved_copy := (SELECT s FROM gmonk.saved_copy s WHERE change = c.id AND s.relation = future_sql.relation
+                               ORDER BY s.columns @> ids DESC LIMIT 1);
     kept text;
     stays text := 'true';
 BEGIN
@@ -171,22 +172,38 @@ BEGIN
         'check', format('CASE WHEN NOT %s THEN %s END', gmonk.has_key_sql(r.id, keys), rule ->> 'check')) END;
 END $$;
 
--- Only where others have written since, and the live rows are otherwise those that the undo will find.
-CREATE OR REPLACE FUNCTION gmonk.precheck_constraints(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
-RETURNS text LANGUAGE plpgsql @PIN_PATH@ SET row_security = off SET constraint_exclusion = off @PIN_OUTPUT@ AS $$
-DECLARE
-    refilled integer[] := gmonk.with_ancestors(ARRAY(SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed)));
-    unsettled integer[] := refilled || gmonk.with_ancestors(ARRAY(
-        SELECT DISTINCT unnest(relations) FROM gmonk.action WHERE last_pos > since AND precheck_constraints.undone @> id AND EXISTS (
+-- The tables whose live rows, in a preview, are not those that the undo will find.
+CREATE OR REPLACE FUNCTION gmonk.unsettled_tables(since bigint, undone int8multirange, assumed bigint[]) RETURNS integer[]
+LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN gmonk.with_ancestors(ARRAY(
+        SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed)
+        UNION SELECT unnest(relations) FROM gmonk.action WHERE last_pos > since AND unsettled_tables.undone @> id AND EXISTS (
             SELECT FROM gmonk.change WHERE pos BETWEEN greatest(id, since) AND last_pos)));
-    written integer[] := gmonk.with_ancestors(ARRAY(SELECT id FROM gmonk.relation r WHERE (
+END $$;
+
+-- The tables that have been written since the change. Once it is split, its own count too: they lack some of their rows.
+CREATE OR REPLACE FUNCTION gmonk.written_tables(c gmonk.schema_change, since bigint) RETURNS integer[] LANGUAGE plpgsql STABLE
+@PIN_PATH@ AS $$
+BEGIN
+    RETURN gmonk.with_ancestors(ARRAY(SELECT id FROM gmonk.relation r WHERE (
         EXISTS (SELECT FROM gmonk.change
                 WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)
         OR EXISTS (SELECT FROM gmonk.event
-                   WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id))));
+                   WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id))
+        UNION SELECT relation FROM gmonk.saved_copy WHERE change = ANY (c.id || gmonk.standing_pieces(c)) AND gmonk.is_split(c.id)));
+END $$;
+
+-- Only where others have written since, and the live rows are otherwise those that the undo will find.
+CREATE OR REPLACE FUNCTION gmonk.precheck_constraints(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[])
+RETURNS TABLE (reason text, level text, object text) LANGUAGE plpgsql
+@PIN_PATH@ SET row_security = off SET constraint_exclusion = off @PIN_OUTPUT@ AS $$
+DECLARE
+    refilled integer[] := gmonk.with_ancestors(ARRAY(SELECT relation FROM gmonk.saved_copy WHERE change = ANY (assumed)));
+    unsettled integer[] := gmonk.unsettled_tables(since, undone, assumed);
+    written integer[] := gmonk.written_tables(c, since);
     p gmonk.part;
     concerned integer[];
-    reason text;
 BEGIN
     FOR p IN
         SELECT (before).* FROM gmonk.schema_part
@@ -215,7 +232,10 @@ BEGIN
             WHEN gmonk.any_row((gmonk.address_of(p.id)).objid,
                                format('num_nulls(t.%I) = 1', (gmonk.identify(gmonk.address_of(p.id))).name))
             THEN format('%s has since been given null values', p.label) END;
-        EXIT WHEN reason IS NOT NULL;
+        RETURN QUERY SELECT reason, CASE p.facet WHEN 'type' THEN 'object' ELSE 'constraint' END, p.id WHERE reason IS NOT NULL;
     END LOOP;
-    RETURN coalesce(reason, gmonk.precheck_truncated_rows(c, assumed, written, unsettled));
+    RETURN QUERY
+    SELECT CASE WHEN id IS NULL THEN why ELSE format('a row of %s cannot %s: %s', gmonk.table_name(relation),
+                                                     CASE id WHEN 0 THEN 'be removed again' ELSE 'come back' END, why) END, 'row', NULL
+    FROM gmonk.truncated_row_violations(c, assumed, written, unsettled, '{}') WHERE gmonk.reversing() IS NULL LIMIT 1;
 END $$;

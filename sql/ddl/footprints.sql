@@ -8,7 +8,7 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ SET jit = off AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY
-    SELECT x.change, x.id, x.facet, p.kind,
+    SELECT gmonk.journaled_as(x.change), x.id, x.facet, p.kind,
            substr((x.before).label, length(p.kind) + 2), substr((x.after).label, length(p.kind) + 2),
            p.relation, p.column_id, p.filler,
            CASE WHEN x.facet IN ('', 'type', 'default', 'schema') OR x.facet LIKE 'parent %' THEN array_remove(p.parent || ARRAY(
@@ -23,6 +23,6 @@ BEGIN
                WHERE (x.after).id IS NOT NULL), NULL) ELSE array_remove(ARRAY[p.parent], NULL) END,
            CASE WHEN x.facet = '' AND p.kind IN ('view', 'materialized view', 'function') THEN p.names[2] END
     FROM gmonk.schema_part x, LATERAL (SELECT (coalesce(x.after, x.before)).*) p, gmonk.address_of(x.id) a
-    WHERE x.change = ANY (changes) AND x.facet <> 'position'
-    ORDER BY x.change, x.facet, p.rank, x.id;
+    WHERE x.change = ANY (ARRAY(SELECT unnest(gmonk.pieces_of(c)) FROM unnest(changes) c)) AND x.facet <> 'position'
+    ORDER BY 1, x.facet, p.rank, x.id;
 END $$;

@@ -51,7 +51,7 @@ BEGIN ATOMIC VALUES
      $$ARRAY[gmonk.existence('attached', '', pg_get_statisticsobjdef(oid), unmake, gmonk.runs_user_code(stxexprs::text)),
              gmonk.clause('target', 'firing', format('ALTER STATISTICS %s.%I SET STATISTICS ', stxnamespace::regnamespace, stxname),
                           nullif(stxstattarget, -1)::text, '-1')]$$),
-    ('pg_default_acl', NULL, NULL, NULL, NULL, NULL, 'ARRAY[gmonk.default_grants_facet(x)]'),
+    ('pg_default_acl', NULL, 'ALTER DEFAULT PRIVILEGES', NULL, NULL, NULL, 'ARRAY[gmonk.default_grants_facet(x)]'),
     ('pg_publication_rel', NULL, NULL, $$'', NULL, NULL, prrelid, NULL$$, NULL, NULL,
      $$(SELECT ARRAY[f] FROM gmonk.membership_facet(x) f WHERE f.facet = '')$$);
 END;

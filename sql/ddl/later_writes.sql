@@ -29,10 +29,12 @@ BEGIN
                       CASE detail ->> 'what' WHEN 'truncate'
                           THEN 'truncated' ELSE 'rewritten by a change of type' END, date_trunc('second', at))
         FROM gmonk.event e
-        WHERE kind = 'unseen' AND e.relation = unseen_write.relation AND pos > since AND NOT undone @> pos
+        WHERE kind = 'unseen' AND e.relation = unseen_write.relation AND pos > since AND (ref IS NOT NULL OR NOT undone @> pos)
           AND CASE detail ->> 'what' WHEN 'truncate' THEN counts WHEN 'restore' THEN false
                    ELSE columns IS NULL OR columns && ARRAY(SELECT jsonb_array_elements(detail -> 'columns')::integer) END
-          AND NOT gmonk.schema_change_cancelled(ref, since, assumed)
+          AND NOT gmonk.schema_change_cancelled(gmonk.piece_holding(ref, e.relation), since, assumed)
+          -- Nor is it a later write to undo or redo another piece of the same statement.
+          AND (gmonk.origin_of(ref) = (SELECT gmonk.origin_of(x.ref) FROM gmonk.event x WHERE x.pos = since AND x.kind = 'schema')) IS NOT TRUE
         LIMIT 1);
 END $$;
 
@@ -59,6 +61,20 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.saved_key(cells text[]) RETURNS text LANGUAGE sql STABLE
 RETURN gmonk.short_key((SELECT string_agg(gmonk.cell(v), @SEPARATOR@) FROM unnest(cells) v));
 
+-- The ids of a keyed copy's rows, by the journal's key.
+CREATE OR REPLACE FUNCTION gmonk.saved_keys(saved gmonk.saved_copy) RETURNS TABLE (key text, id bigint, cells text[]) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT CASE WHEN (saved).matched = 1 AND cells[1] !~ @RESERVED@ THEN gmonk.short_key(cells[1])
+                ELSE gmonk.saved_key(cells[:(saved).matched]) END COLLATE "C", gmonk.saved_row_id((saved).relation, cells), cells
+    FROM gmonk.saved_row WHERE copy = (saved).id;
+END;
+
+-- Whether a change inserted this very row.
+CREATE OR REPLACE FUNCTION gmonk.puts_back(c gmonk.change, columns integer[], cells text[]) RETURNS boolean LANGUAGE sql STABLE
+RETURN (c).kind = 'i' AND (SELECT l.column_ids <@ columns AND cells = ARRAY(
+    SELECT gmonk.value((gmonk.cells((c).after))[array_position(l.column_ids, u.id)]) COLLATE "C" FROM unnest(columns) u (id))
+    FROM gmonk.layout l WHERE l.id = (c).layout);
+
 -- The writes to rows that have the key of one in the copy. `same` is whether one just put that very row back.
 CREATE OR REPLACE FUNCTION gmonk.writes_at_saved_keys(saved gmonk.saved_copy, since bigint, undone int8multirange)
 RETURNS TABLE (change gmonk.change, same boolean) LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
@@ -67,14 +83,53 @@ BEGIN
         RETURN;
     END IF;
     RETURN QUERY
-    WITH keys AS MATERIALIZED (
-        SELECT gmonk.saved_key(cells[:saved.matched]) AS key, cells
-        FROM gmonk.saved_row WHERE copy = saved.id)
-    SELECT c, c.kind = 'i' AND l.column_ids <@ saved.columns AND keys.cells = ARRAY(
-               SELECT gmonk.value((gmonk.cells(c.after))[array_position(l.column_ids, u.id)]) COLLATE "C"
-               FROM unnest(saved.columns) u (id))
-    FROM gmonk.standing_rows(saved.relation, since, undone) c JOIN gmonk.layout l ON l.id = c.layout,
+    WITH keys AS MATERIALIZED (SELECT * FROM gmonk.saved_keys(saved))
+    SELECT c, gmonk.puts_back(c, saved.columns, keys.cells) FROM gmonk.standing_rows(saved.relation, since, undone) c,
          LATERAL (VALUES (c.key), (c.moved)) v (key) JOIN keys ON keys.key = v.key;
+END $$;
+
+-- Each row of a keyed copy that a later write stands in the way of, with the kind of conflict and that write.
+-- A truncated row's key that was taken and is free again is `repeated`: with the row there, that write would have failed.
+CREATE OR REPLACE FUNCTION gmonk.writes_to_saved_rows(saved gmonk.saved_copy, since bigint, undone int8multirange)
+RETURNS TABLE (id bigint, kind text, why text, change gmonk.change) LANGUAGE plpgsql STABLE
+@PIN_PATH@ SET enable_nestloop = off SET jit = off AS $$
+#variable_conflict use_column
+DECLARE
+    watched integer[] := gmonk.refilled_columns(saved);
+BEGIN
+    IF saved.rows = 0 OR NOT EXISTS (SELECT FROM gmonk.standing_changes(saved.relation, since, undone)) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    WITH keys AS MATERIALIZED (SELECT * FROM gmonk.saved_keys(saved)),
+    writes AS MATERIALIZED (  -- `step` is what it did to the number of rows at the key
+        SELECT c, v.key, v.step FROM gmonk.standing_changes(saved.relation, since, undone) c, LATERAL (VALUES
+            (c.key, CASE WHEN c.kind = 'i' THEN 1 WHEN c.kind = 'd' OR c.moved IS NOT NULL THEN -1 ELSE 0 END), (c.moved, 1)) v (key, step)),
+    at_key AS (
+        SELECT c, keys.id, cells, step, sum(step) OVER one_key AS balance, count(*) OVER one_key AS how_many,
+               max((c).pos) OVER one_key AS newest
+        FROM writes JOIN keys USING (key) WINDOW one_key AS (PARTITION BY key))
+    SELECT id, CASE WHEN taken THEN 'changed' ELSE 'repeated' END,
+           CASE WHEN taken THEN 'another row has its key' ELSE 'another row has had its key since' END, c
+    FROM at_key, LATERAL (SELECT step >= 0 OR balance > 0) t (taken)
+    WHERE saved.kind = 'rows' AND (c).pos = newest AND NOT (how_many = 1 AND gmonk.puts_back(c, saved.columns, cells))
+    UNION ALL
+    SELECT id, 'changed', CASE step WHEN 0 THEN 'it has been given a value since' ELSE 'its key has passed to or from another row' END, c
+    FROM at_key WHERE saved.kind = 'cells' AND (step = 1 OR (c).moved IS NOT NULL OR step = 0 AND watched <> '{}' AND EXISTS (
+        SELECT FROM gmonk.layout l, unnest(l.column_ids, gmonk.cells((c).after)) u (id, cell)
+        WHERE l.id = (c).layout AND u.id = ANY (watched) AND cell IS DISTINCT FROM @ABSENT@));
+END $$;
+
+-- An undo of another piece of the same statement, which has since brought rows or cells back to this table.
+CREATE OR REPLACE FUNCTION gmonk.return_of_other_piece(c gmonk.schema_change, relation integer, column_id integer, since bigint,
+                                                       undone int8multirange, assumed bigint[]) RETURNS text LANGUAGE plpgsql STABLE
+@PIN_PATH@ AS $$
+BEGIN
+    RETURN (SELECT format('more of what was saved was brought back at %s', date_trunc('second', at)) FROM gmonk.event e
+            WHERE kind = 'unseen' AND e.relation = return_of_other_piece.relation AND pos > since AND NOT undone @> pos
+              AND detail ->> 'what' = 'restore' AND (column_id IS NULL OR detail -> 'columns' @> to_jsonb(column_id))
+              AND ref <> c.id AND gmonk.origin_of(ref) = gmonk.origin_of(c.id)
+              AND NOT gmonk.schema_change_cancelled(ref, since, assumed) LIMIT 1);
 END $$;
 
 -- Whether others have put back all that a TRUNCATE removed, just as it was.
@@ -136,17 +191,19 @@ BEGIN
         SELECT FROM gmonk.schema_part WHERE change = ANY (assumed) AND (coalesce(before, after)).relation = is_settled.relation);
 END $$;
 
--- Each way in which undoing the change would discard or misplace data, as (status, reason).
+-- Each way in which undoing the change would discard or misplace data, as in gmonk.schema_conflict.
 -- No write up to position `cleared` was in the way at an earlier look. Only an undo can make such a one stand again.
 CREATE OR REPLACE FUNCTION gmonk.data_in_the_way(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[],
                                                  cleared bigint)
-RETURNS TABLE (status text, reason text) LANGUAGE plpgsql @PIN_PATH@ AS $$
+RETURNS TABLE (status text, reason text, level text, object text, relation integer) LANGUAGE plpgsql @PIN_PATH@ AS $$
+#variable_conflict use_column
 DECLARE
     p gmonk.part;
     saved gmonk.saved_copy;
     rel regclass;
     retyped integer[];
     uncleared bigint := since;
+    unmatched constant text := 'the saved values no longer match their rows for certain: ';
 BEGIN
     IF cleared > since AND NOT EXISTS (SELECT FROM gmonk.action WHERE id > cleared AND kind = 'reversal') THEN
         uncleared := cleared;
@@ -156,24 +213,25 @@ BEGIN
         rel := (SELECT relid FROM gmonk.relation WHERE id = p.relation);
         IF p.kind = 'table' AND gmonk.is_live(p.id) THEN
             RETURN QUERY VALUES ('drift', format('dropping %s would discard a later write: ', p.label)
-                                          || gmonk.delete_from_successor(p.relation, since, undone));
+                                          || gmonk.delete_from_successor(p.relation, since, undone), 'object', p.id, NULL::integer);
         END IF;
         CONTINUE WHEN gmonk.is_settled(p.relation, assumed)
                   AND (NOT gmonk.is_live(p.id) OR NOT gmonk.has_rows(rel, snapshot => true));
-        RETURN QUERY VALUES
+        RETURN QUERY SELECT *, 'object', p.id, NULL::integer FROM (VALUES
             ('blocked', CASE WHEN gmonk.has_rows(rel, snapshot => true) THEN gmonk.why_unwatched(p.relation, since) END),
             ('drift', format('dropping %s would discard a later write: ', p.label) || coalesce(
                 CASE p.kind WHEN 'table' THEN (SELECT gmonk.write_in_words(x)
                                                FROM gmonk.standing_rows(p.relation, uncleared, undone) x LIMIT 1)
                             ELSE gmonk.write_to_columns(p.relation, uncleared, undone, ARRAY[p.column_id], p.filler, true) END,
                 gmonk.unseen_write(p.relation, since, undone, assumed,
-                                   CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false)));
+                                   CASE p.kind WHEN 'column' THEN ARRAY[p.column_id] END, false),
+                gmonk.return_of_other_piece(c, p.relation, p.column_id, since, undone, assumed)))) v;
     END LOOP;
     -- Rows in tables that would leave their parent, or go with their extension.
     RETURN QUERY
     SELECT CASE (after).kind WHEN 'table' THEN 'drift' ELSE 'blocked' END,
            format('removing %s would take a later write with it: ', (after).label)
-           || (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(r.id, uncleared, undone) x LIMIT 1)
+           || (SELECT gmonk.write_in_words(x) FROM gmonk.standing_rows(r.id, uncleared, undone) x LIMIT 1), 'object', schema_part.id, NULL::integer
     FROM gmonk.schema_part, unnest(gmonk.relations_among(gmonk.dependents(ARRAY[gmonk.address_of(schema_part.id)],
                                                                           detached => true))) t
     JOIN gmonk.relation r ON r.relid = t::regclass
@@ -184,35 +242,51 @@ BEGIN
     WHERE change = c.id AND kind <> 'table' OR change = c.undoes AND kind = 'rows' LOOP
         IF gmonk.is_settled(saved.relation, assumed)
            AND NOT EXISTS (SELECT FROM gmonk.relation WHERE id = saved.relation AND relid IS NOT NULL) THEN
-            RETURN QUERY VALUES ('blocked', format('table %s has since been dropped', gmonk.table_name(saved.relation)));
+            RETURN QUERY VALUES ('blocked', format('table %s has since been dropped', gmonk.table_name(saved.relation)),
+                                 'object', NULL, saved.relation);
         ELSIF saved.kind = 'rows' THEN
-            RETURN QUERY VALUES
+            RETURN QUERY SELECT *, 'object', NULL, saved.relation FROM (VALUES
                 ('blocked',
                  CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
                 ('drift', CASE WHEN saved.change <> c.id THEN 'a row that it brought back has changed: '
-                               WHEN saved.keyed THEN 'another row has the key of one that it removed: ' END
-                          || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, uncleared, undone) w
-                              WHERE saved.change <> c.id OR NOT w.same LIMIT 1)),
+                          || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, uncleared, undone) w LIMIT 1) END),
                 ('drift', CASE WHEN saved.rows > 0
-                 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, NULL, true) END);
+                 THEN gmonk.unseen_write(saved.relation, since, undone, assumed, NULL, true) END)) v;
+            RETURN QUERY
+            SELECT CASE w.kind WHEN 'changed' THEN 'drift' ELSE w.kind END,
+                   format('another row %s the key of one that it removed: ', CASE w.kind WHEN 'changed' THEN 'has' ELSE 'has had' END)
+                   || gmonk.write_in_words(w.change), 'row', NULL, saved.relation
+            FROM (SELECT DISTINCT ON (kind) * FROM gmonk.writes_to_saved_rows(saved, uncleared, undone)
+                  WHERE saved.change = c.id AND saved.keyed ORDER BY kind, (change).pos) w;
         ELSE
             retyped := ARRAY(SELECT (after).column_id FROM gmonk.schema_part WHERE change = c.id AND facet = 'type'
                              AND (after).relation = saved.relation AND (before).id IS NOT NULL
                                  AND (after).column_id = ANY (saved.columns));
-            RETURN QUERY VALUES
+            RETURN QUERY SELECT *, 'object', NULL, saved.relation FROM (VALUES
                 ('blocked', CASE WHEN saved.rows > 0 OR retyped <> '{}' THEN gmonk.why_unwatched(saved.relation, since) END),
                 ('blocked', CASE WHEN gmonk.is_settled(saved.relation, assumed) AND saved.rows > 0
                                   AND NOT saved.columns[:saved.matched] <@ ARRAY(SELECT id
                                                                                  FROM gmonk.live_columns(saved.relation))
                             THEN format('a column that told the rows of %s apart has since been dropped',
                                         gmonk.table_name(saved.relation)) END),
-                ('drift', 'changing the type back would overwrite a later write: '
-                          || gmonk.write_to_columns(saved.relation, uncleared, undone, retyped, NULL, false)),
+                ('blocked', CASE WHEN gmonk.is_settled(saved.relation, assumed) AND saved.rows > 0
+                                  AND NOT gmonk.refilled_columns(saved) <@ ARRAY(SELECT id FROM gmonk.live_columns(saved.relation))
+                            THEN format('a column of %s that it has values for is not there', gmonk.table_name(saved.relation)) END),
                 ('drift', 'it did not save the values of rows that were away at the time: '
                           || gmonk.return_of_older_rows(saved.relation, since, undone, assumed)),
-                ('drift', 'the saved values no longer match their rows for certain: ' || CASE WHEN saved.rows > 0 THEN coalesce(
-                    gmonk.write_that_moved_rows(saved, since, undone),
-                    gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true)) END);
+                ('drift', unmatched || CASE WHEN saved.rows > 0
+                                       THEN gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true) END)) v;
+            RETURN QUERY
+            SELECT 'drift', 'changing the type back would overwrite a later write: '
+                   || gmonk.write_to_columns(saved.relation, uncleared, undone, ARRAY[(after).column_id], NULL, false), 'object', id, NULL::integer
+            FROM gmonk.schema_part WHERE change = c.id AND facet = 'type' AND (after).relation = saved.relation AND (after).column_id = ANY (retyped)
+            UNION ALL
+            SELECT 'drift', CASE WHEN saved.rows = 0 THEN NULL
+                WHEN saved.keyed AND gmonk.is_split(c.id) THEN (SELECT format('a saved value cannot come back, as %s: %s', why, gmonk.write_in_words(w.change))
+                                                                FROM gmonk.writes_to_saved_rows(saved, since, undone) w LIMIT 1)
+                ELSE coalesce(unmatched || gmonk.write_that_moved_rows(saved, since, undone), 'a saved value would overwrite a later write: '
+                              || gmonk.write_to_columns(saved.relation, since, undone, gmonk.refilled_columns(saved), NULL, false)) END,
+                CASE WHEN saved.keyed THEN 'row' ELSE 'object' END, NULL, saved.relation;
         END IF;
     END LOOP;
 END $$;

@@ -55,32 +55,35 @@ BEGIN
 END $$;
 
 -- Stage what gmonk.restore_data would write from this copy of truncated rows: it deletes the rows that have their keys,
--- and inserts them if they `come_back`.
-CREATE OR REPLACE FUNCTION gmonk.stage_saved_rows(saved gmonk.saved_copy, come_back boolean) RETURNS void LANGUAGE plpgsql
-@PIN_PATH@ AS $$
+-- and inserts them if they `come_back`. Those with the ids `staying` are left out.
+CREATE OR REPLACE FUNCTION gmonk.stage_saved_rows(saved gmonk.saved_copy, come_back boolean, staying bigint[]) RETURNS void
+LANGUAGE plpgsql @PIN_PATH@ SET enable_nestloop = off SET jit = off AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = saved.relation);
 BEGIN
     IF saved.keyed OR NOT come_back THEN
         EXECUTE format($e$INSERT INTO %1$s (ref, relation, tid, kind, off) SELECT 0, $1, k[1]::tid, 'd', false FROM %2$s r (k)
-                          WHERE k[2:] IN (SELECT cells[:$3] FROM gmonk.saved_row WHERE copy = $2) $e$, gmonk.stage(r.relid),
+                          WHERE k[2:] IN (SELECT cells[:$3] FROM gmonk.saved_row WHERE copy = $2
+                                          AND NOT gmonk.saved_row_id($1, cells) = ANY ($4)) $e$, gmonk.stage(r.relid),
                        gmonk.rows_sql(r.relid, 't.ctid::text || ' || gmonk.cells_sql(r.id, saved.columns[:saved.matched])))
-        USING r.id, saved.id, saved.matched;
+        USING r.id, saved.id, saved.matched, staying;
     END IF;
     IF come_back THEN
         EXECUTE format($e$INSERT INTO %s (ref, relation, kind, off, image)
-                          SELECT row_number() OVER (), $1, 'i', false, array_to_string(ARRAY[%s]::text[], @SEPARATOR@)
-                          FROM gmonk.saved_row WHERE copy = $2 $e$, gmonk.stage(r.relid), (
+                          SELECT gmonk.saved_row_id($1, cells), $1, 'i', false, array_to_string(ARRAY[%s]::text[], @SEPARATOR@)
+                          FROM gmonk.saved_row WHERE copy = $2 AND NOT gmonk.saved_row_id($1, cells) = ANY ($3) $e$, gmonk.stage(r.relid), (
             SELECT string_agg(coalesce('gmonk.cell(cells[' || array_position(saved.columns, u.id) || '])', $e$@ABSENT@$e$), ', ' ORDER BY n)
-            FROM gmonk.layout l, unnest(column_ids) WITH ORDINALITY u (id, n) WHERE l.id = r.layout)) USING r.id, saved.id;
+            FROM gmonk.layout l, unnest(column_ids) WITH ORDINALITY u (id, n) WHERE l.id = r.layout)) USING r.id, saved.id, staying;
     END IF;
 END $$;
 
--- Why the undo or redo of a TRUNCATE would break a rule of today's tables. The journal has changes since then for the
+-- The rows with which the undo or redo of a TRUNCATE would break a rule of today's tables, if those with the ids `staying`
+-- stay. The id is 0 for a row that it would remove, and null if that cannot be found out. The journal has changes since then for the
 -- tables that are `written`, and the live rows of those that are `unsettled` are not the ones that the undo will find.
-CREATE OR REPLACE FUNCTION gmonk.precheck_truncated_rows(c gmonk.schema_change, assumed bigint[], written integer[],
-                                                           unsettled integer[])
-RETURNS text LANGUAGE plpgsql @PIN_PATH@ AS $$
+CREATE OR REPLACE FUNCTION gmonk.truncated_row_violations(c gmonk.schema_change, assumed bigint[], written integer[],
+                                                          unsettled integer[], staying bigint[])
+RETURNS TABLE (id bigint, relation integer, why text) LANGUAGE plpgsql @PIN_PATH@ SET row_security = off @PIN_OUTPUT@ AS $$
+#variable_conflict use_column
 DECLARE
     copies gmonk.saved_copy[] := ARRAY(
         SELECT s FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation
@@ -88,30 +91,33 @@ DECLARE
     relations integer[] := ARRAY(SELECT DISTINCT relation FROM unnest(copies));
     tables oid[] := ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (relations));
     waived gmonk.address[];
-    reason text;
+    saved gmonk.saved_copy;
 BEGIN
-    IF copies = '{}' OR gmonk.reversing() IS NOT NULL OR NOT (
+    IF copies = '{}' OR NOT (
         EXISTS (SELECT FROM unnest(tables) t WHERE gmonk.has_newer_rules(t, c.id)) OR relations && written OR EXISTS (
             SELECT FROM gmonk.foreign_key JOIN gmonk.relation ON relid::oid IN (conrelid, confrelid)
             WHERE ARRAY[conrelid, confrelid] && tables AND id = ANY (written))) THEN
-        RETURN NULL;
+        RETURN;
     END IF;
     waived := gmonk.waived_rules(assumed) || gmonk.rules_across_rows(unsettled, '{}') || ARRAY(
         SELECT a FROM unnest(gmonk.rules_across_rows('{}', unsettled)) a WHERE a.classid = 'pg_class'::regclass OR c.negated
         -- gmonk.why_references_break answers for those that are NOT VALID.
         UNION ALL SELECT CASE contype WHEN 'n' THEN gmonk.at('pg_class', conrelid, conkey[1]) ELSE gmonk.at('pg_constraint', oid) END
         FROM pg_constraint WHERE NOT convalidated AND conrelid = ANY (tables));
-    PERFORM gmonk.stage_saved_rows(s, s.change = c.id) FROM unnest(copies) s;
-    SELECT format('a row of %s cannot %s: %s', gmonk.table_name(relation), CASE ref WHEN 0 THEN 'be removed again' ELSE 'come back' END, why)
-    INTO reason FROM gmonk.violations(relations, true, false, NULL, waived) WHERE subscripts <> '{}' LIMIT 1;
-    RAISE SQLSTATE 'GMK00';  -- the rollback empties the stage
+    FOREACH saved IN ARRAY copies LOOP  -- what the undo of newer rows has left there
+        EXECUTE format('DELETE FROM %s WHERE relation = $1', gmonk.stage((SELECT relid FROM gmonk.relation WHERE id = saved.relation)))
+        USING saved.relation;
+    END LOOP;
+    PERFORM gmonk.stage_saved_rows(s, s.change = c.id, staying) FROM unnest(copies) s;
+    RETURN QUERY SELECT ref, v.relation, v.why FROM gmonk.violations(relations, true, false, NULL, waived) v WHERE subscripts <> '{}';
+    RAISE SQLSTATE 'GMK00';  -- the rollback restores the stage
 EXCEPTION WHEN SQLSTATE 'GMK00' THEN
-    RETURN reason;
+    RETURN;
           WHEN insufficient_privilege THEN
     IF NOT EXISTS (SELECT FROM gmonk.relation WHERE row_security_active(relid)) THEN
         RAISE;
     END IF;
-    RETURN gmonk.why_preview_cannot_tell('the truncated rows');
+    RETURN QUERY VALUES (NULL::bigint, NULL::integer, gmonk.why_preview_cannot_tell('the truncated rows'));
 END $$;
 
 -- The tables that these changes created, renamed or moved.

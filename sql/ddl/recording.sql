@@ -35,6 +35,8 @@ BEGIN
         WHEN d.words ~ '^(grant|revoke) .* on all \S+ in schema ' THEN ARRAY(
             SELECT gmonk.at(p.classid, p.objid) FROM unnest(d.targets) t
             JOIN pg_depend p ON (refclassid, refobjid) = (t.classid, t.objid))
+        WHEN d.tag = 'ALTER DEFAULT PRIVILEGES' THEN ARRAY(
+            SELECT gmonk.at(tableoid, oid) FROM pg_default_acl WHERE (defaclnamespace <> 0) = (d.words LIKE '% in schema %'))
         WHEN d.tag = 'CREATE INDEX' THEN ARRAY(  -- it may adopt those of partitions
             SELECT gmonk.at('pg_class', indexrelid) FROM pg_index
             WHERE indrelid = ANY (gmonk.descendants(gmonk.relations_among(d.targets))) AND indrelid <> (d.targets[1]).objid)
@@ -190,6 +192,7 @@ BEGIN
     IF c.blocked IS NULL THEN
         differences := gmonk.changed_parts(d.before, gmonk.parts(d.scope || CASE
             WHEN d.narrow THEN NULL
+            WHEN d.tag = 'ALTER DEFAULT PRIVILEGES' THEN gmonk.scope(d)
             WHEN d.tag LIKE 'ALTER %' THEN gmonk.with_owned_objects(d.targets)
             WHEN d.tag ~ '^(CREATE|SELECT)' THEN gmonk.dependents(
                 ARRAY(SELECT unnest(touched) EXCEPT SELECT unnest(d.scope)), detached => true) END), d.words ~ ' restart\M',

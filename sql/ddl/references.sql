@@ -16,14 +16,18 @@ BEGIN
 END $$;
 
 -- The foreign keys that the change dropped, and those that the rows which it saved will come under, as in gmonk.constraint_rule.
-CREATE OR REPLACE FUNCTION gmonk.foreign_keys_of(c gmonk.schema_change) RETURNS TABLE (label text, rule jsonb, dropped boolean)
+-- Those are the live ones, and those left to a remainder. `object` is set where the change itself brings the key back.
+CREATE OR REPLACE FUNCTION gmonk.foreign_keys_of(c gmonk.schema_change) RETURNS TABLE (label text, rule jsonb, object text)
 LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
     RETURN QUERY
-    SELECT (before).label, (before).rule, true FROM gmonk.schema_part
+    SELECT (before).label, (before).rule, id FROM gmonk.schema_part
     WHERE change = c.id AND (before).rule ? 'parent' AND (after).id IS NULL
     UNION ALL
-    SELECT format('constraint %I on %s', conname, conrelid::regclass), gmonk.constraint_rule(gmonk.at('pg_constraint', k.oid)), false
+    SELECT (before).label, gmonk.rule_for_successors(c.id, (before).rule), NULL FROM gmonk.schema_part
+    WHERE change = ANY (gmonk.standing_pieces(c)) AND (before).rule ? 'parent' AND (after).id IS NULL
+    UNION ALL
+    SELECT format('constraint %I on %s', conname, conrelid::regclass), gmonk.constraint_rule(gmonk.at('pg_constraint', k.oid)), NULL
     FROM gmonk.foreign_key k WHERE conparentid = 0 AND conrelid IN (
         SELECT r.relid FROM gmonk.saved_copy s JOIN gmonk.relation own ON own.id = s.relation
         JOIN gmonk.layout l ON l.id = own.layout JOIN gmonk.relation r ON r.id = ANY (own.id || l.ancestors)
@@ -44,20 +48,21 @@ RETURN ARRAY(SELECT CASE WHEN partition = relation THEN u.id::integer ELSE (
                  WHERE r.id = partition AND top.relation = columns_in.relation AND at IS NOT NULL ORDER BY top.id DESC LIMIT 1) END
              FROM jsonb_array_elements(columns) WITH ORDINALITY u (id, n) ORDER BY n);
 
--- A query for the references that come back from the change's copies, each as a text[]. Null if there are none.
-CREATE OR REPLACE FUNCTION gmonk.saved_references(c gmonk.schema_change, rule jsonb) RETURNS text LANGUAGE plpgsql STABLE
+-- A query for these columns of a table's rows that come back from the change's copies: the text[] `k`, and the row's `id`.
+-- Null if there are none.
+CREATE OR REPLACE FUNCTION gmonk.saved_values(c gmonk.schema_change, of_table integer, of_columns jsonb) RETURNS text LANGUAGE plpgsql STABLE
 @PIN_PATH@ AS $$
 BEGIN
     RETURN (
-        SELECT string_agg(format('SELECT ARRAY[%s] FROM gmonk.saved_row s %s WHERE s.copy = %s',
+        SELECT string_agg(format('SELECT ARRAY[%s] AS k, gmonk.saved_row_id(%s, s.cells) AS id FROM gmonk.saved_row s %s WHERE s.copy = %s',
             (SELECT string_agg(coalesce('s.cells[' || array_position(s.columns, id) || ']', format('l.cells[%s]', s.matched + n)),
-                               ', ' ORDER BY n) FROM unnest(ids) WITH ORDINALITY u (id, n)),
+                               ', ' ORDER BY n) FROM unnest(ids) WITH ORDINALITY u (id, n)), s.relation,
             CASE WHEN NOT ids <@ s.columns THEN format(  -- the table has kept the key's other columns
                 'JOIN %s l (cells) ON l.cells[:%2$s] = s.cells[:%2$s]',
-                gmonk.rows_sql(r.relid, gmonk.cells_sql(r.id, s.columns[:s.matched] || ids)), s.matched) END, s.id), ' UNION ')
+                gmonk.rows_sql(r.relid, gmonk.cells_sql(r.id, s.columns[:s.matched] || ids)), s.matched) END, s.id), ' UNION ALL ')
         FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation,
-             gmonk.columns_in(s.relation, (rule ->> 'relation')::integer, rule -> 'columns') ids
-        WHERE s.change = c.id AND s.rows > 0 AND gmonk.copy_is_of(s, (rule ->> 'relation')::integer)
+             gmonk.columns_in(s.relation, of_table, of_columns) ids
+        WHERE s.change = c.id AND s.rows > 0 AND gmonk.copy_is_of(s, of_table)
           AND CASE s.kind WHEN 'cells' THEN r.relid IS NOT NULL AND ids && s.columns[s.matched + 1:] ELSE ids <@ s.columns END);
 END $$;
 
@@ -92,9 +97,8 @@ RETURNS text[] LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
     child integer := rule ->> 'relation';
     parent integer := rule ->> 'parent';
-    referring text := CASE WHEN dropped THEN nullif(concat_ws(' UNION ', gmonk.saved_references(c, rule),
-                                                              gmonk.future_values(c, child, rule -> 'columns')), '')
-                           ELSE gmonk.saved_references(c, rule) END;
+    referring text := nullif(concat_ws(' UNION ', 'SELECT k FROM (' || gmonk.saved_values(c, child, rule -> 'columns') || ') s',
+                                       CASE WHEN dropped THEN gmonk.future_values(c, child, rule -> 'columns') END), '');
     referred text := gmonk.future_values(c, parent, rule -> 'key');
     written constant text := 'SELECT gmonk.values_written($1, $2, true, $5, $6) UNION SELECT gmonk.values_written($3, $4, false, $5, $6) WHERE $7';
     -- Rows may have left the parent without a trace in the journal, or under another spelling.
@@ -112,65 +116,96 @@ BEGIN
     RETURN orphan;
 END $$;
 
--- `preview` and the rest are as for gmonk.schema_change_status.
-CREATE OR REPLACE FUNCTION gmonk.why_references_break(c gmonk.schema_change, since bigint, undone int8multirange,
-                                                      assumed bigint[], preview boolean)
-RETURNS text LANGUAGE plpgsql @PIN_PATH@ SET row_security = off SET constraint_exclusion = off @PIN_OUTPUT@ AS $$
+-- The saved rows whose reference `k` would find another row than the one that it pointed at. Given the `unsettled` tables,
+-- also those that would find none, which the server reports only one at a time.
+CREATE OR REPLACE FUNCTION gmonk.broken_references(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[],
+                                                   preview boolean, unsettled integer[])
+RETURNS TABLE (id bigint, k text[], label text, child integer, parent text) LANGUAGE plpgsql
+@PIN_PATH@ SET row_security = off SET constraint_exclusion = off @PIN_OUTPUT@ AS $$
+#variable_conflict use_column
 DECLARE
-    k record;
-    parent gmonk.relation;
+    f record;
+    top gmonk.relation;
     referring text;
     attnums smallint[];
-    orphan text[];
+    others bigint[];
+    replaced bigint[];
 BEGIN
-    FOR k IN SELECT * FROM gmonk.foreign_keys_of(c) WHERE rule ->> 'parent' IS NOT NULL LOOP
-        SELECT * INTO parent FROM gmonk.relation WHERE id = (k.rule ->> 'parent')::integer;
-        CONTINUE WHEN NOT gmonk.is_settled(parent.id, assumed);
-        IF k.rule @> '{"unvalidated": true}' THEN
-            orphan := gmonk.new_orphan(c, k.rule, k.dropped, since, undone, assumed);
-            IF orphan IS NOT NULL THEN
-                RETURN format('%s would not hold: %s would refer to a row that %s does not have', k.label,
-                              gmonk.row_in_words((k.rule ->> 'relation')::integer, orphan), gmonk.table_name(parent.id));
-            END IF;
-        END IF;
-        CONTINUE WHEN parent.capture IS NOT NULL AND NOT EXISTS (  -- nothing has happened to it, so no copy need be read
-            SELECT FROM gmonk.relation r WHERE r.id = ANY (gmonk.parent_relations(parent.relid)) AND (
+    FOR f IN SELECT * FROM gmonk.foreign_keys_of(c) WHERE rule ->> 'parent' IS NOT NULL LOOP
+        SELECT * INTO top FROM gmonk.relation WHERE id = (f.rule ->> 'parent')::integer;
+        CONTINUE WHEN NOT gmonk.is_settled(top.id, assumed);
+        CONTINUE WHEN top.capture IS NOT NULL AND NOT EXISTS (  -- nothing has happened to it, so no copy need be read
+            SELECT FROM gmonk.relation r WHERE r.id = ANY (gmonk.parent_relations(top.relid)) AND (
                 r.capture IS NULL OR EXISTS (SELECT FROM gmonk.event WHERE relation = r.id AND pos > since) OR EXISTS (
                     SELECT FROM gmonk.change
                     WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)));
-        referring := gmonk.saved_references(c, k.rule);
+        referring := 'SELECT * FROM (' || gmonk.saved_values(c, (f.rule ->> 'relation')::integer, f.rule -> 'columns')
+                     || ') f WHERE array_position(k, NULL) IS NULL';
+        CONTINUE WHEN referring IS NULL;
         -- Where the parent's keys come back with them, they are the same rows.
-        CONTINUE WHEN referring IS NULL OR EXISTS (
-            SELECT FROM gmonk.saved_copy s WHERE s.change = c.id AND gmonk.copy_is_of(s, parent.id) AND (
-                s.kind <> 'cells' OR gmonk.columns_in(s.relation, parent.id, k.rule -> 'key') && s.columns[s.matched + 1:]));
-        attnums := gmonk.attnums(parent.id, k.rule -> 'key');
-        IF attnums IS NULL THEN  -- its name may since have gone to another table or column
-            EXECUTE format('SELECT k FROM (%s) r (k) WHERE array_position(k, NULL) IS NULL LIMIT 1', referring) INTO orphan;
-        ELSE
-            EXECUTE format('SELECT k FROM (%s) r (k) WHERE hashtextextended(k::text, 0) IN (
-                                SELECT gmonk.replaced_parents($1, $2, $3, $4)) LIMIT 1', referring)
-            INTO orphan USING parent.relid, attnums,
-                format('SELECT DISTINCT hashtextextended(k::text, 0), %s, k FROM (%s) r (k)', since, referring),
+        IF EXISTS (SELECT FROM gmonk.saved_copy s WHERE s.change = c.id AND gmonk.copy_is_of(s, top.id) AND (
+                       s.kind <> 'cells' OR gmonk.columns_in(s.relation, top.id, f.rule -> 'key') && s.columns[s.matched + 1:])) THEN
+            CONTINUE WHEN NOT gmonk.is_split(c.id);
+            others := ARRAY(SELECT gmonk.saved_row_ids(concat(
+                'SELECT id FROM (', referring, gmonk.not_among_sql(gmonk.saved_values(c, top.id, f.rule -> 'key'), f.rule), ') f')));
+            CONTINUE WHEN others = '{}';
+            referring := format('%s AND id = ANY (%L::bigint[])', referring, others);
+        END IF;
+        attnums := gmonk.attnums(top.id, f.rule -> 'key');
+        IF attnums IS NOT NULL THEN  -- or else its name may since have gone to another table or column
+            replaced := ARRAY(SELECT gmonk.replaced_parents(top.relid, attnums,
+                format('SELECT DISTINCT hashtextextended(k::text, 0), %s, k FROM (%s) r', since, referring),
                 -- An undo has by now written what it takes back of the later changes.
-                CASE WHEN preview THEN undone * int8multirange(int8range(since, NULL)) ELSE '{}' END;
+                CASE WHEN preview THEN undone * int8multirange(int8range(since, NULL)) ELSE '{}' END));
         END IF;
-        IF orphan IS NOT NULL THEN
-            RETURN format('%s would refer through %s to a row that %s does not have any more, though another may have its key',
-                          gmonk.row_in_words((k.rule ->> 'relation')::integer, orphan), k.label, gmonk.table_name(parent.id));
-        END IF;
+        RETURN QUERY EXECUTE format('SELECT id, k, $1, $2, $3 FROM (%s) f WHERE $4 OR hashtextextended(k::text, 0) = ANY ($5) OR id = ANY ($6)', referring)
+        USING f.label, (f.rule ->> 'relation')::integer, gmonk.table_name(top.id), attnums IS NULL, replaced, ARRAY(
+            SELECT gmonk.saved_row_ids(format('SELECT id FROM (%s) f WHERE %s %s', referring,
+                -- Rows that broke a NOT VALID key all along come back.
+                CASE WHEN f.rule @> '{"unvalidated": true}' THEN format('k IN (SELECT gmonk.values_written(%s, %L, true, %s, %L))',
+                                                                        top.id, f.rule -> 'key', since, undone) ELSE 'true' END, absent))
+            FROM gmonk.not_among_sql(gmonk.future_values(c, top.id, f.rule -> 'key'), f.rule) absent
+            WHERE attnums IS NOT NULL AND absent IS NOT NULL AND unsettled IS NOT NULL AND top.id <> ALL (unsettled));
     END LOOP;
-    RETURN NULL;
+END $$;
+
+-- SQL for the text[] `cells` as it is to be compared. Under a loose rule, values that differ in case may be equal.
+CREATE OR REPLACE FUNCTION gmonk.comparable_sql(cells text, rule jsonb) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN format(CASE WHEN rule @> '{"loose": true}' THEN 'lower((%s)::text COLLATE "default")' ELSE '(%s)::text COLLATE "C"' END, cells);
+
+-- A further condition on the row `f`: its `k` is not among the query's. Null if there is no query.
+CREATE OR REPLACE FUNCTION gmonk.not_among_sql(query text, rule jsonb) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN ' AND NOT EXISTS (SELECT FROM (' || query || ') p (k) WHERE ' || gmonk.comparable_sql('p.k', rule) || ' = '
+       || gmonk.comparable_sql('f.k', rule) || ')';
+
+-- `preview` and the rest are as for gmonk.schema_change_status.
+CREATE OR REPLACE FUNCTION gmonk.why_references_break(c gmonk.schema_change, since bigint, undone int8multirange,
+                                                      assumed bigint[], preview boolean)
+RETURNS TABLE (reason text, level text, object text) LANGUAGE plpgsql
+@PIN_PATH@ SET row_security = off SET constraint_exclusion = off @PIN_OUTPUT@ AS $$
+BEGIN
+    RETURN QUERY
+    SELECT format('%s would not hold: %s would refer to a row that %s does not have', f.label,
+                  gmonk.row_in_words((rule ->> 'relation')::integer, orphan), gmonk.table_name((rule ->> 'parent')::integer)),
+           CASE WHEN f.object IS NULL THEN 'row' ELSE 'constraint' END, f.object
+    FROM (SELECT * FROM gmonk.foreign_keys_of(c) WHERE rule ->> 'parent' IS NOT NULL AND rule @> '{"unvalidated": true}'
+            AND gmonk.is_settled((rule ->> 'parent')::integer, assumed) OFFSET 0) f,
+         gmonk.new_orphan(c, rule, f.object IS NOT NULL, since, undone, assumed) orphan WHERE orphan IS NOT NULL
+    UNION ALL (
+    SELECT format('%s would refer through %s to a row that %s does not have any more, though another may have its key',
+                  gmonk.row_in_words(child, k), label, parent), 'row', NULL
+    FROM gmonk.broken_references(c, since, undone, assumed, preview, NULL) LIMIT 1);
 END $$;
 
 -- A NOT VALID check, or NOT NULL, that the change dropped would have refused a row that someone has written since.
-CREATE OR REPLACE FUNCTION gmonk.why_unvalidated_fails(c gmonk.schema_change, since bigint, undone int8multirange) RETURNS text
-LANGUAGE plpgsql @PIN_PATH@ @PIN_OUTPUT@ AS $$
+CREATE OR REPLACE FUNCTION gmonk.why_unvalidated_fails(c gmonk.schema_change, since bigint, undone int8multirange)
+RETURNS TABLE (reason text, object text) LANGUAGE plpgsql @PIN_PATH@ @PIN_OUTPUT@ AS $$
 DECLARE
     k record;
     failure text;
 BEGIN
     FOR k IN
-        SELECT (before).label, r.relid, r.id, keys, (before).rule ->> 'path' IS NOT NULL AS needs_path,
+        SELECT (before).label, p.id AS object, r.relid, r.id, keys, (before).rule ->> 'path' IS NOT NULL AS needs_path,
                coalesce((before).rule ->> 'check', format('num_nulls(%I) = 0', (gmonk.identify(gmonk.address_of(p.id))).name)) AS test
         FROM gmonk.schema_part p JOIN gmonk.relation r ON r.id = coalesce(((before).rule ->> 'relation')::integer, (before).relation),
              LATERAL (SELECT array_agg(coalesce(moved, key)) FROM gmonk.standing_rows(r.id, since, undone)) w (keys)
@@ -181,15 +216,14 @@ BEGIN
         failure := format('%s would not hold: a row of %s that was written since fails it', k.label, k.relid);
         BEGIN
             IF k.needs_path THEN
-                RETURN failure || ', or may';
+                RETURN QUERY VALUES (failure || ', or may', k.object);
             ELSIF gmonk.any_row(k.relid, format('CASE WHEN %s THEN NOT (%s) END', gmonk.has_key_sql(k.id, k.keys), k.test),
                                 evaluates => true) THEN
-                RETURN failure;
+                RETURN QUERY VALUES (failure, k.object);
             END IF;
         EXCEPTION WHEN undefined_column THEN NULL;  -- it went with its column, which they cannot have written
                   WHEN lock_not_available OR transaction_rollback THEN RAISE;
-                  WHEN OTHERS THEN RETURN failure || ', or may';
+                  WHEN OTHERS THEN RETURN QUERY VALUES (failure || ', or may', k.object);
         END;
     END LOOP;
-    RETURN NULL;
 END $$;

@@ -200,7 +200,7 @@ BEGIN
                  ORDER BY gmonk.parent_count(relation), id LOOP
         indexes := gmonk.set_indexes_aside(saved);
         IF saved.kind <> 'cells' THEN
-            PERFORM gmonk.restore_rows(saved);
+            PERFORM gmonk.restore_rows(saved), gmonk.raise_successor_sequences(saved);
         ELSIF gmonk.has_rows((SELECT relid FROM gmonk.relation WHERE id = saved.relation)) THEN
             PERFORM gmonk.restore_cells(saved,
                                         (SELECT x FROM gmonk.saved_copy x WHERE x.change = undo AND relation = saved.relation));

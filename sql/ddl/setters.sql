@@ -123,7 +123,8 @@ BEGIN
     PERFORM gmonk.rename(gmonk.address_of(id), 'gmonk_' || md5(id)) FROM jsonb_object_keys(previous) id;
     FOR o IN SELECT a AS address, wanted -> id ->> 0 AS name, (gmonk.address_of(wanted -> id ->> 1)).objid AS home
              FROM jsonb_object_keys(previous) id, gmonk.address_of(id) a, gmonk.identify(a) i ORDER BY i.kind = 'sequence' LOOP
-        IF o.home <> (gmonk.identify(o.address)).home THEN
+        -- A partial undo may have put it into another schema of the same name.
+        IF o.home <> (gmonk.identify(o.address)).home AND EXISTS (SELECT FROM pg_namespace WHERE oid = o.home) THEN
             EXECUTE (SELECT format('ALTER %s %s SET SCHEMA %s', keyword, identity, o.home::regnamespace)
                      FROM gmonk.identify(o.address));
         END IF;

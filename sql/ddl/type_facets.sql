@@ -67,16 +67,26 @@ RETURN concat(
                     coalesce(c ->> 'colllocale', c ->> 'colliculocale', c ->> 'collcollate')) END,
     ', rules = ' || quote_literal(c ->> 'collicurules'), ')');
 
+-- The statements that turn one list of default privileges into another.
+--   ALTER DEFAULT PRIVILEGES FOR ROLE app REVOKE ALL ON TABLES FROM app; ALTER DEFAULT PRIVILEGES FOR ROLE app GRANT SELECT ON TABLES TO app
+CREATE OR REPLACE FUNCTION gmonk.default_grants_sql(d pg_default_acl, old aclitem[], new aclitem[]) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT concat_ws('; ',
+            (SELECT string_agg(DISTINCT format('%s REVOKE ALL ON %s FROM %s', prefix, objects, gmonk.role_name(grantee)), '; ')
+             FROM aclexplode(nullif(old, '{}'))),
+            (SELECT string_agg(format('%s GRANT %s ON %s TO %s%s', prefix, privilege_type, objects, gmonk.role_name(grantee),
+                                      CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END), '; ')
+             FROM aclexplode(nullif(new, '{}'))))
+        FROM concat('ALTER DEFAULT PRIVILEGES FOR ROLE ', (d).defaclrole::regrole,
+                    ' IN SCHEMA ' || nullif((d).defaclnamespace, 0)::regnamespace) prefix,
+             upper(CASE (d).defaclobjtype WHEN 'r' THEN 'tables' WHEN 'S' THEN 'sequences' WHEN 'f' THEN 'functions'
+                                          WHEN 'T' THEN 'types' WHEN 'n' THEN 'schemas' WHEN 'L' THEN 'large objects' END) objects);
+
+-- The server keeps a row only while it differs from the built-in list, which for a schema is empty.
 CREATE OR REPLACE FUNCTION gmonk.default_grants_facet(d pg_default_acl) RETURNS gmonk.facet LANGUAGE sql STABLE
 RETURN (SELECT gmonk.existence('default privileges', (d).defaclacl::text,  -- last, so that they reach nothing that is being restored
-            string_agg(format('%s GRANT %s ON %s TO %s%s', prefix, privilege_type, objects, gmonk.role_name(grantee),
-                              CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END), '; '),
-            string_agg(format('%s REVOKE ALL ON %s FROM %s', prefix, objects, gmonk.role_name(grantee)), '; '))
-        FROM aclexplode((d).defaclacl),
-             format('ALTER DEFAULT PRIVILEGES FOR ROLE %s IN SCHEMA %s', (d).defaclrole::regrole,
-                    (d).defaclnamespace::regnamespace) prefix,
-             upper(CASE (d).defaclobjtype WHEN 'r' THEN 'tables' WHEN 'S' THEN 'sequences' WHEN 'f'
-                   THEN 'functions' ELSE 'types' END) objects);
+                               gmonk.default_grants_sql(d, built_in, (d).defaclacl), gmonk.default_grants_sql(d, (d).defaclacl, built_in))
+        FROM (SELECT CASE WHEN (d).defaclnamespace = 0
+                          THEN acldefault(replace((d).defaclobjtype::text, 'S', 's')::"char", (d).defaclrole) END) b (built_in));
 
 CREATE OR REPLACE FUNCTION gmonk.membership_facet(m pg_publication_rel) RETURNS gmonk.facet LANGUAGE plpgsql STABLE
 @PIN_PATH@ AS $$

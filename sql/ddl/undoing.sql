@@ -51,13 +51,15 @@ BEGIN
     RETURN goal || domains;
 END $$;
 
--- Make the catalog and the rows as they were. The result is the tables that lost rows.
-CREATE OR REPLACE FUNCTION gmonk.restore_parts_and_rows(c gmonk.schema_change, undo bigint, goal gmonk.part[], force boolean)
-RETURNS integer[] LANGUAGE plpgsql @PIN_PATH@ AS $$
+-- Make the catalog and the rows as they were. `emptied` are the tables that lost rows. If `partial`, the constraints that
+-- do not hold are taken out of the `goal` and left to a remainder; `left_off` says which, and why.
+CREATE OR REPLACE FUNCTION gmonk.restore_parts_and_rows(c gmonk.schema_change, undo bigint, INOUT goal gmonk.part[], force boolean,
+                                                        partial boolean, OUT emptied integer[], OUT left_off jsonb[])
+LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
     surviving oid[] := ARRAY(SELECT relid FROM gmonk.copied_tables(c) WHERE relid IS NOT NULL);
     lacking gmonk.part[];
-    emptied integer[];
+    refused gmonk.part[];
 BEGIN
     PERFORM gmonk.apply_parts(ARRAY(SELECT x FROM unnest(gmonk.lacking(goal)) x
                                     WHERE x.rank < gmonk.rank_of('rows') AND (x.facet = '' OR x.kind = 'schema')),
@@ -74,8 +76,18 @@ BEGIN
     WHERE EXISTS (SELECT FROM gmonk.saved_copy WHERE change = c.id AND relation = x.relation AND kind = 'table');
     PERFORM gmonk.cover(t) FROM unnest(surviving) t;  -- the daemon must know the shape of the rows that follow
     emptied := gmonk.restore_data(c, undo, force);
-    PERFORM gmonk.apply_parts(lacking, making => true);
-    RETURN emptied;
+    IF NOT partial THEN
+        PERFORM gmonk.apply_parts(lacking, making => true);
+        RETURN;
+    END IF;
+    SELECT array_agg(part), array_agg(jsonb_build_object('name', gmonk.constraint_in_words(part), 'why', why, 'table', gmonk.table_name(
+               coalesce((part).relation, ((part).rule ->> 'relation')::integer))))
+    INTO refused, left_off FROM gmonk.make_parts_that_hold(lacking);
+    IF refused IS NOT NULL THEN
+        refused := ARRAY(SELECT g FROM unnest(goal) g JOIN unnest(refused) r ON g.id = r.id AND r.facet IN ('', g.facet));
+        PERFORM gmonk.hold_constraints(c, gmonk.new_remainder(c), refused);
+        goal := ARRAY(SELECT g FROM unnest(goal) g WHERE (g.id, g.facet) NOT IN (SELECT id, facet FROM unnest(refused)));
+    END IF;
 END $$;
 
 -- Check that nothing is missing or means something else, and let older changes recognise what was made again.
@@ -113,8 +125,8 @@ BEGIN
 END $$;
 
 -- The undo is a schema change of its own, so that undoing it redoes the work. The caller holds gmonk.needed_locks.
-CREATE OR REPLACE FUNCTION gmonk.undo_schema_change(id bigint, action bigint, force boolean, OUT owner bigint,
-                                                    OUT negated boolean) LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION gmonk.undo_schema_change(id bigint, action bigint, force boolean, partial boolean, OUT owner bigint,
+                                                    OUT negated boolean, OUT left_off jsonb[]) LANGUAGE plpgsql SECURITY DEFINER
 @PIN_PATH@ @PIN_OUTPUT@ @PIN_INPUT@ SET xmloption = content SET row_security = off SET constraint_exclusion = off
 SET check_function_bodies = off SET default_tablespace = '' SET client_min_messages = warning SET jit = off AS $$
 #variable_conflict use_variable
@@ -127,7 +139,8 @@ DECLARE
     goal gmonk.part[];
     rewritten gmonk.address[];
     renamed jsonb;
-    emptied integer[];
+    refilled gmonk.address[];
+    restored record;
 BEGIN
     IF gmonk.reversing() IS NULL OR c.id IS NULL OR c.blocked IS NOT NULL THEN
         RAISE 'schema change % cannot be undone: %', id, CASE WHEN gmonk.reversing() IS NULL THEN 'no reversal is open'
@@ -145,19 +158,22 @@ BEGIN
         SELECT gmonk.address_of(p.id)
         FROM gmonk.schema_part p JOIN gmonk.saved_copy s ON s.change = p.change AND s.relation = (p.after).relation
         WHERE p.change = c.id AND p.facet = 'type' AND (p.after).column_id = ANY (s.columns[s.matched + 1:]));
-    undo.blocked := gmonk.save(undo.id, rewritten || ARRAY(
+    refilled := ARRAY(SELECT gmonk.at('pg_class', r.relid, l.attnum) FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation,
+                      gmonk.live_columns(r.id) l WHERE s.change = c.id AND s.kind = 'cells' AND l.id = ANY (gmonk.refilled_columns(s)));
+    undo.blocked := gmonk.save(undo.id, rewritten || refilled || ARRAY(
         SELECT gmonk.address_of(p.id) FROM gmonk.schema_part p
         WHERE p.change = c.id AND p.facet = '' AND (p.before).id IS NULL AND (p.after).relation IS NOT NULL
             AND gmonk.is_live(p.id)),
         like_change => c.id);
-    IF undo.blocked IS NOT NULL AND rewritten <> '{}' THEN
-        RAISE 'changing the type back needs a copy of the column, and %', undo.blocked;
+    IF undo.blocked IS NOT NULL AND rewritten || refilled <> '{}' THEN
+        RAISE 'putting its values back needs a copy of the column, and %', undo.blocked;
     END IF;
 
     renamed := gmonk.set_names(c.names, make_room => true);
     PERFORM gmonk.check_names(c);
     goal := gmonk.drop_added_parts(c, scope, rewritten);
-    emptied := gmonk.restore_parts_and_rows(c, undo.id, goal, force);
+    restored := gmonk.restore_parts_and_rows(c, undo.id, goal, force, partial AND gmonk.can_split(c));
+    SELECT restored.goal, restored.left_off INTO goal, left_off;
     PERFORM gmonk.verify_parts(goal);
     PERFORM gmonk.set_names(gmonk.names_to_keep(c, renamed), make_room => false);
 
@@ -176,7 +192,7 @@ BEGIN
     PERFORM gmonk.post_rewrite(rewritten || gmonk.columns_holding(ARRAY(
         SELECT gmonk.address_of((p.before).parent) FROM gmonk.schema_part p
         WHERE p.change = c.id AND p.facet = 'name' AND (p.before).kind = 'enum label' AND (p.after).id IS NOT NULL)), undo.id);
-    PERFORM gmonk.post('unseen', r, undo.id, '{"what": "truncate"}') FROM unnest(emptied) r;
+    PERFORM gmonk.post('unseen', r, undo.id, '{"what": "truncate"}') FROM unnest(restored.emptied) r;
     PERFORM gmonk.post('unseen', s.relation, undo.id, jsonb_build_object(
         'what', 'restore', 'columns', CASE s.kind WHEN 'cells' THEN s.columns[s.matched + 1:] ELSE '{}' END))
     FROM gmonk.saved_copy s WHERE s.change = c.id AND s.kind <> 'table' AND s.rows > 0;

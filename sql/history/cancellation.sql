@@ -37,12 +37,12 @@ CREATE OR REPLACE FUNCTION gmonk.schema_change_cancelled(id bigint, since bigint
 LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ AS $$
 #variable_conflict use_variable
 BEGIN
-    RETURN EXISTS (SELECT FROM gmonk.event e WHERE e.pos = since AND e.kind = 'schema' AND e.ref = id) OR (
+    RETURN EXISTS (SELECT FROM gmonk.event e WHERE e.pos = since AND e.kind = 'schema' AND e.ref = gmonk.journaled_as(id)) OR (
         SELECT count(*) > 0 AND ((count(*) % 2 = 1) = bool_or(assumed_one.id IS NOT NULL) OR max(link.id) <> id)
         FROM gmonk.schema_change c JOIN gmonk.schema_change link ON link.root = c.root
         LEFT JOIN LATERAL (SELECT a.id FROM gmonk.schema_change a
                            WHERE a.root = c.root AND a.id = ANY (assumed) LIMIT 1) assumed_one ON true
         WHERE c.id = id AND NOT link.forgotten
           AND NOT EXISTS (SELECT FROM gmonk.event e
-                          WHERE e.kind = 'schema' AND e.relation IS NULL AND e.ref = link.id AND e.pos <= since));
+                          WHERE e.kind = 'schema' AND e.relation IS NULL AND e.ref = coalesce(link.split_from, link.id) AND e.pos <= since));
 END $$;

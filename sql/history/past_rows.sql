@@ -47,7 +47,7 @@ BEGIN
     lapsed := ahead.what IS NOT DISTINCT FROM 'lapse'
         AND NOT EXISTS (SELECT FROM gmonk.change WHERE pos BETWEEN at AND last AND relation + 0 = l.relation);
     saved_whole := ahead.what = 'emptied' AND EXISTS (
-        SELECT FROM gmonk.saved_copy WHERE change = ahead.ref AND relation = l.relation AND kind <> 'cells');
+        SELECT FROM gmonk.saved_copy WHERE change = ANY (gmonk.pieces_of(ahead.ref)) AND relation = l.relation AND kind <> 'cells');
 
     -- Each step adds a source. OFFSET 0 keeps the planner from copying a step's expressions into each of their uses.
     RETURN QUERY

@@ -24,13 +24,14 @@ BEGIN
                         WHEN 'restore' THEN 'an undo brought rows or columns back' ELSE 'a column was rewritten' END, NULL
             WHERE e.kind = 'unseen'
             UNION ALL
-            SELECT 'saved', 'a column was dropped or rewritten', NULL FROM gmonk.saved_copy c
-            WHERE e.kind = 'schema' AND c.change = s.id AND c.relation = history_breaks.relation AND c.kind = 'cells'
+            SELECT 'saved', 'a column was dropped or rewritten', NULL WHERE e.kind = 'schema' AND EXISTS (
+                SELECT FROM gmonk.saved_copy c
+                WHERE c.change = ANY (gmonk.pieces_of(s.id)) AND c.relation = history_breaks.relation AND c.kind = 'cells')
             UNION ALL
             SELECT CASE WHEN (p.before).id IS NULL THEN 'created' ELSE 'emptied' END,
                    CASE WHEN (p.before).id IS NULL THEN 'the table was created' ELSE 'the table was dropped' END, NULL
             FROM gmonk.schema_part p, LATERAL (SELECT (coalesce(p.before, p.after)).*) t
-            WHERE e.kind = 'schema' AND p.change = s.id AND p.facet = '' AND ((p.before).id IS NULL OR (p.after).id IS NULL)
+            WHERE e.kind = 'schema' AND p.change = ANY (gmonk.pieces_of(s.id)) AND p.facet = '' AND ((p.before).id IS NULL OR (p.after).id IS NULL)
               AND t.kind = 'table' AND t.relation = history_breaks.relation) w (what, why, reason)
         WHERE e.kind IN ('gap', 'unseen', 'schema') AND (e.relation = history_breaks.relation OR e.relation IS NULL))
     SELECT * FROM recorded
@@ -65,7 +66,7 @@ CREATE OR REPLACE FUNCTION gmonk.saved_rows(l gmonk.layout, change bigint, lost 
 BEGIN ATOMIC
     SELECT gmonk.named_cells(c.known, r.cells)
     FROM (SELECT x.id, gmonk.names_in(l, x.columns, lost) AS known FROM gmonk.saved_copy x
-          WHERE x.change = saved_rows.change AND x.relation = (l).relation OFFSET 0) c
+          WHERE x.change = ANY (gmonk.pieces_of(saved_rows.change)) AND x.relation = (l).relation AND replaces IS NULL OFFSET 0) c
     JOIN gmonk.saved_row r ON r.copy = c.id;
 END;
 

@@ -20,7 +20,7 @@ END;
 -- The copies of what its schema changes destroyed.
 CREATE OR REPLACE FUNCTION gmonk.copies_of(run bigint) RETURNS SETOF gmonk.saved_copy LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT s.* FROM gmonk.event e JOIN gmonk.saved_copy s ON s.change = e.ref, gmonk.action_at(e.pos) a
+    SELECT s.* FROM gmonk.event e JOIN gmonk.saved_copy s ON s.change = ANY (gmonk.pieces_of(e.ref)) AND s.replaces IS NULL, gmonk.action_at(e.pos) a
     WHERE e.kind = 'schema' AND a.run = copies_of.run;
 END;
 
@@ -63,7 +63,8 @@ BEGIN
         FROM reached r JOIN named ON named.id = r.layout,
              LATERAL (SELECT same_key AND l.key <> '{}' AND r.key <> '' AND r.key !~ @CODED@) p (plain)
         UNION ALL
-        SELECT NULL, r FROM gmonk.copies_of(wanted_keys.run) s, gmonk.saved_rows(l, s.change, others) r WHERE s.relation = l.relation
+        SELECT NULL, r FROM (SELECT DISTINCT gmonk.journaled_as(change) FROM gmonk.copies_of(wanted_keys.run) WHERE relation = l.relation) s (id),
+             gmonk.saved_rows(l, s.id, others) r
         OFFSET 0) k (key, given)
     WHERE typed IS NULL OR k.given @> typed;
 END $$;

@@ -43,7 +43,8 @@ DECLARE
     erased CONSTANT text := '[gmonk:erased]';
     entries bigint[];
 BEGIN
-    SELECT coalesce(sum(gmonk.erase_saved(relation, k)), 0) INTO saved_rows FROM unnest(keys) k WHERE k <> '{}';
+    SELECT coalesce(sum(gmonk.erase_saved(r, k)), 0) INTO saved_rows FROM unnest(keys) k, unnest(gmonk.sharing_saved_rows(relation)) r
+    WHERE k <> '{}';
     UPDATE gmonk.schema_change SET shown = erased WHERE regexp_split_to_array(shown, '\W+') && words;
     WITH overwritten AS (
         UPDATE gmonk.overwritten o SET key = '{}', cells = (SELECT jsonb_object_agg(c, erased) FROM jsonb_object_keys(o.cells) c)

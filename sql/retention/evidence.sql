@@ -42,7 +42,7 @@ BEGIN
     RETURN QUERY EXECUTE $e$
         WITH child AS MATERIALIZED (SELECT * FROM gmonk.referencing_layouts()),
         saved AS MATERIALIZED (
-            SELECT a.id AS action, e.ref AS change FROM gmonk.event e, gmonk.action_at(e.pos) a
+            SELECT a.id AS action, unnest(gmonk.pieces_of(e.ref)) AS change FROM gmonk.event e, gmonk.action_at(e.pos) a
             WHERE e.kind = 'schema' AND a.id IN (SELECT unnest($1))
         ), released AS MATERIALIZED (
             SELECT a.id AS action, foreign_key, CASE WHEN exact THEN gmonk.values_at(places, c.before) ELSE '{}' END AS value
@@ -91,7 +91,7 @@ BEGIN ATOMIC
     SELECT o.id, o.relation, CASE WHEN r.at IS NULL OR r.at < o.pos THEN k.key END, o.pos
     FROM own o LEFT JOIN rekeyed r USING (relation), LATERAL (VALUES (o.key), (o.moved)) k (key) WHERE k.key IS NOT NULL
     UNION ALL
-    SELECT a.id, t, NULL, e.pos FROM gmonk.event e, gmonk.action_at(e.pos) a, gmonk.tables_checked_for(e.ref) t
+    SELECT a.id, t, NULL, e.pos FROM gmonk.event e, gmonk.action_at(e.pos) a, unnest(gmonk.pieces_of(e.ref)) piece, gmonk.tables_checked_for(piece) t
     WHERE e.kind = 'schema' AND a.id IN (SELECT id FROM kept) AND t IS NOT NULL
     UNION ALL
     SELECT t.action, t.relation, k.key, t.action FROM gmonk.key_takers(ARRAY(SELECT id FROM kept)) t,

@@ -48,12 +48,12 @@ BEGIN ATOMIC
     WHERE until < least((SELECT min(committed_at) FROM gmonk.action), (SELECT min(started_at) FROM gmonk.run_period), cutoff);
 END;
 
--- Each schema change with its undos and redos, where none is in an action any more. They cancel each other
+-- Each schema change with its remainders, undos and redos, where none is in an action any more. They cancel each other
 -- in pairs, so they must go together.
 CREATE OR REPLACE FUNCTION gmonk.expired_schema_changes() RETURNS SETOF bigint[] LANGUAGE sql STABLE SECURITY DEFINER @PIN_PATH@
 BEGIN ATOMIC
-    SELECT array_agg(c.id) FROM gmonk.schema_change c LEFT JOIN gmonk.event e ON e.kind = 'schema' AND e.ref = c.id
-    GROUP BY c.root HAVING bool_and(e.pos IS NOT NULL AND NOT (SELECT gmonk.owned_positions('{}')) @> e.pos);
+    SELECT array_agg(c.id) FROM gmonk.schema_change c LEFT JOIN gmonk.event e ON e.kind = 'schema' AND e.ref = coalesce(c.split_from, c.id)
+    GROUP BY gmonk.origin_of(c.id) HAVING bool_and(e.pos IS NOT NULL AND NOT (SELECT gmonk.owned_positions('{}')) @> e.pos);
 END;
 
 CREATE OR REPLACE FUNCTION gmonk.remove_schema_changes(ids bigint[]) RETURNS void LANGUAGE plpgsql SECURITY DEFINER

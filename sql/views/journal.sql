@@ -11,8 +11,14 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE VIEW gmonk.removal AS
-SELECT e.pos, s.relation, s.rows FROM gmonk.event e JOIN gmonk.saved_copy s ON s.change = e.ref
-WHERE e.kind = 'schema' AND e.relation IS NULL AND s.kind <> 'cells';
+SELECT e.pos, s.relation, s.rows FROM gmonk.event e JOIN gmonk.schema_change c ON e.ref IN (c.id, c.split_from)
+JOIN gmonk.saved_copy s ON s.change = c.id
+WHERE e.kind = 'schema' AND e.relation IS NULL AND s.kind <> 'cells' AND s.replaces IS NULL;
+
+-- Whether some of a TRUNCATE or schema change of this action is undone.
+CREATE OR REPLACE FUNCTION gmonk.has_undone_step(action bigint, last_pos bigint) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM gmonk.event e, unnest(gmonk.pieces_of(e.ref)) piece
+               WHERE e.pos BETWEEN action AND last_pos AND e.kind = 'schema' AND (gmonk.standing_schema_change(piece)).id IS NULL);
 
 CREATE OR REPLACE VIEW gmonk.runs AS
 SELECT r.run_id, a.started_at, a.last_action_at, a.actions, a.changes,
@@ -30,7 +36,9 @@ FROM gmonk.run r
 CROSS JOIN LATERAL (
     SELECT min(committed_at) AS started_at, max(committed_at) AS last_action_at, count(*) AS actions,
            sum(changes)::bigint AS changes, count(*) FILTER (WHERE undone) AS undone,
-           bool_or(standing < changes) AS touched, array_agg(DISTINCT role) AS roles
+           bool_or(standing < changes OR id IN (SELECT action FROM gmonk.reversed_action) AND NOT undone
+                                          AND gmonk.has_undone_step(id, last_pos)) AS touched,
+           array_agg(DISTINCT role) AS roles
     FROM gmonk.action WHERE run = r.id) a
 LEFT JOIN gmonk.reversal v USING (run_id)
 LEFT JOIN gmonk.blind_run b ON b.run = r.id

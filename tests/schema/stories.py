@@ -8,6 +8,9 @@ A step is `RUN: SQL`, `other: SQL`, `query: SQL` with its `rows`, or `gmonk: COM
   then      SQL that turns that into the state afterwards, where no history does
   foreseen  false where only a dry run, and not the preview, can know
   compare   false where no history without the run gives the state, as when it holds random values
+  conflicts how many there are in all
+  destroys  the values that a dry run must list as destroyed
+  reversible true to check that reversing the reversal restores the state before, and to undo it again
   again     true to undo the run once more after the redo
   redo      false where reversing the reversal is not to be tried
 
@@ -17,10 +20,12 @@ GMONK_TEST_THOROUGH=1 adds a dry run, a redo and a second undo to every step, an
 import os
 import shlex
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
 
+from gmonk.cli.selection import selection_of
 from gmonk.database import connect
 from gmonk.journal.barrier import catch_up
 from gmonk.reversal import engine
@@ -63,10 +68,13 @@ class Stage(ExitStack):
     def look(self):
         return state(self.world.dsn) if EVERY_ROUND else outline(self._operator)
 
-    def reverse(self, run, mode=Mode.APPLY, force=False):
+    def reverse(self, run, mode=Mode.APPLY, **options):
         """The statuses, the reasons, whether anything is left, and the reversal."""
         catch_up(self._operator)
-        plan = engine.reverse_run(self._operator, self.world.dsn, Settings(), Request("reverse-run", run, mode, force))
+        plan = engine.reverse_run(
+            self._operator, self.world.dsn, Settings(), Request("reverse-run", run, mode, **options)
+        )
+        self.plan = plan
         self._operator.execute("select pg_advisory_unlock_all()")
         reasons = " ".join(verdict.reason or "" for verdict in plan.verdicts)
         return [verdict.status.value for verdict in plan.verdicts], reasons, plan.left, plan.reversal
@@ -97,7 +105,8 @@ class Story:
             if who == "gmonk":
                 self.command(step)
             elif who == "query":
-                assert [list(row) for row in self.stage.world.query(text)] == step["rows"]
+                rows = [list(row) for row in self.stage.world.query(text)]
+                assert rows == step["rows"], f"{text}: {rows}"
             else:
                 self.writes.append((who, text))
                 self.stage.write(text, run=None if who == "other" else self.prefix + who)
@@ -107,9 +116,14 @@ class Story:
         before = self.stage.look()
         if command == "reverse-run":
             modes = [Mode.PREVIEW] * step.get("foreseen", True) + [Mode.DRY_RUN] * (EVERY_ROUND or "foreseen" in step)
-            *previews, answer = [
-                self.stage.reverse(self.prefix + run, mode, bool(rest)) for mode in [*modes, Mode.APPLY]
-            ]
+            options, previews = options_of(rest), []
+            for mode in [*modes, *[Mode.DRY_RUN] * ("destroys" in step), Mode.APPLY]:
+                previews.append(self.stage.reverse(self.prefix + run, mode, **options))
+                if "conflicts" in step:
+                    assert sum(v.conflicts for v in self.stage.plan.verdicts) == step["conflicts"], previews[-1]
+                if "destroys" in step and mode is Mode.DRY_RUN:
+                    assert [row.cells for row in self.stage.plan.destroyed] == step["destroys"]
+            answer = previews.pop()
         else:
             done = self.stage.world.gmonk(command, self.prefix + run, *rest)
             previews, answer = [], (done.statuses, done.reasons, done.code == 3, done.json["reversal"])
@@ -118,7 +132,10 @@ class Story:
         assert step.get("reason", "") in reasons, reasons
         for preview in previews:
             assert preview[::2] == (statuses, left), f"the preview: {preview}"
-        if left and "without" not in step:
+        if step.get("reversible"):
+            after = self.stage.look()
+            self.stage.take_back(self.stage.take_back(reversal, before), after)
+        if left and "without" not in step and step.get("compare", True):
             same(self.stage.look(), before)
             return
         if not step.get("compare", True):
@@ -140,6 +157,18 @@ class Story:
         if then:
             self.twin.write(then)
         return self.twin.look()
+
+
+def options_of(words):
+    flags = {word[2:].replace("-", "_"): True for word in words if word in ("--force", "--partial", "--by-value")}
+
+    def given(option):
+        return [value for name, value in pairwise(words) if name == option]
+
+    where = next(iter(given("--where")), None)
+    return flags | {
+        "selection": selection_of(given("--seq"), given("--table"), given("--column"), given("--key"), where)
+    }
 
 
 def same(got, wanted):

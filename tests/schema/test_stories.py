@@ -4,7 +4,7 @@ from tests.schema.stories import Stage, Story, load
 
 
 @pytest.mark.parametrize(
-    "name", ["mixed", "others", "kinds", "added_columns", "constraints", "meanings", "previews", "reliance"]
+    "name", ["mixed", "others", "kinds", "added_columns", "constraints", "meanings", "previews", "reliance", "partial"]
 )
 def test_stories(world, elsewhere, name):
     version = int(world.start("select").query("show server_version_num")[0][0]) // 10000

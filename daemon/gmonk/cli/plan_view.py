@@ -5,6 +5,7 @@ from gmonk.display import plans
 from gmonk.display.next_steps import next_steps
 from gmonk.display.screen import line, one_line, row_diff, table
 from gmonk.display.words import RowDiff, clip, count
+from gmonk.journal.naming import Values, shortened
 from gmonk.next_command import completed
 from gmonk.reversal.model import Mode, Plan, Status, Verdict
 from gmonk.reversal.sample import spread
@@ -33,6 +34,7 @@ def show_plan(plan: Plan) -> None:
             line(completed(blind_spot), indent=2)
     if plan.request.mode is Mode.DRY_RUN and not plan.refused:
         _writes(plan)
+        _destroyed(plan)
     line()
     line(plans.outcome(plan), "bold")
     for step in next_steps(plan):
@@ -96,10 +98,31 @@ def _conflict_counts(plan: Plan) -> None:
         line(f"... and {sum(number for _, number in rest):,} more. --json counts them all.", "dim")
 
 
+def _destroyed(plan: Plan) -> None:
+    if not plan.request.force:
+        return
+    line()
+    total = plan.destroyed_count
+    if not total:
+        line("--force would destroy no one's rows or values.", "bold")
+        return
+    line(f"--force would destroy what others wrote in {count(total, 'row')}:", "blocked")
+    for row in plan.destroyed:
+        lost = "deleted since, and would be back" if row.cells is None else _listed(row.cells)
+        line(f"{row.table} ({_listed(row.key)}): {lost}", indent=2)
+    if total > len(plan.destroyed):
+        line(f"... and {total - len(plan.destroyed):,} more. --limit {total} lists them all.", "dim", indent=2)
+
+
+def _listed(values: Values) -> str:
+    return ", ".join(f"{name}={shortened(value)}" for name, value in values.items())
+
+
 def _writes(plan: Plan) -> None:
     total = max(plan.write_count, len(plan.writes))
     line()
-    besides = ", besides undoing schema changes and restoring the rows they removed" * plans.restores_schema(plan)
+    besides = ", besides undoing schema changes" * plans.restores_schema(plan)
+    besides = f", and restore {count(plan.restored, 'saved row')}" if plan.restored else besides
     line(f"Would write {count(total, 'row')}{besides}{':' if plan.writes else '.'}", "bold")
     shown = spread(plan.writes, MOST_ROWS)
     for write in shown:

@@ -24,7 +24,7 @@ FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout"""
 NOT_ROWS = """
 SELECT action, tool, NULL::integer[] FROM gmonk.effect WHERE action = ANY (%(ids)s::bigint[])
 UNION ALL
-SELECT a.id, s.op, ARRAY(SELECT relation FROM gmonk.saved_copy WHERE change = s.id
+SELECT a.id, s.op, ARRAY(SELECT relation FROM gmonk.saved_copy WHERE change = ANY (gmonk.pieces_of(s.id))
                          UNION SELECT relation FROM gmonk.schema_footprints(ARRAY[s.id]) WHERE relation IS NOT NULL)
 FROM gmonk.event e JOIN gmonk.schema_change s ON s.id = e.ref, gmonk.action_at(e.pos) a
 WHERE e.kind = 'schema' AND e.pos >= %(first)s AND a.id IN (SELECT unnest(%(ids)s::bigint[]))"""

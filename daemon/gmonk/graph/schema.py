@@ -23,7 +23,7 @@ SELECT pos, at, ref, relation, ARRAY(SELECT jsonb_array_elements_text(detail -> 
 FROM gmonk.event WHERE kind = 'unseen' AND detail ->> 'what' <> 'restore' AND pos BETWEEN %s AND %s ORDER BY pos"""
 TRUNCATED = """
 SELECT c.columns, r.cells FROM gmonk.saved_copy c JOIN gmonk.saved_row r ON r.copy = c.id
-WHERE c.change = %(change)s AND c.relation = %(relation)s AND c.kind = 'rows'"""
+WHERE c.change = ANY (gmonk.pieces_of(%(change)s)) AND c.relation = %(relation)s AND c.kind = 'rows'"""
 # A schema change's statement is listed with its action, in full.
 STATEMENT = """
 SELECT s.text FROM gmonk.action a JOIN gmonk.statement s ON s.id = ANY (a.statements) WHERE a.id = %s

@@ -35,6 +35,7 @@ class Frame:
     unseen: Sequence[UnseenWrite] = ()  # oldest first
     churned: bool = False  # a schema change lies within the history
     rewritten: frozenset[int] = frozenset()  # columns whose images it has made incomparable
+    rows_away: bool = False  # a TRUNCATE or DROP within the history has been undone for only some of its rows
     virtual: bool = False  # a preview of a table that a schema change would first bring back: there are no live rows
     omitted: Sequence[Span] = ()  # in such a preview, the newer changes that would be undone by then
 

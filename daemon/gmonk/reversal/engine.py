@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import psycopg
@@ -142,7 +143,10 @@ def reverse(
             verdict.rows = rows.get(verdict.action.id, verdict.action.changes)
         plan.refused = request.whole and plan.left
         plan.blind_spots = unseen  # no reason to refuse: nothing that the operator could do would clear them
-        plan.writes, plan.write_count = rewound.writes, rewound.write_count
+        plan.writes, plan.write_count, plan.restored = rewound.writes, rewound.write_count, rewound.restored
+        if request.mode is Mode.DRY_RUN:
+            plan.destroyed = list(islice(rewound.overwritten, request.most_writes))
+            plan.destroyed_count = sum(1 for _ in rewound.overwritten)
         plan.script = ScriptParts(rewound.table_writes, rewound.ddl, server_encoding(conn), conn.info.encoding)
         if not applying or plan.refused:
             return Done(plan, commit=False)

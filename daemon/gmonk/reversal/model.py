@@ -184,6 +184,9 @@ class Plan:
     refused: bool = False  # all or nothing, and it was nothing
     writes: list[RowWrite] = field(default_factory=list)  # of a dry run
     write_count: int = 0
+    restored: int = 0  # rows that come back, or get a column back, from what schema changes saved
+    destroyed: list[Overwrite] = field(default_factory=list)  # the first of them, in a dry run
+    destroyed_count: int = 0
     script: ScriptParts = ScriptParts()  # if the request writes one
     blind_spots: list[str] = field(default_factory=list)  # where the run may have written unseen
     still_writing: bool = False  # it may add actions that this plan lacks
@@ -210,5 +213,7 @@ class Plan:
             "still_writing": self.still_writing,
         }
         if self.request.mode is Mode.DRY_RUN:
-            fields |= {"writes": self.writes, "write_count": self.write_count}
+            fields |= {"writes": self.writes, "write_count": self.write_count, "restore_count": self.restored}
+            fields["destroyed"] = [{"table": o.table, "key": o.key, "values": o.cells} for o in self.destroyed]
+            fields["destroyed_count"] = self.destroyed_count
         return fields

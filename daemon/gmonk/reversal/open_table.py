@@ -18,8 +18,13 @@ SELECT ref FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AN
     (SELECT max(pos) FROM gmonk.event WHERE kind = 'layout' AND relation = %(relation)s AND pos < %(first)s), 0)
 ORDER BY pos"""
 UNSEEN_SINCE = """
-SELECT pos, detail, gmonk.schema_change_cancelled(ref, %(first)s, %(assumed)s::bigint[])
+SELECT pos, detail, gmonk.schema_change_cancelled(gmonk.piece_holding(ref, relation), %(first)s, %(assumed)s::bigint[])
 FROM gmonk.event WHERE kind = 'unseen' AND relation = %(relation)s AND pos > %(first)s ORDER BY pos"""
+ROWS_AWAY = """
+SELECT EXISTS (SELECT FROM gmonk.schema_change c
+               JOIN gmonk.saved_copy s ON s.change = (gmonk.standing_schema_change(c.id)).id
+               WHERE c.split_from IS NOT NULL AND s.relation = %(relation)s AND s.kind = 'rows' AND s.rows > 0
+                 AND gmonk.position_of(c.id) > %(first)s)"""
 
 
 class Untrusted(Exception):
@@ -92,6 +97,7 @@ def open_table(
         unseen=[unseen for unseen, cancelled in events.items() if not cancelled],
         churned=bool(events) or len(past) > 1,
         rewritten=frozenset(index for unseen in events if not unseen.gone_only for index in unseen.columns or ()),
+        rows_away=(bool(events) or len(past) > 1) and conn.execute(ROWS_AWAY, params).fetchall()[0][0],
         virtual=assumed is not None or hidden,
         omitted=assumed.spans if assumed else (),
     )

@@ -49,6 +49,7 @@ class Rewound(Decisions):
     overwritten: Spool[Overwrite] = field(default_factory=Spool)
     writes: list[RowWrite] = field(default_factory=list)
     write_count: int = 0
+    restored: int = 0  # saved rows
     table_writes: list[TableWrites] = field(default_factory=list)  # this and the next for a script
     ddl: list[tuple[int, list[str]]] = field(default_factory=list)
     unselected: list[Action] = field(default_factory=list)  # others that a repair has to name
@@ -65,8 +66,8 @@ class Rewind:
     def __init__(self, context: Context, worklist: Worklist, known: Known) -> None:
         self._context, self._worklist, self._selected, self._known = context, worklist, worklist.selected, known
         self._begun: set[int] = set()
-        self._schema_steps = SchemaSteps(context)
         self.result = Rewound(obstacles=dict(known.incomplete), incomplete=set(known.incomplete))
+        self._schema_steps = SchemaSteps(context, known.names, self.result.obstacles)
         self._stay(dict(known.staying))
 
     def run(self) -> Rewound:
@@ -266,14 +267,17 @@ class Rewind:
         if context.log and (self._lock_tables(schema_changes=[step.id]) or not context.locks.exclusive):
             context.catch_up()
         outcome = self._schema_steps.undo(step, self._undone())
-        if outcome.obstacle and not outcome.goes:
+        if outcome.obstacle and not (outcome.goes or context.request.partial):
             self._stay({step.action: outcome.obstacle})
         elif outcome.obstacle:
             self._note({step.action: outcome.obstacle})
+            result.incomplete.update([] if outcome.whole else [step.action])
         if outcome.goes:
             if context.request.writes_script:
                 what = "TRUNCATE" if step.op == "truncate" else "schema change"
                 result.ddl.append((step.pos, [f"-- Undo a {what} of {self._known.names[step.action]}."]))
+                result.ddl.append((step.pos, outcome.statements))
+            result.restored += outcome.restored
             result.overwritten.extend(map(Overwrite._make, outcome.overwritten))
             self._begun.add(step.action)
             result.effective.add(step.action)

@@ -16,17 +16,14 @@ from gmonk.journal.reader import Journal
 from gmonk.journal.spans import Span, arrays, without
 from gmonk.kinds import MOVED_IN, MOVED_OUT
 from gmonk.reversal.model import Selection
+from gmonk.reversal.saved_selection import selected_steps
 from gmonk.reversal.selection_query import TestedChange, tested_changes
-from gmonk.reversal.worklist import SchemaStep, Worklist
+from gmonk.reversal.worklist import Worklist
 
 LAYOUTS = "SELECT ARRAY(SELECT id FROM gmonk.layout WHERE relation = ANY (%s::integer[]) ORDER BY id)"
 SIBLINGS = """
 SELECT ARRAY(SELECT DISTINCT other.relation FROM gmonk.layout own, gmonk.layout other
              WHERE other.ancestors && own.ancestors AND own.relation = ANY (%s::integer[]))"""
-STEP_TABLES = """
-SELECT step, ARRAY(SELECT relation FROM gmonk.saved_copy WHERE change = step
-                   UNION SELECT relation FROM gmonk.schema_footprints(ARRAY[step]) WHERE relation IS NOT NULL)
-FROM unnest(%s::bigint[]) step"""
 POSITIONS = """
 SELECT x.* FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) s (action, first, last), LATERAL (
     SELECT pos, relation, NULL::bigint FROM gmonk.change WHERE pos BETWEEN first AND last
@@ -61,7 +58,7 @@ def narrow(journal: Journal, selection: Selection, actions: Sequence[Action], wo
         worklist.columns = {each.relation: columns[each.relation] for each in chosen if not each.columns}
     else:
         worklist.spans = {relation: spans for relation, spans in worklist.spans.items() if relation in relations}
-    worklist.schema = _schema_steps(conn, selection, relations, worklist.schema)
+    worklist.schema = selected_steps(conn, selection, layouts, columns, worklist.schema)
     worklist.uncaptured = [each for each in worklist.uncaptured if each.relation in (None, *relations)]
     if worklist.schema:
         worklist.selected = without(worklist.selected, list(_unselected_positions(conn, worklist)))
@@ -108,16 +105,6 @@ def _spans_of(changes: Iterable[TestedChange]) -> dict[int, list[Span]]:
         else:
             own.append(Span(change.pos, change.pos, change.action))
     return dict(spans)
-
-
-def _schema_steps(
-    conn: Connection, selection: Selection, relations: set[int], steps: list[SchemaStep]
-) -> list[SchemaStep]:
-    """The schema changes that concern only the selected tables."""
-    if selection.picks_rows or selection.columns:
-        return []
-    tables = dict(conn.execute(STEP_TABLES, [[step.id for step in steps]]).fetchall())
-    return [step for step in steps if tables[step.id] and relations.issuperset(tables[step.id])]
 
 
 def _unselected_positions(conn: Connection, worklist: Worklist) -> Iterator[int]:

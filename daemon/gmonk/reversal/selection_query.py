@@ -44,6 +44,12 @@ class TestedChange(NamedTuple):
     columns: bool | None  # it changed only selected columns (True), some (False), or none
 
 
+def table_alias(layouts: Mapping[int, Layout]) -> str:
+    """What a condition calls the table whose layouts these are, with those of its partitions: its latest name."""
+    relations = {layout.relation for layout in layouts.values()}
+    return layouts[max(id for id, each in layouts.items() if relations.isdisjoint(each.ancestors))].table_name
+
+
 def tested_changes(
     conn: Connection,
     selection: Selection,
@@ -77,8 +83,7 @@ def tested_changes(
         if selection.where is None:
             return sql.SQL("true")
         cells = {index: sql.SQL("gmonk.value({})").format(cell(index)) for index in range(len(layout.names))}
-        alias = layouts[max(id for id, each in layouts.items() if not set(each.ancestors) & columns.keys())].table_name
-        return row_test(conn, layout, cells, alias, selection.where)
+        return row_test(conn, layout, cells, table_alias(layouts), selection.where)
 
     def changed(layout: Layout) -> sql.Composable:
         def any_of(selected: bool) -> sql.Composed:

@@ -340,6 +340,9 @@ class Unwinding:
             if (tag := self._move()) is not None:
                 self._block(change, (), tag, MOVED)
                 return None
+            if self._frame.rows_away and self._history.last is not None:
+                self._block(change, (), 0, "the row has not come back yet from a later TRUNCATE or DROP")
+                return None
             if change.codes == MOVED_IN and not self._may_revive(change):  # undoing its other half would bring it back
                 return None
             return self._undo_nothing(change, ALREADY_BACK)

@@ -28,6 +28,9 @@ SELECT pos, at, relation, detail ->> 'reason',
 FROM gmonk.event WHERE kind = 'gap' AND pos >= %(first)s
 UNION ALL SELECT pos + 1, now(), NULL, fault, NULL
 FROM gmonk.state, gmonk.capture_fault() fault WHERE fault IS NOT NULL ORDER BY 1"""
+# What partial undos have left of schema changes. Those of one change are undone after it, the oldest first.
+REMAINDERS = """
+SELECT id, ARRAY[split_from, origin] FROM gmonk.schema_change WHERE split_from IS NOT NULL ORDER BY id DESC"""
 STAND_INS = "SELECT pos, owner, relation FROM gmonk.change WHERE owner = ANY (%s::bigint[]) AND undoes IS NULL"
 # A repair belongs together, so once a later reversal has touched an action, none of its repair can be reversed.
 SUPERSEDED = """
@@ -47,6 +50,14 @@ class SchemaStep:
     action: int
     id: int
     op: str
+    selected: "SavedSelection | None" = field(default=None, compare=False)  # None for all of it
+
+
+class SavedSelection(NamedTuple):
+    """The selected part of a schema change."""
+
+    columns: dict[int, list[int] | None]  # by table: the ids of its selected columns, or None for all
+    rows: list[int] | None  # see gmonk.saved_row_id
 
 
 class LeftOut(NamedTuple):
@@ -86,13 +97,14 @@ def split_at_ddl(conn: Connection, actions: Sequence[Action]) -> Worklist:
     if not writes:
         return worklist
     ids, by_id = [action.id for action in writes], {action.id: action for action in writes}
-    holes = []
+    holes, remainders = [], conn.execute(REMAINDERS).fetchall()
     for pos, kind, relation, ref, detail in conn.execute(EVENTS, [ids[0]]).fetchall():
         action = writes[bisect_right(ids, pos) - 1]
         if pos > action.last_pos:
             continue
         if kind == "schema" and ref is not None:
-            worklist.schema.append(SchemaStep(pos, action.id, ref, detail.get("op", "ddl")))
+            pieces = [*(id for id, of in remainders if ref in of), ref]
+            worklist.schema += (SchemaStep(pos, action.id, id, detail.get("op", "ddl")) for id in pieces)
             holes.append(pos)
         else:
             where = f" to {table_name(conn, relation)}" if relation else ""
