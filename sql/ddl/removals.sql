@@ -6,6 +6,8 @@ BEGIN
     RETURN CASE WHEN gmonk.has_rows(rel) THEN coalesce(
         nullif(pg_stat_get_live_tuples(rel), 0), (SELECT reltuples FROM pg_class WHERE oid = rel AND reltuples > 0),
         nullif(pg_stat_get_xact_tuples_inserted(rel), 0), pg_relation_size(rel) / 100) ELSE 0 END;
+EXCEPTION WHEN insufficient_privilege THEN  -- its owner, or its schema's grants, have changed since it was covered
+    RETURN pg_relation_size(rel) / 100;
 END $$;
 
 -- By oid, for each whole table among these.

@@ -46,14 +46,13 @@ DECLARE
     bytes bigint;
 BEGIN
     IF open IS NULL THEN
-        c.id := nextval('gmonk.schema_change_id_seq');
-        PERFORM gmonk.post_untagged_change(c.id, 'truncate', '{}', true);
         source := gmonk.statement_source(stack);
-        open := jsonb_build_object('change', c.id, 'untagged', true, 'blocked', gmonk.why_over_limit(0, NULL),
+        open := jsonb_build_object('change', nextval('gmonk.schema_change_id_seq'), 'untagged', true,
                                    'restarts', (octet_length(source) > 4000 OR source COLLATE "C" ILIKE '%restart%') IS NOT FALSE);
     END IF;
+    c.id := open ->> 'change';
     BEGIN
-        SELECT open ->> 'change', open ->> 'blocked' INTO c.id, c.blocked;
+        c.blocked := coalesce(open ->> 'blocked', gmonk.why_over_limit(0, NULL));
         IF c.blocked IS NULL AND gmonk.has_rows(r.relid) THEN
             SELECT coalesce(gmonk.why_withheld(r, NULL), w.reason), w.bytes INTO c.blocked, bytes
             FROM gmonk.why_unsaved(ARRAY[r.relid::oid], gmonk.bytes_saved()) w;
@@ -76,6 +75,7 @@ DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = rel::regclass);
     untagged boolean := NOT gmonk.is_recorded();
     open jsonb := gmonk.get_signed('gmonk.truncating');
+    is_first boolean := open IS NULL;
 BEGIN
     IF r.id IS DISTINCT FROM claimed_id THEN  -- a trigger out of a dump of another table
         RETURN;
@@ -83,6 +83,9 @@ BEGIN
     open := CASE WHEN untagged THEN gmonk.save_truncated_untagged(r, open, stack) ELSE gmonk.save_truncated(r, open, stack) END
         || jsonb_build_object('removed', coalesce(open -> 'removed', '{}') || jsonb_build_object(r.id, gmonk.estimated_rows(rel)));
     PERFORM gmonk.set_signed('gmonk.truncating', open), gmonk.attribute();
+    IF untagged AND is_first THEN
+        PERFORM gmonk.post_untagged_change((open -> 'change')::bigint, 'truncate', '{}', true);
+    END IF;
     PERFORM gmonk.post_unseen(r.id, '{"what": "truncate"}', (open -> 'change')::bigint, untagged);
 END $$;
 

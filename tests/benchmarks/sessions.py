@@ -119,7 +119,7 @@ def untagged_copies(bench):
         ("DROP TABLE of 100 rows", 100, 50, "drop table orders{0}"),
         ("DROP COLUMN of 100 rows", 100, 50, "alter table orders{0} drop note"),
         ("RENAME COLUMN", 0, 50, "alter table orders{0} rename note to remark"),
-        ("DROP TABLE just within the limit", bench.size(700_000), 1, "drop table orders{0}"),
+        ("DROP TABLE within the limit", bench.size(700_000), 1, "drop table orders{0}"),
         ("DROP TABLE beyond the limit", bench.size(800_000), 1, "drop table orders{0}"),
     ):
         setup = "".join(table.format(n, rows) for n in range(tables))

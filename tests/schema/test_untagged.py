@@ -1,7 +1,5 @@
 """TRUNCATE and DDL outside any run: saved where that is cheap, never refused, and undone after `adopt`."""
 
-import pytest
-
 from gmonk.inspect.adoption import adopt
 from gmonk.inspect.untagged import Filters
 from gmonk.journal.barrier import catch_up
@@ -43,6 +41,7 @@ ON_OLD_TABLES = [
     "alter table p add x int default 1",
     "alter table p add unique (id)",
     "truncate p restart identity",
+    "alter table p detach partition p1 concurrently",
     "drop table p1; create table p1 partition of p for values in (1, 2)",
 ]
 OLD_TABLES = """
@@ -69,22 +68,21 @@ def test_statements_on_tables_that_were_there_are_adopted_and_undone(world):
             stage.write(CLEAR + SIMPLE + OLD_TABLES)
             before = stage.look()
             adopted(stage, f"r{number}", [statement])
-            stage.take_back(f"r{number}", before)
+            after = stage.look()
+            reversal = stage.take_back(f"r{number}", before)
+            if "create table" in statement:
+                stage.take_back(reversal, after)
 
 
-@pytest.mark.parametrize("setup", [SIMPLE, EVERYTHING], ids=["simple", "everything"])
-def test_a_reset_and_rebuild_comes_back_whole_and_can_be_redone(world, setup):
-    world.start(setup)
-    assert world.gmonk("untagged").json["transactions"] == []
+def test_a_reset_and_rebuild_comes_back_whole(world):
+    world.start(EVERYTHING)
+    assert world.cli("install").code == 0 and world.gmonk("untagged").json["transactions"] == []
     dump = state(world.dsn)
     with Stage(world) as stage:
         before = stage.look()
         assert len(adopted(stage, "oops", REBUILD)) == len(REBUILD)
-        rebuilt = stage.look()
-        reversal = stage.take_back("oops", before)
+        stage.take_back("oops", before)
         same(state(world.dsn), dump)
-        if setup is SIMPLE:
-            stage.take_back(reversal, rebuilt)
 
 
 def test_what_others_did_since_does_not_pass_for_the_adopted_statements_work(world):
