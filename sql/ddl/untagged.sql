@@ -43,6 +43,13 @@ CREATE OR REPLACE FUNCTION gmonk.keeps_owner(d gmonk.ddl) RETURNS boolean LANGUA
 RETURN (d).words LIKE 'alter % owner to %' AND (d).words NOT LIKE '% , %' AND cardinality((d).targets) = 1
    AND pg_get_userbyid((gmonk.catalog_entry((d).targets[1])).owner) = (gmonk.name_parts(split_part((d).words, ' ', -1)))[1];
 
+-- Whether the statement is on gmonk's own objects, as those of `install` and some of pg_restore are.
+CREATE OR REPLACE FUNCTION gmonk.is_about_gmonk(d gmonk.ddl) RETURNS boolean LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN d.words ~ ' (trigger|publication) gmonk_' AND d.words NOT LIKE '% , %'
+        OR d.targets <> '{}' AND gmonk.users_objects(d.targets) = '{}';
+END $$;
+
 -- For some common statements, far fewer objects than gmonk.scope lists. Empty for the others.
 CREATE OR REPLACE FUNCTION gmonk.narrow_scope(d gmonk.ddl) RETURNS gmonk.address[] LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 DECLARE
@@ -102,8 +109,7 @@ DECLARE
     busy regclass;
     locking boolean := true;
 BEGIN
-    IF (strpos(d.words, ' trigger gmonk_') > 0 OR strpos(d.words, ' publication gmonk_') > 0) AND d.words NOT LIKE '% , %'  -- as in a restore
-       OR d.tag ^@ 'DROP ' AND gmonk.drops_own_part(d) THEN
+    IF strpos(d.words, 'gmonk') > 0 AND gmonk.is_about_gmonk(d) THEN
         d.untagged := false;
         RETURN d;
     ELSIF gmonk.only_creates(d) THEN

@@ -100,6 +100,7 @@ def test_nothing_is_open_to_other_roles_whatever_the_default_privileges_say(worl
                 ("end_run_period",),
                 ("finish_effect",),
                 ("record_effect",),
+                ("untagged_ddl_in",),
             ]
             writes = "select has_table_privilege(%s, 'gmonk_hooks.inbox_parent', 'INSERT, UPDATE, DELETE, TRIGGER')"
             assert conn.execute(writes, [role]).fetchall() == [(False,)]
