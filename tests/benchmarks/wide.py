@@ -184,13 +184,13 @@ def javascript_sdk(bench, times):
 
     def one():
         with bench.database(table(1)) as db:
-            variables = pg_variables(db.install().dsn) | {"GMONK_DSN": db.dsn}
+            variables = pg_variables(db.install(daemon=False).dsn) | {"GMONK_DSN": db.dsn}
             return json.loads(node.run("node", "benchmark.mjs", str(times), cwd=node.TESTS, **variables))
 
     m = bench.medians(one)
     for case in (name.removesuffix(" tagged") for name in m if name.endswith(" tagged")):
-        yield Figure(f"JS SDK: microseconds added, {case}", m[f"{case} tagged"] - m[case], detail=f"to {m[case]:.0f}")
-    yield Figure("JS SDK: microseconds an effect", m["effect"])
+        yield Figure(f"JS SDK: CPU µs added, {case}", m[f"{case} tagged"] - m[case], detail=f"to {m[case]:.0f}")
+    yield Figure("JS SDK: CPU µs an effect", m["effect"])
 
 
 def schema(bench):
