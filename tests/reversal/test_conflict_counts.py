@@ -10,7 +10,7 @@ def counted(s, **flags):
     s.undo(lists_conflicts=True, **flags)
     assert s.plan.conflict_counts == s.dry_run.conflict_counts
     for verdict in s.plan.verdicts:
-        assert verdict.conflicts == len(verdict.conflict_entries) == sum(verdict.conflict_counts.values())
+        assert verdict.conflicts == len([*verdict.conflict_entries]) == sum(verdict.conflict_counts.values())
     return {(group.column, group.kind.value): count for group, count in s.plan.conflict_counts}
 
 

@@ -1,5 +1,9 @@
 """What stays with what: by default, with --partial and with --atomic."""
 
+import pytest
+
+from gmonk.reversal import segment
+
 USERS = """
 create table users(id int primary key, email text unique); insert into users values (1, 'a'), (2, 'b'), (3, 'c');
 create table posts(id int primary key, author int references users on delete cascade);
@@ -37,3 +41,24 @@ def test_atomic_undoes_nothing_if_anything_would_be_left(story):
     s.other("update t set note = 'theirs' where id = 1")
     assert s.undo(whole=True) == "drift ready" and s.plan.refused
     s.is_as_if()
+
+
+@pytest.mark.parametrize(
+    ("damage", "later", "left"),
+    [
+        ("delete from c", "insert into c values (0, null, 100)", 201),
+        ("insert into c select -id, -prev, -place from c", "insert into c values (0, -100, 0)", 100),
+        (
+            "update c set place = place + 1000; update c set place = place - 999",
+            "insert into c values (0, null, 1)",
+            300,
+        ),
+    ],
+)
+def test_a_long_chain_of_rows_stays_away_without_a_round_for_each(story, monkeypatch, damage, later, left):
+    s = story("""create table c(id int primary key, prev int references c, place int unique);
+                 insert into c select g, nullif(g - 1, 0), g from generate_series(1, 300) g""")
+    rounds, check = [], segment.violations
+    monkeypatch.setattr(segment, "violations", lambda *args: rounds.append(1) or check(*args))
+    assert s.agent(damage).other(later).undo(partial=True) == "blocked"
+    assert s.plan.verdicts[0].conflicts == left and len(rounds) < 50

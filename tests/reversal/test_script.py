@@ -2,13 +2,18 @@
 
 import os
 import subprocess
+import uuid
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from gmonk.database import connect
 from gmonk.reversal.model import Mode, Request, Selection
 from gmonk.reversal.script.render import script_for
 from gmonk.settings import Settings
+from gmonk.settings_file import read_settings
+from tests.conftest import drop_database
+from tests.support import World
 
 ODD_SESSION = (
     "-c standard_conforming_strings=off -c datestyle=SQL,DMY -c timezone=Asia/Tokyo -c intervalstyle=sql_standard "
@@ -166,3 +171,25 @@ def test_a_script_with_a_schema_change_runs_no_part(story, psql):
     assert "only for review" in psql(text)
     assert "only for review" in psql(text.replace(b"STOP on", b"STOP off") + b"\\set ON_ERROR_STOP on\nselect 1/0;")
     s.is_as_if()
+
+
+def test_a_reader_prints_it_in_the_databases_encoding_without_excluded_values(cluster, tmp_path):
+    name = f"script_{uuid.uuid4().hex[:12]}"
+    with connect(cluster.dsn) as admin:
+        admin.execute(f"create database {name} encoding 'LATIN1' locale 'C' template template0")
+    world = World(make_conninfo(cluster.dsn, dbname=name), tmp_path)
+    (tmp_path / "gmonk.yaml").write_text("exclude: {columns: [public.t.pin]}")
+    try:
+        setup = "create table t(id int primary key, note text, pin text); insert into t values (1, 'caf\xe9', 'hush')"
+        world.start(setup, read_settings(tmp_path / "gmonk.yaml"))
+        world.write("update t set note = 'x'; insert into t values (2, 'y', 'hush')", "r")
+        world.write(f"create role {name} login in role gmonk_reader; grant select on t to {name}")
+        printed = world.cli(
+            "reverse-plan", "r", "--sql", "--dsn", make_conninfo(world.dsn, user=name), encoding="latin-1"
+        )
+        assert printed.code == 0 and "'caf\xe9'" in printed.stdout and "hush" not in printed.stdout, printed.stderr
+        subprocess.run([cluster.bin / "psql", "-Xq", world.dsn], input=printed.stdout.encode("latin-1"), check=True)
+        assert world.snapshot() == world.initial
+    finally:
+        world.kill_daemon()
+        drop_database(cluster, name)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gmonk.kinds import INSERT
 from gmonk.reversal.blame import at_fault
+from gmonk.reversal.chains import following
 from gmonk.reversal.conflict_tally import ConflictTally
 from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.context import Context
@@ -15,6 +16,7 @@ from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, TableWork
 from gmonk.reversal.writer import Violation, violations, write
 
+SHORT_CHAIN = 3  # rounds of --partial, after which it is worth asking which rows need which
 SECOND_CHANCES = 8  # each costs a whole new plan
 
 
@@ -86,6 +88,8 @@ class Segment:
         """Repeat the plan, each time leaving out the actions that break a constraint, until none does."""
         blame = 1
         while found := self._attempt(thorough):
+            if self._context.request.partial and blame >= 2**SHORT_CHAIN:
+                found += [*following(self._context.conn, self.tables, found)]
             if not self._promote(found):
                 self._blame(found, blame)
                 self._promoted.clear()
