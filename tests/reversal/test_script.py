@@ -167,7 +167,7 @@ def test_it_follows_a_selection_partial_and_by_value(story, psql):
 def test_a_script_with_a_schema_change_runs_no_part(story, psql):
     s = story().agent("update t set n = 0").agent("alter table t drop note").agent("update t set n = 1")
     text = script(s)
-    assert b"Undo a schema change of action 2" in text and b"UPDATE ONLY" in text
+    assert b"-- ALTER TABLE public.t ADD COLUMN note text;" in text and b"UPDATE ONLY" in text
     assert "only for review" in psql(text)
     assert "only for review" in psql(text.replace(b"STOP on", b"STOP off") + b"\\set ON_ERROR_STOP on\nselect 1/0;")
     s.is_as_if()
