@@ -42,7 +42,24 @@ def drain(bench):
         yield Figure(f"drain / pg_recvlogical: {name}", m["baseline"] / m["own"], target, detail)
 
 
+def text_memory(bench):
+    ids = ",".join(map(str, range(bench.size(1_000_000))))  # 7 MB
+    padded = "update t set n = n + 1 where id = 1 and '{}{}' <> ';'".format
+    transactions = {
+        f"{bench.size(500)} MB of SQL text": (padded(n, "x" * 50_000) for n in range(bench.size(10_000))),
+        f"one statement of {len(ids) / 1e6:.0f} MB": [f"update t set n = n + 1 where id in ({ids})"],
+    }
+    for what, statements in transactions.items():
+        with bench.database(table(1000)) as db:
+            with db.install().connect("agent", prepare_threshold=None) as conn, conn.transaction():
+                for statement in statements:
+                    conn.execute(statement)
+            assert db.journal("select distinct ops ->> 'n' from gmonk.changes") == [("additive",)]
+            yield Figure(f"daemon's peak MB on {what}", db.daemon_peak(), "<= 150")
+
+
 def memory(bench):
+    yield from text_memory(bench)
     rows = bench.size(5_000_000)
     with bench.database(table(rows)) as db:
         db.install().write("update t set n = n + 1", "agent")

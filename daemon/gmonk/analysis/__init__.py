@@ -5,6 +5,7 @@ were at each position. `shape_of` reads a statement with their help, and `Infere
 images.
 """
 
+from gmonk.analysis.cache import LONGEST_NESTED, footprint
 from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import Definitions, TableName
 from gmonk.analysis.inference import Inference
@@ -27,6 +28,7 @@ from gmonk.analysis.triggers import Attached, Firing, attached_to
 __all__ = [
     "EVERYTHING",
     "IN_FUNCTION",
+    "LONGEST_NESTED",
     "OPAQUE",
     "UNKNOWN",
     "UNWRITTEN",
@@ -43,6 +45,7 @@ __all__ = [
     "TableName",
     "Use",
     "attached_to",
+    "footprint",
     "reads_of_calls",
     "reads_of_create",
     "shape_of",

@@ -7,6 +7,14 @@ V = TypeVar("V")
 
 # A cached value costs about as much as this many characters of a key do.
 _OVERHEAD = 200
+PARSED = 20  # and one that holds its key's parse tree, this many times as much as the key
+# Characters. A call stack is cut to this, so a longer text is the client's query, of which one runs at a time.
+LONGEST_NESTED = 100_000
+
+
+def footprint(text: str) -> int:
+    """What a text and its analysis cost, in characters. The items of lists take most, until they are left out."""
+    return _OVERHEAD + len(text) + 50 * min(text.count(","), 25_000)
 
 
 class Cache(Generic[K, V]):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from gmonk.analysis.cache import Cache
+from gmonk.analysis.cache import LONGEST_NESTED, PARSED, Cache, footprint
 from gmonk.analysis.definitions import Definitions, Function, Relation, TableName
 from gmonk.analysis.query import Query
 from gmonk.analysis.routine import UNREADABLE, Routine
@@ -19,11 +19,22 @@ class Code:
     def __init__(self, definitions: Definitions, pos: int) -> None:
         self._definitions, self._pos = definitions, pos
         self.operators = definitions.operators
-        self._cache: Cache[Hashable, tuple[Any]] = Cache(8_000_000)
+        self._cache: Cache[Hashable, tuple[Any]] = Cache(4_000_000)
+        self._running: dict[Hashable, tuple[str, Any]] = {}
         self._open: set[Hashable] = set()
 
     def remember(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
         found = self._cache.get(key) or self._cache.put(key, (make(),), size)
+        return cast(T, found[0])
+
+    def about(self, text: str, make: Callable[["Code", str], T]) -> T:
+        """Remember what is made of a text. Each statement of a huge one asks again, so that outlasts the cache."""
+        running = self._running.get(make)
+        if running and running[0] == text:
+            return cast(T, running[1])
+        found = self._cache.get((make, text)) or self._cache.put((make, text), (make(self, text),), footprint(text))
+        if len(text) > LONGEST_NESTED:
+            self._running[make] = text, found[0]
         return cast(T, found[0])
 
     def unless_recursive(self, key: Hashable, make: Callable[[], T], otherwise: T) -> T:
@@ -37,7 +48,7 @@ class Code:
             self._open.discard(key)
 
     def query(self, text: str) -> Query:
-        return self.remember(("query", text), lambda: Query(self, text), len(text))
+        return self.remember(("query", text), lambda: Query(self, text), PARSED * len(text))
 
     def routines(self, schema: str | None, name: str) -> list[Routine]:
         """The functions that a call may have meant; none for one that touches no table."""

@@ -10,6 +10,7 @@ from gmonk.sqlparse.lexer import HOLE, refill, split
 from gmonk.sqlparse.parser import Tree, parse_plpgsql, unwrap
 
 FOUND = "found"
+LONGEST_BODY = 200_000  # characters; its steps and their trees take about 300 bytes for each
 _ERROR = 21  # the lowest level of RAISE that ends the transaction
 
 _NAME = r'(?:"[^"]+"|[^\W\d][\w$]*)'
@@ -44,7 +45,7 @@ class Step:
 
 def steps_of(function: Function) -> list[Step] | None:
     """None if the body cannot be read."""
-    scanned = split(function.source)
+    scanned = split(function.source) if len(function.source) <= LONGEST_BODY else None
     if scanned is None:
         return None
     skeleton, literals = scanned

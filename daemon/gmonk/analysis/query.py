@@ -10,6 +10,7 @@ from gmonk.analysis.survey import EVERYTHING, WRITERS, Read, Survey, calls_in
 from gmonk.kinds import WRITE_KINDS
 from gmonk.sqlparse.expression import WHOLE_ROW, descend
 from gmonk.sqlparse.lexer import split
+from gmonk.sqlparse.long_lists import with_short_lists
 from gmonk.sqlparse.parser import Tree, names, parse, unwrap
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _BY_POSITION = ("sortClause", "groupClause")  # these may refer to an output, wh
 class Query:
     def __init__(self, code: Code, text: str) -> None:
         self._code, self.text = code, text
-        self._skeleton, self.literals = split(text) or ("", [])
+        self._skeleton, self.literals = split(with_short_lists(text)) or ("", [])
         self._sources: dict[Set[str] | None, list[tuple[Read, dict[str, str]]]] = {}
         self.tree = self._parse()  # None if it cannot be read
 

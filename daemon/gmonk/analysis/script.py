@@ -1,8 +1,10 @@
 """Finding which statement of a multi-statement string fired a trigger for the n-th time."""
 
 import re
+from itertools import chain, islice
 from typing import NamedTuple
 
+from gmonk.analysis.cache import footprint
 from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import TableName
 from gmonk.analysis.template import Template, analyse
@@ -33,9 +35,10 @@ class Script:
         self._prepared: dict[str, list[WritingStatement]] = {}
         self._savepoints: list[tuple[str, int]] = []
         self._transactions: list[list[WritingStatement]] = [[]]
-        statements = list(pieces(skeleton, literals))
-        self.single = len(statements) == 1
-        for statement in statements:
+        statements = pieces(skeleton, literals)
+        first = list(islice(statements, 2))
+        self.single = len(first) == 1
+        for statement in chain(first, statements):
             self._follow(*statement)
         self.writers = [writer for writers in self._transactions for writer in writers]
         self._cyclic = sum(map(bool, self._transactions)) == 1
@@ -88,7 +91,7 @@ class Script:
             writers += self._prepared.get("".join(words[1:2]), [WritingStatement(None)])
         elif verb in _QUERIES or (verb == "create" and re.search(r"(?is)\bas\W*with\b", piece)):
             key = "writer", piece.strip(), self._table.relation, self._kind
-            found = self._code.remember(key, lambda: self._analyse(piece, literals), len(piece))
+            found = self._code.remember(key, lambda: self._analyse(piece, literals), footprint(piece))
             caused = [found._replace(start=start, end=start + len(literals))] if found else []
             if self.single or verb not in ("prepare", "explain"):
                 writers += caused

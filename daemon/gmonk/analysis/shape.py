@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
+from gmonk.analysis.cache import footprint
 from gmonk.analysis.code import Code
 from gmonk.analysis.definitions import Function, TableName
 from gmonk.analysis.fallback import on_failure
@@ -18,6 +19,7 @@ from gmonk.ops.guards import options_of, rules_out
 from gmonk.ops.model import Column
 from gmonk.sqlparse.expression import WHOLE_ROW, Node
 from gmonk.sqlparse.lexer import Literals, split, statements, string_value
+from gmonk.sqlparse.long_lists import with_short_lists
 
 Candidate = tuple[Template, Literals]
 
@@ -30,6 +32,8 @@ BLOCK = "inline_code_block"  # the name of a DO block
 _MAX_CANDIDATES = 16
 # A text this long is likely to hold many statements, and to be asked about once for each.
 _LONG = 500
+# Beyond this, neither a literal's value nor the calling statements are read.
+_HUGE = 1_000_000
 
 _is_foreign_key_action = re.compile(r'UPDATE (ONLY )?".*" SET ".* WHERE \$\d+\S* OPERATOR\(').match
 
@@ -164,18 +168,57 @@ def shape_of(code: Code, table: TableName, kind: str, origin: Origin) -> Shape:
     return Shape(code, tuple(candidates), lambda: _callers_read(code, kind, callers, calls))
 
 
+class _String:
+    """A client's or a function's string of one or more statements."""
+
+    def __init__(self, code: Code, text: str) -> None:
+        self._code, self._is_long = code, len(text) > _LONG
+        self._scanned = split(with_short_lists(text), _HUGE)
+        self._scripts: dict[tuple[int, str], Script] = {}
+        self._writers: dict[Script, list[Candidate] | None] = {}
+
+    def candidates(self, table: TableName, kind: str, ordinal: int | None) -> list[Candidate] | None:
+        if self._scanned is None:
+            return None
+        skeleton, literals = self._scanned
+        script = self._scripts.get((table.relation, kind))
+        if script is None:
+            make = partial(Script, self._code, skeleton, literals, table, kind)
+            key = "script", skeleton, table.relation, kind
+            script = make() if self._is_long else self._code.remember(key, make, footprint(skeleton))
+            self._scripts[table.relation, kind] = script
+        place = script.place(ordinal) if ordinal is not None and script.writers else None
+        if place is not None:
+            return _candidates(script.candidates(place), literals)
+        if script not in self._writers:
+            self._writers[script] = _candidates(script.writers, literals)
+        return self._writers[script]
+
+
+class _Calls:
+    """The statements from outside any function body that led to a write."""
+
+    def __init__(self, code: Code, text: str) -> None:
+        self._code, self._text = code, text if len(text) <= _HUGE else None
+        self._reads: dict[str, list[Read]] = {}
+        self.may_shadow_columns = "use_variable" in text
+
+    @cached_property
+    def blocks(self) -> list[Routine]:
+        return list(blocks_in(self._code, self._text or ""))
+
+    def reads(self, kind: str) -> list[Read]:
+        if self._text is None:
+            return [EVERYTHING]
+        if kind not in self._reads:
+            self._reads[kind] = reads_of_calls(self._code, self._text, kind)
+        return self._reads[kind]
+
+
 def _in_string(code: Code, table: TableName, kind: str, text: str, ordinal: int | None) -> list[Candidate] | None:
     """With no ordinal, all that write the table. None if one of them cannot be read."""
-    scanned = code.remember(("split", text), lambda: split(text), len(text)) if len(text) > _LONG else split(text)
-    if scanned is None:
-        return None
-    skeleton, literals = scanned
-    key = "script", skeleton, table.relation, kind
-    script = code.remember(key, lambda: Script(code, skeleton, literals, table, kind), len(skeleton))
-    place = script.place(ordinal) if ordinal is not None and script.writers else None
-    if place is None and len(text) > _LONG:
-        return code.remember((key, text), lambda: _candidates(script.writers, literals))
-    return _candidates(script.candidates(place), literals)
+    string = code.about(text, _String) if len(text) > _LONG else _String(code, text)
+    return string.candidates(table, kind, ordinal)
 
 
 def _candidates(writers: list[WritingStatement], literals: Literals) -> list[Candidate] | None:
@@ -207,9 +250,7 @@ def _writers_called(code: Code, text: str, own: list[Candidate]) -> list[str] | 
 def _routines(code: Code, caller: Caller, calls: str) -> list[Routine]:
     if caller.name != BLOCK:
         return code.routines(caller.schema, caller.name) or code.routines("pg_temp", "")
-    return code.remember(("blocks", calls), lambda: list(blocks_in(code, calls)), len(calls)) or code.routines(
-        "pg_temp", ""
-    )
+    return code.about(calls, _Calls).blocks or code.routines("pg_temp", "")
 
 
 def blocks_in(code: Code, text: str) -> Iterator[Routine]:
@@ -237,7 +278,7 @@ def _writers_in(code: Code, caller: Caller, calls: str) -> list[str] | None:
 def _may_shadow_columns(code: Code, caller: Caller, calls: str) -> bool:
     """Under this option, `n = n + 1` may add to a variable."""
     if caller.name == BLOCK:
-        return "use_variable" in calls
+        return code.about(calls, _Calls).may_shadow_columns
     return any("use_variable" in routine.function.source for routine in _routines(code, caller, calls))
 
 
@@ -249,7 +290,7 @@ def _callers_read(code: Code, kind: str, callers: Sequence[Caller], calls: str) 
         if all(routine.function.returns == "trigger" for routine in routines):
             # What it takes from its row is a read of that row, unless that is never written and so never journaled.
             return reads + [EVERYTHING] * any(may_replace_write(code, routine) for routine in routines)
-    return reads + code.remember(("calls", calls, kind), lambda: reads_of_calls(code, calls, kind), len(calls))
+    return reads + code.about(calls, _Calls).reads(kind)
 
 
 @on_failure(lambda *_: [EVERYTHING])
@@ -267,4 +308,4 @@ def reads_of_calls(code: Code, text: str, kind: str) -> list[Read]:
 @on_failure(lambda *_: [EVERYTHING])
 def reads_of_create(code: Code, text: str) -> list[Read]:
     """For CREATE TABLE AS, SELECT INTO and CREATE MATERIALIZED VIEW."""
-    return [read for statement in statements(text) or [""] for read in code.query(statement).reads()]
+    return [read for statement in statements(with_short_lists(text)) or [""] for read in code.query(statement).reads()]

@@ -1,6 +1,6 @@
 """Remembering the text of long queries, whose later markers give only an id."""
 
-ENTRIES, CHARACTERS = 1000, 24_000_000
+ENTRIES, CHARACTERS = 1000, 12_000_000
 
 
 class LongQueries:

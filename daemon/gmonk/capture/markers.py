@@ -14,6 +14,7 @@ from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement
 
 SIGNATURE = 32
+MOST_STRINGS = 100_000  # of several statements, that one query runs by EXECUTE; any more count as unreadable
 
 
 def signature(key: bytes, subject: bytes) -> bytes:
@@ -34,8 +35,8 @@ class Writer:
 
 def split(marker: bytes) -> tuple[bytes, bytes, bytes]:
     """A signed marker's writer, subject and statement, as gmonk.marker joins them."""
-    *writer, subject, statement = marker[SIGNATURE:].split(SEPARATOR, 6)
-    return SEPARATOR.join(writer), subject, statement
+    *writer, subject, statement = marker.split(SEPARATOR, 6)
+    return SEPARATOR.join(writer)[SIGNATURE:], subject, statement
 
 
 def writer(fields: bytes, encoding: str) -> Writer:
@@ -68,7 +69,8 @@ class Markers:
         # By kind, then relation. A dict keeps its order, so the last entry is the newest.
         self.current: dict[str, dict[int, Statement]] = {kind: {} for kind in "iudt"}  # t truncates a foreign table
         self._frames: dict[tuple[int, str], list[OpenStatement]] = {}
-        self._firings: dict[tuple[int, str, str], int] = {}
+        self._firings: dict[tuple[int, str, int], int] = {}  # by the hash of the text, which may be long
+        self._query = ""
         self._long_queries = long_queries
 
     def signed(self, subject: bytes, text: str) -> Statement | None:
@@ -95,6 +97,9 @@ class Markers:
         elif int(size) > 1000 and query:
             self._long_queries.keep(query_id, query)
         if not trace:
+            if query != self._query:  # no string of an earlier query is still running
+                self._firings.clear()
+                self._query = query
             frame = OpenStatement(self._intern(relation, kind, self._origin(relation, kind, query)), depth, query)
         else:
             origin = self._nested(relation, kind, trace, query)
@@ -112,7 +117,10 @@ class Markers:
     def _origin(self, relation: int, kind: str, text: str) -> Origin:
         if text.find(";", 0, -1) < 0:  # a slice would copy a long string for each of its statements
             return Origin(text)
-        ordinal = self._firings[relation, kind, text] = self._firings.get((relation, kind, text), -1) + 1
+        key = relation, kind, hash(text)
+        if key not in self._firings and len(self._firings) >= MOST_STRINGS:
+            return Origin(text, OPAQUE)
+        ordinal = self._firings[key] = self._firings.get(key, -1) + 1
         return Origin(text, ordinal)
 
     def _nested(self, relation: int, kind: str, trace: str, query: str) -> Origin:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gmonk.analysis import Caller
 from gmonk.analysis.shape import BLOCK
 from gmonk.sqlparse.lexer import pieces, redact, refill, split
+from gmonk.sqlparse.long_lists import with_short_lists
 
 UNREADABLE_CALL = "EXECUTE unreadable"  # stands for statements that may have done anything
 
@@ -64,13 +65,13 @@ def _unquoted(name: str | None) -> str | None:
 
 def distinct_statements(text: str) -> str:
     """A string's statements with parameters for their literals, each once. A DO block is one literal, and stays."""
-    scanned = split(text)
+    scanned = split(with_short_lists(text))
     if scanned is None:
         return UNREADABLE_CALL
     kept: dict[str, str] = {}
     for piece, literals, _ in pieces(*scanned):
         if re.match(r"(?i)\s*do\b", piece):
-            block = refill(piece, literals).strip()
+            block = refill(piece.strip(), literals)
             kept[block] = block
         elif piece not in kept:
             kept[piece] = redact(refill(piece, literals)).strip()

@@ -1,7 +1,10 @@
 """Separates a statement's literals from the rest, without a parser."""
 
+import io
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 # Source text of each literal. One that is missing from the end is unknown.
 Literals = Sequence[str]
@@ -30,42 +33,63 @@ _CODE = rf"""(?>
 )*+"""
 _TOKEN = re.compile(rf"({_CODE})({_LITERAL}|--[^\n\r]*+|/\*|\Z)", re.VERBOSE | re.DOTALL)
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
+_PARAMETER = re.compile(r"(?<![\w$])\$([0-9]{1,9})")
+_NUMERIC_OPENS = re.compile(r"\b(?:numeric|decimal)\s*\(\s*\Z", re.IGNORECASE)
+_UNKNOWN_LITERAL = "U&''"  # a spelling that `string_value` does not read
 
 _ESCAPES = {"\\\\": "\\", "\\'": "'", "''": "'", '\\"': '"', "\\n": "\n", "\\t": "\t", "\\r": "\r"}
 
 
-def split(text: str) -> tuple[str, list[str]] | None:
-    """The text with a HOLE for each literal and no comments, and the literals. None if it cannot be scanned."""
+class UnscannableError(ValueError):
+    """The text ends inside a literal, a quoted name or a comment, or holds a HOLE."""
+
+
+def scan(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each run of code, and the span of the literal after it. A comment is a space, with an empty span."""
     if HOLE in text:
-        return None
-    code: list[str] = []
-    literals: list[str] = []
+        raise UnscannableError
     position = 0
     while match := _TOKEN.match(text, position):
-        run, token, _ = match.groups()
-        position = match.end()
-        code.append(run)
-        if not token:
-            return "".join(code), literals
-        if token[0] not in "-/":
-            code.append(HOLE)
-            literals.append(token)
+        start, position = match.span(2)
+        if start == position:
+            yield match[1], position, position
+            return
+        if text[start] not in "-/":
+            yield match[1], start, position
             continue
-        code.append(" ")
-        depth = int(token == "/*")
+        depth = int(text[start] == "/")
         while depth:
             edge = _COMMENT_EDGE.search(text, position)
             if edge is None:
-                return None
+                raise UnscannableError
             depth += 1 if edge[0] == "/*" else -1
             position = edge.end()
-    return None
+        yield match[1] + " ", position, position
+    raise UnscannableError
+
+
+def split(text: str, longest: int = sys.maxsize) -> tuple[str, list[str]] | None:
+    """The text with a HOLE for each literal and no comments, and the literals. None if it cannot be scanned.
+
+    A literal of more than `longest` characters is not copied: one whose value is unknown takes its place.
+    """
+    code: list[str] = []
+    literals: list[str] = []
+    try:
+        for run, start, end in scan(text):
+            code.append(run)
+            if start < end:
+                code.append(HOLE)
+                literals.append(text[start:end] if end - start <= longest else _UNKNOWN_LITERAL)
+    except UnscannableError:
+        return None
+    return "".join(code), literals
 
 
 def refill(skeleton: str, literals: Literals) -> str:
     """The inverse of `split`, but for comments."""
     *runs, last = skeleton.split(HOLE)
-    return "".join(run + literal for run, literal in zip(runs, literals, strict=True)) + last
+    return "".join([*chain.from_iterable(zip(runs, literals, strict=True)), last])
 
 
 def statements(text: str) -> list[str] | None:
@@ -83,12 +107,12 @@ def pieces(skeleton: str, literals: Literals) -> Iterator[tuple[str, Literals, i
         start = end
 
 
-def _pieces(skeleton: str) -> list[str]:
+def _pieces(skeleton: str) -> Iterator[str]:
     """The body of a rule or a BEGIN ATOMIC function stays with its CREATE."""
-    found: list[str] = []
     held: list[str] = []
     depth, atomic = 0, False
-    for piece in re.findall(r'(?>[^;"]++|"[^"]*+")++', skeleton):
+    for match in re.finditer(r'(?>[^;"]++|"[^"]*+")++', skeleton):
+        piece = match[0]
         if held or piece.lstrip()[:6].lower() == "create":
             held.append(piece)
             code = re.sub(r'"[^"]*"', "", piece).lower()
@@ -96,11 +120,12 @@ def _pieces(skeleton: str) -> list[str]:
             opens = re.search(r"\bbegin\s+atomic\b(?!\s+end\b)", code) is not None
             atomic = opens or (atomic and code.strip() != "end")
             if depth <= 0 and not atomic:
-                found.append(";".join(held))
+                yield ";".join(held)
                 held, depth = [], 0
         elif not piece.isspace():
-            found.append(piece)
-    return [*found, ";".join(held)] if held else found
+            yield piece
+    if held:
+        yield ";".join(held)
 
 
 def is_number(literal: str) -> bool:
@@ -131,25 +156,31 @@ def is_type_modifier(code: str) -> bool:
 
 def redact(text: str) -> str:
     """The statement with a $n parameter for each literal, and no comments. Empty if it cannot be scanned."""
-    scanned = split(text)
-    if scanned is None:
+    try:
+        number = max((int(n) for run, _, _ in scan(text) if "$" in run for n in _PARAMETER.findall(run)), default=0)
+    except UnscannableError:
         return ""
-    skeleton, literals = scanned
-    number = max(map(int, re.findall(r"(?<![\w$])\$([0-9]{1,9})", skeleton)), default=0)
-    *runs, last = skeleton.split(HOLE)
-    out: list[str] = []
-    in_modifier = False
-    for run, literal in zip(runs, literals, strict=True):
+    out = io.StringIO()  # a list of pieces would take many times the size of a long text
+    run, in_modifier, after_parameter = "", False, False
+    for code, start, end in scan(text):
+        run += code
+        if start == end and end < len(text):
+            continue
+        # A parameter must not run into the next word, as it would in 'a'and.
+        out.write(" " + run if after_parameter and _is_word(run[:1]) else run)
         # A type's precision is not data, and it decides whether a cast rounds.
-        in_modifier = is_number(literal) and (
+        in_modifier = start < end and is_number(text[start]) and (
             (in_modifier and run.strip() == ",")
-            or is_type_modifier(run)
-            or re.search(r"\b(?:numeric|decimal)\s*\(\s*\Z", run[-40:], re.IGNORECASE) is not None
-        )
+            or ("(" in run and (is_type_modifier(run) or _NUMERIC_OPENS.search(run[-40:]) is not None))
+        )  # fmt: skip
         if in_modifier:
-            out += run, literal
-        else:
+            out.write(text[start:end])
+        elif start < end:
             number += 1
-            out += run, " " if run[-1:].isalnum() or run[-1:] == "_" else "", f"${number}", HOLE
-    # A parameter must not run into the next word, as it would in 'a'and.
-    return re.sub(r"\0(?=\w)", " ", "".join(out) + last).replace(HOLE, "")
+            out.write(f"{' ' * _is_word(run[-1:])}${number}")
+        run, after_parameter = "", not in_modifier
+    return out.getvalue()
+
+
+def _is_word(character: str) -> bool:
+    return character.isalnum() or character == "_"

@@ -10,6 +10,8 @@ Tree = dict[str, Any]
 
 # pglast recurses without a check and crashes the process on a tree some tens of thousands deep.
 _MAX_HEIGHT = 1500
+# Characters, not counting literals and spaces. A tree takes up to 500 bytes for each.
+LONGEST_CODE = 100_000
 
 _TOKEN = r'"[^"]*+"|\w++|\S'
 _ROW = r"\((?>[\s,0-9'$-]|null\b|default\b|true\b|false\b|::\w++)*+\)"
@@ -18,6 +20,8 @@ _PLAIN_ROWS = rf'("[^"]*+")|(\bvalues\s*+{_ROW})(?>\s*+,\s*+{_ROW})++'
 
 def parse(skeleton: str, literals: Literals) -> Tree | None:
     """One statement's tree, or None. Each constant in it holds its literal's position, from 1, not its value."""
+    if len(skeleton) - skeleton.count(" ") > LONGEST_CODE:
+        return None
     *runs, last = skeleton.split(HOLE)
     pieces = []
     for position, (run, literal) in enumerate(zip(runs, literals, strict=True), 1):
@@ -29,8 +33,8 @@ def parse(skeleton: str, literals: Literals) -> Tree | None:
             pieces.append(f"{run} {position} ")
     text = "".join(pieces) + last
     if len(text) > _MAX_HEIGHT:
-        # Further rows of constants say nothing about the shape.
-        text = re.sub(_PLAIN_ROWS, r"\1\2", text, flags=re.IGNORECASE)
+        # Further rows of constants say nothing about the shape. The union keeps the rest from passing for one row.
+        text = re.sub(_PLAIN_ROWS, lambda rows: rows[1] or f"{rows[2]} UNION ALL {rows[2]}", text, flags=re.IGNORECASE)
         if _height(text) > _MAX_HEIGHT:
             return None
 
