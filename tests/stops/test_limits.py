@@ -59,6 +59,29 @@ def test_a_run_is_warned_of_once_and_stopped_each_time_that_it_uses_up_its_rows(
     assert len(world.query("select from gmonk.audit_log where command = 'stop' and detail ~ 'stop_rows'")) == 2
 
 
+def test_truncated_and_dropped_rows_count_and_alert_whoever_removed_them(world):
+    start(world, ["sh", "-c", "cat >> events"])
+    world.write("create table empty(id int)")
+    for name, rows in ("a", 8), ("b", 13), ("c", 2), ("d", 3):
+        world.write(f"create table {name} as select * from t where id <= {rows}")
+    world.write("truncate empty; drop table empty")
+    world.write("truncate c; drop table d")
+    world.write("truncate a", "r1")
+    world.write("drop table b", "r1")
+    assert world.journal("select stopped from gmonk.runs where run_id = 'r1'") == [(True,)]
+    reversal = world.gmonk("reverse-run", "r1").json["reversal"]
+    assert world.gmonk("reverse-run", reversal).applied  # which removes them again
+    assert world.journal("select count(*) from gmonk.alert") == [(5,)]
+    told = sorted((each["rows"], each["event"], each["run"], each.get("tables")) for each in events(world, 5))
+    assert told == [
+        (5, "rows_removed", None, ["public.c", "public.d"]),
+        (8, "rows_removed", "r1", ["public.a"]),
+        (13, "rows_removed", "r1", ["public.b"]),
+        (21, "alert_rows", "r1", None),
+        (21, "stop_rows", "r1", None),
+    ]
+
+
 def test_a_command_that_hangs_or_is_missing_holds_up_nothing(world):
     start(world, ["sh", "-c", "cat >> events; while [ ! -e done ]; do sleep 0.1; done"], "timeout: 100")
     try:

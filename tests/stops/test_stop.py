@@ -110,7 +110,7 @@ def test_a_run_is_stopped_before_its_first_action_and_its_tools_are_not_called(s
     assert run in [stop["name"] for stop in shop.gmonk("runs").json["stops"]]
     with refused():
         shop.write(WRITE, run)
-    with gmonk.run(run, dsn=shop.dsn), pytest.raises(gmonk.GmonkError, match=r"mail was not called.*is stopped"):
+    with gmonk.run(run, dsn=shop.dsn), pytest.raises(gmonk.StoppedError, match="mail was not called"):
         gmonk.tool("mail")(lambda: calls.append(1))()
     assert calls == []
 
