@@ -64,14 +64,14 @@ BEGIN
     IF saved.keyed OR NOT come_back THEN
         EXECUTE format($e$INSERT INTO %1$s (ref, relation, tid, kind, off) SELECT 0, $1, k[1]::tid, 'd', false FROM %2$s r (k)
                           WHERE k[2:] IN (SELECT cells[:$3] FROM gmonk.saved_row WHERE copy = $2
-                                          AND NOT gmonk.saved_row_id($1, cells) = ANY ($4)) $e$, gmonk.stage(r.relid),
+                                          AND (gmonk.saved_row_id($1, cells) = ANY ($4)) IS FALSE) $e$, gmonk.stage(r.relid),
                        gmonk.rows_sql(r.relid, 't.ctid::text || ' || gmonk.cells_sql(r.id, saved.columns[:saved.matched])))
         USING r.id, saved.id, saved.matched, staying;
     END IF;
     IF come_back THEN
         EXECUTE format($e$INSERT INTO %s (ref, relation, kind, off, image)
                           SELECT gmonk.saved_row_id($1, cells), $1, 'i', false, array_to_string(ARRAY[%s]::text[], @SEPARATOR@)
-                          FROM gmonk.saved_row WHERE copy = $2 AND NOT gmonk.saved_row_id($1, cells) = ANY ($3) $e$, gmonk.stage(r.relid), (
+                          FROM gmonk.saved_row WHERE copy = $2 AND (gmonk.saved_row_id($1, cells) = ANY ($3)) IS FALSE $e$, gmonk.stage(r.relid), (
             SELECT string_agg(coalesce('gmonk.cell(cells[' || array_position(saved.columns, u.id) || '])', $e$@ABSENT@$e$), ', ' ORDER BY n)
             FROM gmonk.layout l, unnest(column_ids) WITH ORDINALITY u (id, n) WHERE l.id = r.layout)) USING r.id, saved.id, staying;
     END IF;

@@ -94,7 +94,9 @@ CREATE OR REPLACE FUNCTION gmonk.saved_row_conflicts(c gmonk.schema_change, sinc
 RETURNS gmonk.row_conflict[] LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
     unsettled integer[] := CASE WHEN preview THEN gmonk.unsettled_tables(since, undone, assumed) ELSE '{}' END;
+    written integer[] := gmonk.written_tables(c, since);
     conflicts gmonk.row_conflict[];
+    violations gmonk.row_conflict[];
 BEGIN
     conflicts := gmonk.with_children(c, ARRAY(
         SELECT ROW(id, kind, why)::gmonk.row_conflict FROM (
@@ -109,10 +111,18 @@ BEGIN
             UNION ALL SELECT id, 'constraint', format('it references a row that %s does not have any more', parent)
             FROM gmonk.broken_references(c, since, undone, assumed, preview, unsettled)) x
         WHERE kind <> ALL (passed)));
-    conflicts := conflicts || gmonk.with_children(c, ARRAY(
+    violations := ARRAY(
         SELECT ROW(id, 'constraint', why)::gmonk.row_conflict
-        FROM gmonk.truncated_row_violations(c, assumed, gmonk.written_tables(c, since), unsettled, ARRAY(SELECT id FROM unnest(conflicts)))
-        WHERE id <> 0));
+        FROM gmonk.truncated_row_violations(c, assumed, written, unsettled, ARRAY(SELECT id FROM unnest(conflicts))) WHERE id <> 0);
+    -- A clash only with a row that --force would replace is no reason to say that nothing helps.
+    IF violations <> '{}' AND EXISTS (SELECT FROM unnest(conflicts) WHERE kind = 'changed') THEN
+        violations := ARRAY(
+            SELECT ROW(id, CASE WHEN bool_or(forced) THEN 'constraint' ELSE 'changed' END, min(why))::gmonk.row_conflict
+            FROM (SELECT id, why, false FROM unnest(violations)
+                  UNION ALL SELECT id, NULL, true FROM gmonk.truncated_row_violations(c, assumed, written, unsettled, '{}')) v (id, why, forced)
+            GROUP BY id HAVING NOT bool_and(forced));
+    END IF;
+    conflicts := conflicts || gmonk.with_children(c, violations);
     RETURN ARRAY(SELECT DISTINCT ON (id) ROW(id, kind, why)::gmonk.row_conflict FROM unnest(conflicts) WITH ORDINALITY
                  ORDER BY id, array_position('{constraint,changed}', kind), ordinality);
 END $$;

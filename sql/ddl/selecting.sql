@@ -50,7 +50,7 @@ BEGIN
         ELSE  -- a change has only one copy of a table's cells
             PERFORM gmonk.hold_rows(saved, gmonk.new_remainder(c), others, among => true) FROM (
                 SELECT array_agg(gmonk.saved_row_id(saved.relation, cells)) FROM gmonk.saved_row
-                WHERE copy = saved.id AND gmonk.saved_row_id(saved.relation, cells[:saved.matched]) <> ALL (picked)) x (others)
+                WHERE copy = saved.id AND (gmonk.saved_row_id(saved.relation, cells[:saved.matched]) = ANY (picked)) IS FALSE) x (others)
             WHERE others IS NOT NULL;
         END IF;
     END LOOP;

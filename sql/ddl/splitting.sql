@@ -51,12 +51,13 @@ END;
 
 -- Move the rows that are among the `ids`, or else all the others, to the remainder. Returns how many there were.
 -- A dropped table comes back without them, so for the remainder they are like truncated rows.
+-- The tests on `ids` are worded so that they never become <> ALL, which PostgreSQL 14 does not hash.
 CREATE OR REPLACE FUNCTION gmonk.hold_rows(saved gmonk.saved_copy, rest bigint, ids bigint[], among boolean) RETURNS bigint
 LANGUAGE plpgsql @PIN_PATH@ SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
     held gmonk.saved_copy := saved;
     moved bigint := (SELECT count(*) FROM gmonk.saved_row
-                     WHERE copy = saved.id AND (gmonk.saved_row_id(saved.relation, cells) = ANY (ids)) = among);
+                     WHERE copy = saved.id AND (gmonk.saved_row_id(saved.relation, cells) = ANY (ids)) IS NOT DISTINCT FROM among);
 BEGIN
     held.kind := CASE saved.kind WHEN 'table' THEN 'rows' ELSE saved.kind END;
     held.id := (SELECT id FROM gmonk.saved_copy WHERE change = rest AND relation = saved.relation AND columns = saved.columns);
@@ -67,12 +68,12 @@ BEGIN
         UPDATE gmonk.saved_copy SET change = rest, kind = held.kind WHERE id = held.id;
         saved.id := gmonk.similar_copy(saved, saved.change);
         UPDATE gmonk.saved_row SET copy = saved.id
-        WHERE copy = held.id AND (gmonk.saved_row_id(saved.relation, cells) = ANY (ids)) <> among;
+        WHERE copy = held.id AND (gmonk.saved_row_id(saved.relation, cells) = ANY (ids)) IS DISTINCT FROM among;
         UPDATE gmonk.saved_copy SET rows = moved WHERE id = held.id;
     ELSE
         held.id := coalesce(held.id, gmonk.similar_copy(held, rest));
         UPDATE gmonk.saved_row SET copy = held.id
-        WHERE copy = saved.id AND (gmonk.saved_row_id(saved.relation, cells) = ANY (ids)) = among;
+        WHERE copy = saved.id AND (gmonk.saved_row_id(saved.relation, cells) = ANY (ids)) IS NOT DISTINCT FROM among;
         UPDATE gmonk.saved_copy SET rows = rows + moved WHERE id = held.id;
     END IF;
     UPDATE gmonk.saved_copy SET rows = saved.rows - moved WHERE id = saved.id;

@@ -7,7 +7,7 @@
   steps:
     - r1: truncate users, posts restart identity
     - other: insert into users (email) values ('e')
-    - {gmonk: reverse-run r1, statuses: [drift], conflicts: 7}
+    - {gmonk: reverse-run r1, statuses: [drift], conflicts: 7, reason: Only --force passes}
     - {gmonk: reverse-run r1 --partial, statuses: [drift], conflicts: 7, compare: false, reversible: true}
     - {query: "select id, email from users order by 1", rows: [[1, e], [4, d]]}
     - {query: "select id from posts order by 1", rows: [[3], [4]]}
