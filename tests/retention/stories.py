@@ -23,6 +23,7 @@ def age(world, days):
     world.journal("select")
     for table, column in ("change", "committed_at"), ("action", "committed_at"), ("reversal", "started_at"):
         world.write(f"update gmonk.{table} set {column} = {column} - %s * interval '1 day'", params=[days])
+    world.write("update gmonk.event set at = at - %s * interval '1 day' where kind = 'ddl'", params=[days])
 
 
 def prune(world, **options):
