@@ -23,7 +23,7 @@ export function attachPostgres(sql) {
   const { begin, reserve } = sql;
 
   /** @type {Enclose} */
-  const enclose = (query, tag, outcome) =>
+  const encloseByBegin = (query, tag, outcome) =>
     begin(async (/** @type {Sql} */ transaction) => {
       const tagged = command(transaction, tagging.setLocal(tag));
       senderOf(transaction)(query);
@@ -33,6 +33,13 @@ export function attachPostgres(sql) {
         throw error;
       });
     });
+
+  /** @type {Enclose} */
+  const encloseByReserving = async (...args) => {
+    const reserved = await reserve();
+    await encloseByHand(reserved)(...args).finally(reserved.release);
+  };
+  const enclose = canBegin(sql) ? encloseByBegin : encloseByReserving;
 
   if (sql.options.max === 1) {
     // With one connection, postgres.js lets the caller send BEGIN as a statement.
@@ -49,6 +56,14 @@ export function attachPostgres(sql) {
   };
 }
 
+/**
+ * Version 3's begin() does not work with pipelining switched off, as it often is for a pooler.
+ * @param {Sql} sql
+ */
+function canBegin(sql) {
+  return sql.options.max_pipeline > 0;
+}
+
 /** @param {{ severity?: string, code?: string }} error */
 function isLost(error) {
   return error?.severity === "FATAL" || /^(CONNECTION_\w+|ECONNRESET|EPIPE|ETIMEDOUT)$/.test(error?.code ?? "");
@@ -62,7 +77,7 @@ function isLost(error) {
  * @returns {Promise<void> | void} A promise if the connection is not free for the next query yet.
  */
 function sendOutsideTransaction(sql, query, tag, enclose) {
-  if (tag && query.options.onexecute) return sendBegin(sql, query);
+  if (tag && query.options.onexecute && canBegin(sql)) return sendBegin(sql, query);
   const text = tag ? textOf(query) : "";
   if (!tag || query.onlyDescribe || tagging.standsAlone(text)) return senderOf(sql)(query);
   if (!query.options.simple) return settleAfter(query, (outcome) => enclose(query, tag, outcome));
@@ -111,10 +126,12 @@ function withScopesAttached(args, sent) {
   });
 }
 
-/** @param {Sql} sql */
-function attachReserved(sql) {
-  /** @type {Enclose} */
-  const enclose = async (query, tag, outcome) => {
+/**
+ * @param {Sql} sql A reserved connection.
+ * @returns {Enclose}
+ */
+function encloseByHand(sql) {
+  return async (query, tag, outcome) => {
     const begun = command(sql, `BEGIN;${tagging.setLocal(tag)}`);
     senderOf(sql)(query);
     await Promise.all([begun, outcome]).catch(async (error) => {
@@ -123,7 +140,11 @@ function attachReserved(sql) {
     });
     await command(sql, "COMMIT");
   };
-  const session = new PostgresSession(sql, enclose, false);
+}
+
+/** @param {Sql} sql */
+function attachReserved(sql) {
+  const session = new PostgresSession(sql, encloseByHand(sql), false);
   divert(sql, session.route);
   const release = sql.release;
   sql.release = () => session.inTurn(release);

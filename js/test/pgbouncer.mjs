@@ -17,7 +17,8 @@ it("keeps apart the callers of pg", (t) => {
 
 for (const [version, postgres] of Object.entries({ 3: postgres3, 4: postgres4 })) {
   it(`keeps apart the callers of postgres.js ${version}`, (t) => {
-    const sql = attach(postgres(url, { max: 4, prepare: false }));
+    // Version 3's pipelining can hang behind PgBouncer 1.18, attached or not.
+    const sql = attach(postgres(url, { max: 4, prepare: false, max_pipeline: version === "3" ? 0 : 100 }));
     t.after(() => sql.end());
     return assertKeptApart(run, (n) => (n % 3 ? sql.unsafe(INSERT, [n]) : sql.unsafe(insert(n))));
   });
