@@ -224,7 +224,8 @@
   steps:
     - r1: alter type e add value 'b' before 'c'
     - r1: update t set v = 'b'
-    - {gmonk: reverse-run r1, statuses: [blocked, ready], without: [2], reason: add value}
+    - {gmonk: reverse-run r1, statuses: [blocked, blocked], reason: was built on}
+    - {gmonk: reverse-run r1 --partial, statuses: [blocked, ready], without: [2], reason: add value}
 
 - name: excise takes a drop out of the middle
   setup: *family
