@@ -81,6 +81,16 @@ class Databases(ExitStack):
             self._rows = history.rows
         self.twin.conn.execute("begin")
 
+    def after_script(self, script, read_rows):
+        """What the tables would hold once a superuser had run this output of --sql."""
+        text, commit = "\n".join(script.texts()).replace("\\set ON_ERROR_STOP on", "").rsplit(None, 1)
+        assert commit == "COMMIT;"
+        try:
+            self._admin.execute(text)
+            return read_rows(self._admin)
+        finally:
+            self._admin.execute("rollback")
+
     def finish(self):
         """An open transaction would hold up the next slot's creation, and a reversal keeps its run's lock."""
         self.twin.conn.execute("rollback")

@@ -12,6 +12,7 @@ from gmonk.journal.barrier import catch_up
 from gmonk.repair.rrr import repair_run
 from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request, Selection, Status
+from gmonk.reversal.script.render import script_for
 from gmonk.settings import Settings
 from tests.histories import oracle, paths
 from tests.histories.model import Excise, Redo, Repair, Save, Sql, Undo, UndoPart, Write
@@ -241,6 +242,17 @@ class Player:
         with paths.taking(path, self.db.side, read_rows) as observed:
             return work(self.db.operator, self.db.dsn, Settings(), request, *args), observed
 
+    def _scripted(self, request, path):
+        """The rows that `reverse-plan --sql` leads to; None where its script is only for review."""
+        script, _ = self._attempt(script_for, request, path, ())
+        if script.refusal:
+            return None
+        self.tally["scripts"] += 1
+        try:
+            return self.db.after_script(script, self._read)
+        except psycopg.DatabaseError as error:
+            raise WrongResult("the script fails", str(error)) from error
+
     def _command(self, work, request, choice, *args):
         """Preview it, rehearse it on every path that can take it but one, and commit it on that one."""
         before = self._read(self.db.application)
@@ -251,6 +263,7 @@ class Player:
         last = possible.pop(choice % len(possible))
         if last in ("composed", "spilled"):  # a large preview takes these too
             preview, _ = self._attempt(work, replace(request, mode=mode), last, args)
+        scripted = self._scripted(request, last) if work is engine.reverse_run else None
         rehearsals = {}
         for path in possible:
             rehearsed, observed = self._attempt(work, request, path, args, self._read)
@@ -270,6 +283,8 @@ class Player:
             raise WrongResult("rows changed with no reversal", oracle.difference(after, before, ("after", "before")))
         if _statuses(preview) != _statuses(plan):
             raise WrongResult("the preview's verdicts differ", f"{_statuses(preview)}, then {_statuses(plan)} ({last})")
+        if scripted is not None and scripted != after:
+            raise WrongResult("the script's rows differ", oracle.difference(scripted, after, ("script", "undo")))
         for path, (rehearsed, rows) in rehearsals.items():
             if _verdicts(rehearsed) != _verdicts(plan):
                 raise WrongResult(
