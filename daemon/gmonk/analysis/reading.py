@@ -30,7 +30,9 @@ class Reading:
 
     __slots__ = (
         "_columns",
+        "_computed_from",
         "_forms",
+        "_generated",
         "_generated_from", "_guards", "_idle",
         "_plan",
         "_read",
@@ -53,6 +55,8 @@ class Reading:
         self.candidates, self._columns, self.firings = candidates, columns, firings
         self.derived = derived_by(firings, columns, idle)  # by triggers, each with the columns that it comes from
         self._idle, self._generated_from = idle, generated_from or {}
+        self._generated = [column.name for column in columns if column.generated]
+        self._computed_from = _computed_from(candidates, columns)
         self._saves = [is_save(template, columns, firings) for template, _ in candidates]
         self._guards: dict[tuple[int, bool], Guard | None] = {}
         # The forms that a column's op may take: several for a CASE, or when the statement is one of several.
@@ -91,8 +95,9 @@ class Reading:
 
     def _generated_by(self, column: Column) -> frozenset[str]:
         """The generated columns that may be computed from this one."""
-        generated = (other.name for other in self._columns if other.generated)
-        return frozenset(name for name in generated if column.name in self._generated_from.get(name, [column.name]))
+        return frozenset(
+            name for name in self._generated if column.name in self._generated_from.get(name, [column.name])
+        )
 
     def _read_by_triggers(self) -> Iterable[str]:
         for index, column in enumerate(self._columns):
@@ -145,24 +150,19 @@ class Reading:
             column = self._columns[index]
             tests = [(test, literals) for template, literals in self.candidates for test in template.tests]
             tests.append((Node("other", uses=self._read), ()))
-            own: list[Candidate] = []
-            for template, literals in self.candidates:
-                for name, node in template.assigned.items():
-                    if name == column.name and composes:
-                        own.append((template, literals))
-                        tests += [(test, literals) for test in node.conditions()]
-                    elif not node.is_column(name) and not self._is_bookkeeping(name):
-                        tests.append((Node("other", uses=node.uses), ()))
+            own = [each for each in self.candidates if composes and column.name in each[0].assigned]
+            tests += [(test, values) for each, values in own for test in each.assigned[column.name].conditions()]
+            generated = self._generated_by(column)
+            inputs = (name for name in (column.name, WHOLE_ROW, *generated) if name in self._computed_from)
+            used = frozenset(name for name in inputs if not composes or self._computed_from[name] != {column.name})
+            tests.append((Node("other", uses=used), ()))
             # A difference with NULL is NULL, and a vector that was NULL would have been filled in.
             subtracted = any(firing.uses.get(column.name) is Use.DIFFERENCE for firing in self.firings)
             if subtracted or (column.name in self._idle and not all(self._saves)):
                 tests.append((compose("op", "is not null", Node.of(column.name)), ()))
             assignment = own[0][0].assigned[column.name] if len(own) == len(self.candidates) == 1 else None
-            self._guards[index, composes] = guard_of(column, tests, self._generated_by(column), assignment)
+            self._guards[index, composes] = guard_of(column, tests, generated, assignment)
         return self._guards[index, composes]
-
-    def _is_bookkeeping(self, name: str) -> bool:
-        return any(column.bookkeeping and column.name == name for column in self._columns)
 
     def outline(self) -> tuple[str, list[str]]:
         """For each column, the letter and the operand that sql/undo/bulk_composed.sql describes."""
@@ -173,6 +173,16 @@ class Reading:
             letters += (_SET if is_read else same) if amount is None else "g" if is_read else "a"
             operands.append(amount or "")
         return letters, operands
+
+
+def _computed_from(candidates: Sequence[Candidate], columns: Sequence[Column]) -> dict[str, set[str]]:
+    """For each column that an assignment uses, the columns that are assigned from it. Bookkeeping does not count."""
+    bookkeeping, found = {column.name for column in columns if column.bookkeeping}, defaultdict(set)
+    for template, _ in candidates:
+        for name, node in template.assigned.items():
+            for used in () if name in bookkeeping or node.is_column(name) else node.uses:
+                found[used].add(name)
+    return found
 
 
 def derived_by(
