@@ -27,7 +27,7 @@ def test_the_readme(world, cluster):
             done = run(command, world.folder, environment)
             assert done.returncode == 0, done.stdout
         else:  # tests/package installs it, and the PG* variables stand in for the URL
-            assert command.endswith("pip install .") or command.startswith("export GMONK_DSN=")
+            assert command == "pipx install ." or command.startswith("export GMONK_DSN=")
     assert world.snapshot() == before
     assert world.journal("select state from gmonk.runs where run_id = 'nightly-7'") == [("undone",)]
 
