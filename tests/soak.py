@@ -1,4 +1,4 @@
-"""pgbench, transfers and an import, with agents, undos and pruning, while the daemon is killed again and again.
+"""pgbench, transfers and an import, with agents, adoption, undos and pruning, while the daemon is often killed.
 
 gmonk runs without a superuser. See docs/operations.md.
 """
@@ -32,6 +32,7 @@ update pgbench_accounts set abalance = abalance + {delta} where aid = {aid};
 update pgbench_tellers set tbalance = tbalance + {delta} where tid = {tid};
 update pgbench_branches set bbalance = bbalance + {delta} where bid = 1;
 insert into pgbench_history values ({tid}, 1, {aid}, {delta}, clock_timestamp(), '{run}')"""
+DAMAGE = "lock wallets in exclusive mode; update wallets set n = n + 10"
 HOLDS_RUN_LOCK = "select from pg_locks where locktype = 'advisory' and objid = hashtext(%s)::oid"
 DEADLOCKS = "select deadlocks from pg_stat_database where datname = current_database()"
 SUMS = """
@@ -91,9 +92,20 @@ class Soak:
             if self.done.wait(chance.uniform(0, 5)):
                 return
             run = f"bulk-{number}"
-            self.world.write("lock wallets in exclusive mode; update wallets set n = n + 10", run)
+            if number % 2:
+                self.world.write(DAMAGE, run)
+            else:
+                self.adopt(run, DAMAGE)
             self.undo(run, 1, chance)
             self.count(bulk_undos=1)
+
+    def adopt(self, run, statement):
+        """Write with no tag, so that the changes have to be taken out of packs that they share with others."""
+        with self.world.connect() as conn, conn.transaction():
+            conn.execute(statement)
+            (xid,) = conn.execute("select pg_current_xact_id()::text").fetchone()
+        assert self.world.gmonk("adopt", run, "--xid", xid).code == 0
+        self.count(adoptions=1)
 
     def import_rows(self):
         """Each transaction puts the daemon behind."""

@@ -187,8 +187,7 @@ CREATE OR REPLACE FUNCTION gmonk.written_tables(c gmonk.schema_change, since big
 @PIN_PATH@ AS $$
 BEGIN
     RETURN gmonk.with_ancestors(ARRAY(SELECT id FROM gmonk.relation r WHERE (
-        EXISTS (SELECT FROM gmonk.change
-                WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)
+        gmonk.is_written_after(r.id, since)
         OR EXISTS (SELECT FROM gmonk.event
                    WHERE kind = 'unseen' AND relation = r.id AND pos > since AND ref IS DISTINCT FROM c.id))
         UNION SELECT relation FROM gmonk.saved_copy WHERE change = ANY (c.id || gmonk.standing_pieces(c)) AND gmonk.is_split(c.id)));

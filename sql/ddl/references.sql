@@ -136,9 +136,8 @@ BEGIN
         CONTINUE WHEN NOT gmonk.is_settled(top.id, assumed);
         CONTINUE WHEN top.capture IS NOT NULL AND NOT EXISTS (  -- nothing has happened to it, so no copy need be read
             SELECT FROM gmonk.relation r WHERE r.id = ANY (gmonk.parent_relations(top.relid)) AND (
-                r.capture IS NULL OR EXISTS (SELECT FROM gmonk.event WHERE relation = r.id AND pos > since) OR EXISTS (
-                    SELECT FROM gmonk.change
-                    WHERE relation = r.id AND (pos >> 16)::integer >= (since >> 16)::integer AND pos + 0 > since)));
+                r.capture IS NULL OR EXISTS (SELECT FROM gmonk.event WHERE relation = r.id AND pos > since)
+                OR gmonk.is_written_after(r.id, since)));
         referring := 'SELECT * FROM (' || gmonk.saved_values(c, (f.rule ->> 'relation')::integer, f.rule -> 'columns')
                      || ') f WHERE array_position(k, NULL) IS NULL';
         CONTINUE WHEN referring IS NULL;

@@ -10,7 +10,9 @@ BEGIN ATOMIC
         WHERE c.relation = standing_changes.relation AND pos > since AND (root IS NOT NULL OR NOT undone @> pos)
           AND (undone @> root) IS NOT TRUE
         WINDOW chain AS (PARTITION BY coalesce(root, pos))) x
-    WHERE links % 2 = 1 AND (c).pos = newest AND (c).kind <> 'n' AND NOT undone @> (c).pos;
+    WHERE links % 2 = 1 AND (c).pos = newest AND (c).kind <> 'n' AND NOT undone @> (c).pos
+    UNION ALL  -- only an action's changes can be undone, so these are in no chain
+    SELECT * FROM gmonk.packed_between(standing_changes.relation, since + 1, @LAST_POSITION@) WHERE NOT undone @> pos;
 END;
 
 -- Those that wrote to a row which is still there. Equal rows of a table with no key cannot be told apart.

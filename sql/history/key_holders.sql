@@ -48,15 +48,25 @@ RETURN CASE WHEN kind <> 'u' THEN kind <> 'n'
             WHEN cardinality(places) = 1 THEN split_part(after, @SEPARATOR@, coalesce(places[1], 1600)) NOT IN (@ABSENT@, @HIDDEN@)
             ELSE EXISTS (SELECT FROM unnest(places) p WHERE split_part(after, @SEPARATOR@, p) NOT IN (@ABSENT@, @HIDDEN@)) END;
 
--- If this update gave a row back a key that it had released by an update, the position of that one.
-CREATE OR REPLACE FUNCTION gmonk.released_by(relation integer, layout integer, key text, pos bigint, places integer[], taken text[])
-RETURNS bigint LANGUAGE sql STABLE
-RETURN (SELECT CASE WHEN c.kind = 'u' AND c.layout = released_by.layout AND gmonk.values_at(places, c.before) = taken
-                    THEN coalesce(c.root, c.pos) END
-        FROM (SELECT * FROM gmonk.change x WHERE (x.relation, x.key) = (released_by.relation, released_by.key)
-              UNION ALL SELECT * FROM gmonk.change x WHERE (x.relation, x.moved) = (released_by.relation, released_by.key) OFFSET 0) c
+-- If this update gave a row back a key that it had released by an update, the position of that one. A release before
+-- `since` may be missed.
+CREATE OR REPLACE FUNCTION gmonk.released_by(relation integer, layout integer, key text, pos bigint, places integer[], taken text[],
+                                             since bigint) RETURNS bigint LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH indexed AS MATERIALIZED (
+        SELECT * FROM (
+            SELECT * FROM gmonk.change x WHERE (x.relation, x.key) = (released_by.relation, released_by.key)
+            UNION ALL SELECT * FROM gmonk.change x WHERE (x.relation, x.moved) = (released_by.relation, released_by.key) OFFSET 0) c
         WHERE c.pos < released_by.pos AND (c.moved IS NOT NULL OR gmonk.changes_cells(c.kind, c.after, places))
-        ORDER BY c.pos DESC LIMIT 1);
+        ORDER BY c.pos DESC LIMIT 1)
+    SELECT CASE WHEN c.kind = 'u' AND c.layout = released_by.layout AND gmonk.values_at(places, c.before) = taken
+                THEN coalesce(c.root, c.pos) END
+    FROM (TABLE indexed UNION ALL
+          SELECT * FROM gmonk.packed_at_keys(released_by.relation, ARRAY[released_by.key],
+                                             coalesce((SELECT i.pos FROM indexed i), since), released_by.pos - 1) x
+          WHERE gmonk.changes_cells(x.kind, x.after, places)) c
+    ORDER BY c.pos DESC LIMIT 1;
+END;
 
 -- The refs in the table `referrers` whose key has changed hands in the journal. See gmonk.replaced_parents.
 CREATE OR REPLACE FUNCTION gmonk.keys_transferred(parent regclass, attnums smallint[], referrers regclass, undone int8multirange,
@@ -80,16 +90,22 @@ BEGIN
         SELECT bool_and(is_key) FROM gmonk.column_places(parent, attnums)) THEN
         -- The journal's own key is the referenced one, so a few keys can be looked up in a long history.
         changes := format($e$
-            SELECT DISTINCT c.* FROM (SELECT DISTINCT relation, places FROM place) p, (SELECT DISTINCT key FROM referrer) r, LATERAL (
-                SELECT gmonk.short_key(string_agg(gmonk.cell(value), @SEPARATOR@ ORDER BY place))
-                FROM unnest(r.key, p.places) u (value, place)) k (key), LATERAL (
-                SELECT pos, %1$s FROM gmonk.change WHERE relation = p.relation AND key = k.key COLLATE "C"
+            (WITH sought AS MATERIALIZED (
+                SELECT relation, (SELECT gmonk.short_key(string_agg(gmonk.cell(value), @SEPARATOR@ ORDER BY place))
+                                  FROM unnest(r.key, p.places) u (value, place)) AS key
+                FROM (SELECT DISTINCT relation, places FROM place) p, (SELECT DISTINCT key FROM referrer) r)
+            SELECT c.* FROM sought k, LATERAL (
+                SELECT pos, %1$s FROM gmonk.change WHERE relation = k.relation AND key = k.key COLLATE "C"
                    AND (pos >> 16)::integer >= ($3 >> 16)::integer AND pos + 0 >= $3
                    AND (kind <> 'u' OR moved IS NOT NULL OR root IS NOT NULL)
                 UNION ALL SELECT pos, %1$s FROM gmonk.change
-                WHERE relation = p.relation AND moved = k.key COLLATE "C" AND pos + 0 >= $3 OFFSET 0) c $e$, fields);
+                WHERE relation = k.relation AND moved = k.key COLLATE "C" AND pos + 0 >= $3 OFFSET 0) c
+            UNION SELECT pos, %1$s FROM (SELECT relation, array_agg(key) FROM sought GROUP BY 1) k (parent, keys),
+                         gmonk.packed_at_keys(parent, keys, $3, @LAST_POSITION@, '{i,d}')) $e$, fields);
     ELSE
-        changes := format('SELECT pos, %s FROM gmonk.change WHERE pos >= $3 AND relation + 0 = ANY ($4)', fields);
+        changes := format($e$
+            SELECT pos, %1$s FROM gmonk.change WHERE pos >= $3 AND relation + 0 = ANY ($4)
+            UNION ALL SELECT pos, %1$s FROM unnest($4) parent, gmonk.packed_between(parent, $3, @LAST_POSITION@) $e$, fields);
     END IF;
     changes := format($e$
         WITH referrer AS NOT MATERIALIZED (TABLE %s), place AS MATERIALIZED (SELECT * FROM gmonk.column_places($1, $2)),
@@ -107,7 +123,7 @@ BEGIN
         RETURN QUERY EXECUTE changes || format($e$,
             transfer AS MATERIALIZED (
                 SELECT pos, side.*, coalesce(root, CASE WHEN kind = 'u' AND sign = 1 THEN
-                           gmonk.released_by(relation, layout, change.key, pos, places, side.key) END, pos) AS chain
+                           gmonk.released_by(relation, layout, change.key, pos, places, side.key, $3) END, pos) AS chain
                 FROM change, LATERAL (VALUES (-1, gmonk.values_at(places, before)), (1, gmonk.values_at(places, after, before))
                                       OFFSET 0) side (sign, key)
                 WHERE side.key IS NOT NULL

@@ -112,11 +112,13 @@ BEGIN
             array_to_string(wanted, ', ') USING ERRCODE = 'invalid_parameter_value';
     END IF;
     IF EXISTS (SELECT FROM unnest(l.key) k WHERE l.types[k] LIKE '%.citext' OR l.types[k] IN ('numeric', 'bpchar') AND l.typmods[k] < 0)
-       AND NOT EXISTS (SELECT FROM gmonk.change WHERE relation = l.relation AND key = gmonk.key_of(wanted, typed)) THEN
+       AND NOT EXISTS (SELECT FROM gmonk.change_near(l.relation, gmonk.key_of(wanted, typed), 0, @LAST_POSITION@, false)) THEN
         RETURN coalesce((  -- it may be stored in another spelling
-            SELECT stored FROM gmonk.change c JOIN gmonk.layout o ON o.id = c.layout,
+            SELECT stored FROM (SELECT * FROM gmonk.change WHERE relation = l.relation
+                                UNION ALL SELECT * FROM gmonk.packed_between(l.relation, 0, @LAST_POSITION@)) c
+            JOIN gmonk.layout o ON o.id = c.layout,
                  gmonk.image_json(gmonk.names_in(l, o.column_ids), coalesce(c.before, c.after), NULL, o.key) stored
-            WHERE c.relation = l.relation AND NOT EXISTS (
+            WHERE NOT EXISTS (
                 SELECT FROM unnest(l.key) k WHERE gmonk.folded(l.types[k], stored ->> l.names[k])
                                                   IS DISTINCT FROM gmonk.folded(l.types[k], typed ->> l.names[k]))
             LIMIT 1), typed);

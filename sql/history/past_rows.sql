@@ -36,7 +36,7 @@ BEGIN
     SELECT * INTO behind FROM gmonk.breaks_in(breaks) WHERE pos < at AND what NOT IN ('rewrite', 'saved') ORDER BY pos DESC LIMIT 1;
     SELECT * INTO ahead FROM gmonk.breaks_in(breaks) WHERE pos >= at AND what NOT IN ('rewrite', 'saved') ORDER BY pos LIMIT 1;
     first := coalesce(behind.pos, 0);
-    last := coalesce(ahead.pos, 1::bigint << 46);
+    last := coalesce(ahead.pos, @LAST_POSITION@);
     IF ahead.what = 'created' OR l.capture IS NULL OR (gmonk.layout_at(l.relation, at)).id IS NULL THEN
         RETURN QUERY
         SELECT k.given, CASE WHEN ahead.what = 'created' THEN 'null'::jsonb END, 1::bigint,
@@ -45,7 +45,7 @@ BEGIN
         RETURN;
     END IF;
     lapsed := ahead.what IS NOT DISTINCT FROM 'lapse'
-        AND NOT EXISTS (SELECT FROM gmonk.change WHERE pos BETWEEN at AND last AND relation + 0 = l.relation);
+        AND NOT EXISTS (SELECT FROM gmonk.changes_between(l.relation, at, last));
     saved_whole := ahead.what = 'emptied' AND EXISTS (
         SELECT FROM gmonk.saved_copy WHERE change = ANY (gmonk.pieces_of(ahead.ref)) AND relation = l.relation AND kind <> 'cells');
 
@@ -69,10 +69,15 @@ BEGIN
               UNION ALL SELECT key COLLATE "C", NULL, pos, r FROM saved WHERE key = coalesce(only_key, key)
               ORDER BY 1) u (key, given, pos, r)
         GROUP BY key, CASE WHEN key IS NULL THEN given END HAVING bool_or(pos IS NULL) OFFSET 0
+    ), next_indexed AS MATERIALIZED (
+        SELECT w.*, (SELECT c FROM gmonk.indexed_near(l.relation, w.key, at, last, false) c) AS indexed FROM wanted w
     ), next_change AS (
-        SELECT w.*, (SELECT CASE WHEN c.moved = w.key THEN gmonk.change_of_holder(c, w.key, last, false) ELSE c END
-                     FROM gmonk.change_near(l.relation, w.key, at, last, false) c) AS next
-        FROM wanted w OFFSET 0
+        -- The packs are searched once for all the keys, and only as far as they could hold a nearer change.
+        SELECT w.*, CASE WHEN (packed).pos < coalesce((indexed).pos, last + 1) THEN packed
+                         WHEN (indexed).moved = w.key AND l.key <> '{}' THEN gmonk.change_of_holder(indexed, w.key, last, false)
+                         ELSE indexed END AS next
+        FROM next_indexed w LEFT JOIN gmonk.packed_near_each(l.relation, ARRAY(SELECT key FROM next_indexed), at, (
+            SELECT max(coalesce((indexed).pos, last)) FROM next_indexed), false) packed ON packed.key = w.key OFFSET 0
     ), from_next AS (
         -- Nothing wrote the row from `at` to `untouched_to`.
         SELECT key, given, saved_copies, saved_at, saved_rows, complete, (next).pos AS next_pos, untouched_to,
@@ -92,11 +97,20 @@ BEGIN
                             FROM unnest(saved_at, saved_rows) s (pos, r), jsonb_each(s.r) c WHERE s.pos <= untouched_to)) END,
                    CASE WHEN saved_whole AND untouched_to >= last THEN 'null'::jsonb END) AS known
         FROM from_next OFFSET 0
+    ), previous_indexed AS MATERIALIZED (
+        SELECT s.*, is_needed, (SELECT c FROM gmonk.indexed_near(l.relation, s.key, first, at - 1, true) c WHERE is_needed) AS indexed
+        FROM from_saved s, LATERAL (SELECT NOT (lapsed OR gmonk.is_whole(known, shown))) n (is_needed)
     ), previous_change AS (
-        SELECT s.*, CASE WHEN NOT (lapsed OR gmonk.is_whole(known, shown)) THEN (
-                   SELECT CASE WHEN c.moved IS NOT NULL AND c.key = s.key THEN gmonk.change_of_holder(c, s.key, first, true) ELSE c END
-                   FROM gmonk.change_near(l.relation, s.key, first, at - 1, true) c) END AS previous
-        FROM from_saved s OFFSET 0
+        SELECT s.*, CASE WHEN (packed).pos > coalesce((indexed).pos, -1) THEN packed
+                         WHEN (indexed).moved IS NOT NULL AND (indexed).key = s.key AND l.key <> '{}'
+                         THEN gmonk.change_of_holder(indexed, s.key, first, true) ELSE indexed END AS previous
+        FROM previous_indexed s LEFT JOIN gmonk.packed_near_each(l.relation, ARRAY(SELECT key FROM previous_indexed WHERE is_needed), (
+            SELECT min(coalesce((indexed).pos, first)) FROM previous_indexed WHERE is_needed), at - 1, true) packed
+            ON packed.key = s.key OFFSET 0
+    ), packed_copies AS (
+        SELECT key, array_agg(CASE kind WHEN 'i' THEN pos ELSE -pos END) AS packed
+        FROM gmonk.packed_at_keys(l.relation, ARRAY(SELECT key FROM previous_indexed WHERE l.key = '{}'), first,
+                                  greatest(last, own_last), '{i,d}') GROUP BY key
     ), previous_image AS (
         SELECT key, given, saved_copies, complete, next_pos, untouched_to, known,
                CASE WHEN lapsed OR gmonk.is_whole(known, shown)
@@ -109,10 +123,10 @@ BEGIN
         SELECT given, complete, next_pos, gmonk.with_cells(known, earlier) AS known,
                next_pos IS NULL AND ahead.pos IS NULL AND untouched_to = last AND l.key <> '{}' AND key IS NOT NULL AS unchanged_since,
                CASE WHEN l.key = '{}' AND key IS NOT NULL THEN greatest(
-                   gmonk.equal_rows(l.relation, key, CASE WHEN lapsed THEN at ELSE greatest(first, least(complete, at)) END,
+                   gmonk.equal_rows(l.relation, key, packed, CASE WHEN lapsed THEN at ELSE greatest(first, least(complete, at)) END,
                                     at, CASE WHEN complete < at THEN last ELSE own_last END),
                    CASE WHEN untouched_to >= last THEN saved_copies END) END AS equal_rows
-        FROM previous_image OFFSET 0)
+        FROM previous_image LEFT JOIN packed_copies USING (key) OFFSET 0)
     SELECT given, CASE WHEN equal_rows > 0 THEN given ELSE known END, greatest(equal_rows, 1),
            CASE WHEN NOT gmonk.is_whole(known, shown) THEN coalesce(
                CASE WHEN unchanged_since THEN no_live END,

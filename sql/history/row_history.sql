@@ -1,45 +1,59 @@
--- gmonk.history: all the changes to one row, found through the key index.
+-- gmonk.history: all the changes to one row, found by its key.
 
--- The change nearest to a position that found or left a row at this key: the first from `first` on, or with
+-- The indexed change nearest to a position that found or left a row at this key: the first from `first` on, or with
 -- `backwards`, the last up to `last`. The coarse position lets the index skip a hot key's other history.
 -- It is inlined into its callers, which ask it for many keys.
-CREATE OR REPLACE FUNCTION gmonk.change_near(relation integer, key text, first bigint, last bigint, backwards boolean)
+CREATE OR REPLACE FUNCTION gmonk.indexed_near(relation integer, key text, first bigint, last bigint, backwards boolean)
 RETURNS SETOF gmonk.change LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT * FROM (
         (SELECT * FROM gmonk.change c
-         WHERE backwards AND c.relation = change_near.relation AND c.key = change_near.key
+         WHERE backwards AND c.relation = indexed_near.relation AND c.key = indexed_near.key
            AND (c.pos >> 16)::integer <= (last >> 16)::integer AND c.pos + 0 BETWEEN first AND last AND c.kind <> 'n'
          ORDER BY (c.pos >> 16)::integer DESC, c.pos + 0 DESC LIMIT 1)
         UNION ALL
         (SELECT * FROM gmonk.change c
-         WHERE NOT backwards AND c.relation = change_near.relation AND c.key = change_near.key
+         WHERE NOT backwards AND c.relation = indexed_near.relation AND c.key = indexed_near.key
            AND (c.pos >> 16)::integer >= (first >> 16)::integer AND c.pos + 0 BETWEEN first AND last AND c.kind <> 'n'
          ORDER BY (c.pos >> 16)::integer, c.pos + 0 LIMIT 1)
         UNION ALL
         SELECT * FROM gmonk.change c
-        WHERE c.relation = change_near.relation AND c.moved = change_near.key AND c.pos + 0 BETWEEN first AND last) c
+        WHERE c.relation = indexed_near.relation AND c.moved = indexed_near.key AND c.pos + 0 BETWEEN first AND last) c
+    ORDER BY CASE WHEN backwards THEN -c.pos ELSE c.pos END LIMIT 1;
+END;
+
+-- The same among all changes.
+CREATE OR REPLACE FUNCTION gmonk.change_near(relation integer, key text, first bigint, last bigint, backwards boolean)
+RETURNS SETOF gmonk.change LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH indexed AS MATERIALIZED (SELECT * FROM gmonk.indexed_near(relation, key, first, last, backwards))
+    SELECT * FROM (
+        TABLE indexed UNION ALL
+        SELECT * FROM gmonk.packed_near(relation, key, coalesce((SELECT pos FROM indexed WHERE backwards), first),
+                                        coalesce((SELECT pos FROM indexed WHERE NOT backwards), last), backwards)) c
     ORDER BY CASE WHEN backwards THEN -c.pos ELSE c.pos END LIMIT 1;
 END;
 
 -- The positions of the changes to any row while it had this key, and to the same rows under their other keys.
-CREATE OR REPLACE FUNCTION gmonk.row_positions(relation integer, key text) RETURNS SETOF bigint LANGUAGE plpgsql STABLE
-@PIN_PATH@ SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION gmonk.row_positions(relation integer, key text) RETURNS TABLE (pos bigint, layout integer)
+LANGUAGE plpgsql STABLE @PIN_PATH@ SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 BEGIN
     RETURN QUERY
     WITH RECURSIVE own AS (
-        SELECT c.pos, c.key, c.moved FROM gmonk.change c WHERE c.relation = relation AND c.key = key
-        UNION ALL SELECT c.pos, c.key, c.moved FROM gmonk.change c WHERE c.relation = relation AND c.moved = key
-    ), elsewhere (pos, at, backwards) AS (
-        SELECT o.pos, CASE WHEN o.moved = key THEN o.key ELSE o.moved END, o.moved = key FROM own o WHERE o.moved IS NOT NULL
+        SELECT c.pos, c.layout, c.key, c.moved FROM gmonk.change c WHERE c.relation = relation AND c.key = key
+        UNION ALL SELECT c.pos, c.layout, c.key, c.moved FROM gmonk.change c WHERE c.relation = relation AND c.moved = key
+        UNION ALL SELECT c.*, NULL FROM gmonk.packed_keys(relation, ARRAY[key], 0, @LAST_POSITION@) c
+    ), elsewhere (pos, layout, at, backwards) AS (
+        SELECT o.pos, o.layout, CASE WHEN o.moved = key THEN o.key ELSE o.moved END, o.moved = key FROM own o WHERE o.moved IS NOT NULL
         UNION
-        SELECT c.pos, CASE WHEN c.kind = 'u' THEN CASE WHEN e.backwards THEN c.key ELSE coalesce(c.moved, c.key) END END, e.backwards
+        SELECT c.pos, c.layout, CASE WHEN c.kind = 'u' THEN CASE WHEN e.backwards THEN c.key ELSE coalesce(c.moved, c.key) END END,
+               e.backwards
         FROM elsewhere e, gmonk.change_near(relation, e.at, CASE WHEN e.backwards THEN 0 ELSE e.pos + 1 END,
-                                            CASE WHEN e.backwards THEN e.pos - 1 ELSE 1::bigint << 46 END, e.backwards) c
+                                            CASE WHEN e.backwards THEN e.pos - 1 ELSE @LAST_POSITION@ END, e.backwards) c
         WHERE e.at IS NOT NULL AND CASE WHEN e.backwards THEN c.kind <> 'd' AND coalesce(c.moved, c.key) = e.at
                                         ELSE c.kind <> 'i' AND c.key = e.at END)
-    SELECT o.pos FROM own o UNION SELECT e.pos FROM elsewhere e;
+    SELECT o.pos, o.layout FROM own o UNION SELECT e.pos, e.layout FROM elsewhere e;
 END $$;
 
 -- `key` is a JSON object, or for a key of one column just the value.
@@ -59,10 +73,10 @@ BEGIN
         CONTINUE WHEN (SELECT relkind = 'p' FROM pg_class WHERE oid = present.relid::oid);
         typed := gmonk.typed_key(present, row_key, partial => false);
         positions := positions || ARRAY(
-            SELECT p FROM (SELECT DISTINCT gmonk.identity(l) FROM gmonk.layout l WHERE l.relation = present.relation) i (ids),
+            SELECT p.pos FROM (SELECT gmonk.identity(l), array_agg(l.id) FROM gmonk.layout l WHERE l.relation = present.relation
+                               GROUP BY 1) i (ids, layouts),
                  gmonk.names_in(present, ids) names, gmonk.row_positions(present.relation, gmonk.key_of(names, typed)) p
-            WHERE array_position(names, NULL) IS NULL
-              AND (SELECT gmonk.identity(l) FROM gmonk.change c JOIN gmonk.layout l ON l.id = c.layout WHERE c.pos = p) = ids);
+            WHERE array_position(names, NULL) IS NULL AND p.layout = ANY (layouts));
         FOR doubt IN SELECT DISTINCT why FROM gmonk.history_breaks(present.relation) WHERE what <> 'created'
                      UNION ALL SELECT 'older untagged writes have been pruned' FROM gmonk.state WHERE pruned_to > 0 LOOP
             RAISE NOTICE 'the history of % may be incomplete: %', gmonk.table_name(present.relation), doubt;
@@ -74,10 +88,10 @@ BEGIN
            gmonk.image_json(l.names, coalesce(c.before, c.after), NULL, nullif(l.key, '{}')),
            gmonk.image_json(l.names, c.before), gmonk.image_json(l.names, c.after, c.before),
            CASE WHEN c.kind = 'u' THEN gmonk.ops_json(l.names, c.ops, c.after) WHEN a.id IS NOT NULL THEN '{}' END, c.pos
-    FROM gmonk.change c JOIN gmonk.layout l ON l.id = c.layout
+    FROM gmonk.changes_at(positions) c JOIN gmonk.layout l ON l.id = c.layout
     LEFT JOIN gmonk.action_at(c.pos) a ON true
     LEFT JOIN gmonk.run r ON r.id = a.run
-    WHERE c.pos = ANY (positions) AND c.kind <> 'n' ORDER BY c.pos;
+    WHERE c.kind <> 'n' ORDER BY c.pos;
 END $$;
 COMMENT ON FUNCTION gmonk.history(text, jsonb) IS 'One row''s changes, oldest first, with the columns of gmonk.changes.';
 

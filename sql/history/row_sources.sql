@@ -41,7 +41,7 @@ BEGIN
         FROM gmonk.event e JOIN gmonk.layout l ON l.id = e.ref WHERE e.kind = 'layout' AND e.relation = history_breaks.relation) x
     WHERE differs
     UNION ALL
-    SELECT 1::bigint << 46, 'lapse', 'the table is not covered now: ' || coalesce(r.reason, 'its capture is off'), '{}', NULL
+    SELECT @LAST_POSITION@, 'lapse', 'the table is not covered now: ' || coalesce(r.reason, 'its capture is off'), '{}', NULL
     FROM gmonk.relation r WHERE r.id = history_breaks.relation AND NOT gmonk.is_captured(r)
       AND (r.relid IS NULL AND (SELECT why LIKE 'the table was dropped%' FROM recorded ORDER BY pos DESC LIMIT 1)) IS NOT TRUE;
 END $$;
@@ -80,22 +80,31 @@ RETURN (arrival).xid = (departure).xid AND (arrival).moved = (departure).key AND
 
 -- The change to read in place of `near`, which moved a row to this key or, `backwards`, away from it. If another row
 -- held the key meanwhile, that is the other row's change, which is sought as far as position `bound`.
+-- Both are of one transaction, so the search also ends at the nearest pack that reaches beyond it.
 CREATE OR REPLACE FUNCTION gmonk.change_of_holder(near gmonk.change, key text, bound bigint, backwards boolean)
 RETURNS gmonk.change LANGUAGE sql STABLE
 RETURN coalesce(CASE WHEN backwards
-    THEN (SELECT c FROM gmonk.change_near((near).relation, key, bound, (near).pos - 1, true) c WHERE gmonk.are_two_rows(c, near))
-    ELSE (SELECT c FROM gmonk.change_near((near).relation, key, (near).pos + 1, bound, false) c WHERE gmonk.are_two_rows(near, c))
+    THEN (SELECT c FROM gmonk.change_near((near).relation, key, greatest(bound, (
+              SELECT first FROM gmonk.packs_between((near).relation, bound, (near).pos)
+              WHERE first + offsets[1] < (near).pos AND xids[1] <> (near).xid ORDER BY first DESC LIMIT 1)), (near).pos - 1, true) c
+          WHERE gmonk.are_two_rows(c, near))
+    ELSE (SELECT c FROM gmonk.change_near((near).relation, key, (near).pos + 1, least(bound, (
+              SELECT last FROM gmonk.packs_between((near).relation, (near).pos, bound)
+              WHERE xids[changes] <> (near).xid ORDER BY first LIMIT 1)), false) c
+          WHERE gmonk.are_two_rows(near, c))
     END, near);
 
 -- With no key: how many rows with this image there must have been at `at`, for the changes around it to be possible.
-CREATE OR REPLACE FUNCTION gmonk.equal_rows(relation integer, key text, first bigint, at bigint, last bigint) RETURNS bigint
-LANGUAGE sql STABLE
+-- `packed` are the positions of its packed inserts and, negated, those of its packed deletes.
+CREATE OR REPLACE FUNCTION gmonk.equal_rows(relation integer, key text, packed bigint[], first bigint, at bigint, last bigint)
+RETURNS bigint LANGUAGE sql STABLE
 RETURN (SELECT coalesce(max(n), 0) FROM (
             SELECT sum(CASE WHEN s.pos < at THEN s.step ELSE -s.step END)
                    OVER (PARTITION BY s.pos < at ORDER BY abs(s.pos * 2 - at * 2 + 1)) AS n
             FROM (SELECT c.pos, CASE WHEN c.kind = 'i' THEN 1 WHEN c.kind = 'd' OR c.moved IS NOT NULL THEN -1 ELSE 0 END
                   FROM gmonk.change c WHERE c.relation = equal_rows.relation AND c.key = equal_rows.key
                   UNION ALL SELECT c.pos, 1 FROM gmonk.change c WHERE c.relation = equal_rows.relation AND c.moved = equal_rows.key
+                  UNION ALL SELECT abs(pos), CASE WHEN pos > 0 THEN 1 ELSE -1 END FROM unnest(packed) pos
             ) s (pos, step) WHERE s.pos + 0 BETWEEN first AND last) x);
 
 -- The position from which the journal holds every change to a key. Retention keeps all that follow an action's.

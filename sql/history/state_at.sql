@@ -6,7 +6,9 @@ RETURN least((a).id, (
     SELECT min(e.pos) FROM gmonk.event e
     WHERE e.at = (a).committed_at AND e.pos < (a).id
       AND e.pos > greatest(0, (SELECT last_pos FROM gmonk.action WHERE id < (a).id ORDER BY id DESC LIMIT 1),
-                           (SELECT max(pos) FROM gmonk.change WHERE pos < (a).id))));
+                           (SELECT max(pos) FROM gmonk.change WHERE pos < (a).id))
+      AND NOT EXISTS (SELECT FROM gmonk.packs_across(int8multirange(int8range(least(e.pos, (a).id), (a).id))) p, unnest(p.offsets) o
+                      WHERE p.first + o BETWEEN e.pos AND (a).id)));
 
 -- The changes that a run made, or that a repair made in its name.
 CREATE OR REPLACE FUNCTION gmonk.changes_of(run bigint) RETURNS SETOF gmonk.change LANGUAGE sql STABLE

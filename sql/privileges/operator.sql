@@ -21,3 +21,7 @@ GRANT UPDATE ON gmonk.clock, gmonk.pressure, gmonk.state TO gmonk_operator;
 GRANT INSERT (command, run_id, reversal, flags, outcome, detail, actions) ON gmonk.audit TO gmonk_operator;
 GRANT INSERT ON gmonk.overwritten TO gmonk_operator;
 GRANT DELETE ON gmonk.saved_row TO gmonk_operator;
+
+-- Writing and rewriting packs.
+GRANT EXECUTE ON FUNCTION gmonk.delete_changes, gmonk.remove_from_pack, gmonk.statements_of_changes, gmonk.unpack TO gmonk_operator;
+GRANT INSERT, UPDATE, DELETE ON gmonk.pack TO gmonk_operator;

@@ -26,3 +26,10 @@ GRANT SELECT ON gmonk.action, gmonk.actions, gmonk.agent, gmonk.agent_run, gmonk
     gmonk.relation, gmonk.removal, gmonk.reversal, gmonk.reversed_action, gmonk.run, gmonk.runs, gmonk.saved_copy, gmonk.saved_row,
     gmonk.schema_change, gmonk.state, gmonk.statement TO gmonk_reader;
 GRANT SELECT ON gmonk.alert, gmonk.run_period, gmonk.stop TO gmonk_reader;
+
+-- Reading packs.
+GRANT EXECUTE ON FUNCTION gmonk.aged_to, gmonk.as_ranges, gmonk.changes_at, gmonk.changes_between, gmonk.copy_packed,
+    gmonk.indexed_near, gmonk.is_written_after, gmonk.may_hold_key, gmonk.oldest_position, gmonk.pack_keys, gmonk.packed_at_keys, gmonk.packed_between,
+    gmonk.packed_keys, gmonk.packed_near, gmonk.packed_near_each, gmonk.packed_writes, gmonk.packs_across, gmonk.packs_between,
+    gmonk.packs_holding, gmonk.pieces, gmonk.unneeded_in_packs, gmonk.unpacked TO gmonk_reader;
+GRANT SELECT ON gmonk.pack TO gmonk_reader;

@@ -6,12 +6,20 @@ SECURITY DEFINER @PIN_PATH@ SET enable_seqscan = off
 BEGIN ATOMIC
     WITH RECURSIVE places AS MATERIALIZED (
         SELECT l.id, array_agg(array_position(l.column_ids, w.key::integer)) AS at,
-               array_agg(nullif(gmonk.cell(w.value), @NULL@)) AS cells
+               array_agg(nullif(gmonk.cell(w.value), @NULL@)) AS cells,
+               CASE WHEN l.key <> '{}' THEN gmonk.key_of(gmonk.identity(l)::text[], wanted) END AS key  -- if they make one up
         FROM gmonk.layout l, jsonb_each_text(wanted) w WHERE l.relation = changes_of_row.relation
         GROUP BY l.id HAVING bool_and(w.key::integer = ANY (l.column_ids))
+    ), candidate AS (
+        SELECT * FROM gmonk.change c WHERE c.relation = changes_of_row.relation
+        UNION ALL SELECT * FROM gmonk.packed_at_keys(changes_of_row.relation, ARRAY(
+            SELECT DISTINCT key FROM places WHERE key IS NOT NULL), 0, @LAST_POSITION@)
+        UNION ALL SELECT c.* FROM places p, LATERAL (
+            SELECT c.* FROM gmonk.pack k, gmonk.unpacked(k) c WHERE p.key IS NULL AND (k.relation, k.layout) = (changes_of_row.relation, p.id)
+               AND (SELECT bool_and(strpos(k.befores, v) > 0 OR strpos(k.afters, v) > 0) FROM unnest(p.cells) v) IS NOT FALSE OFFSET 0) c
     ), known (key) AS (
-        SELECT k FROM gmonk.change c JOIN places p ON p.id = c.layout, unnest(ARRAY[c.key, c.moved]) k
-        WHERE c.relation = changes_of_row.relation AND k IS NOT NULL AND (
+        SELECT k FROM candidate c JOIN places p ON p.id = c.layout, unnest(ARRAY[c.key, c.moved]) k
+        WHERE k IS NOT NULL AND (
             SELECT bool_and(b[i] IS NOT DISTINCT FROM v AND b IS NOT NULL)
                 OR bool_and(CASE a[i] WHEN @ABSENT@ THEN b[i] ELSE a[i] END IS NOT DISTINCT FROM v AND a IS NOT NULL)
             FROM (SELECT gmonk.cells(c.before), gmonk.cells(c.after) OFFSET 0) x (b, a), unnest(p.at, p.cells) u (i, v))
@@ -21,7 +29,8 @@ BEGIN ATOMIC
             WHERE (c.relation, c.key) = (changes_of_row.relation, known.key) AND c.moved IS NOT NULL
             UNION SELECT c.key FROM gmonk.change c WHERE (c.relation, c.moved) = (changes_of_row.relation, known.key)) o (key))
     SELECT c.* FROM known, LATERAL (
-        SELECT * FROM gmonk.change x WHERE (x.relation, x.key) = (changes_of_row.relation, known.key) OFFSET 0) c;
+        SELECT * FROM gmonk.change x WHERE (x.relation, x.key) = (changes_of_row.relation, known.key) OFFSET 0) c
+    UNION ALL SELECT * FROM gmonk.packed_at_keys(changes_of_row.relation, ARRAY(SELECT key FROM known), 0, @LAST_POSITION@);
 END;
 
 -- Whether a text, such as a reason in the audit log, speaks of the table's row with one of these keys.

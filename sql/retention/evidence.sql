@@ -8,6 +8,12 @@ CREATE OR REPLACE FUNCTION gmonk.change_bytes(key text, moved text, before text,
 RETURN 120 + 2 * pg_column_size(key) + coalesce(2 * pg_column_size(moved), 0)
        + coalesce(pg_column_size(before), 0) + coalesce(pg_column_size(after), 0);
 
+-- As stored. The columns' values are not fetched.
+CREATE OR REPLACE FUNCTION gmonk.pack_bytes(p gmonk.pack) RETURNS integer LANGUAGE sql STABLE
+RETURN 120 + pg_column_size((p).distinct_statements) + pg_column_size((p).offsets) + pg_column_size((p).times)
+       + pg_column_size((p).xids) + pg_column_size((p).statements) + pg_column_size((p).kinds) + pg_column_size((p).keys)
+       + pg_column_size((p).befores) + pg_column_size((p).afters);
+
 CREATE OR REPLACE FUNCTION gmonk.owned_positions(expired bigint[]) RETURNS int8multirange LANGUAGE sql STABLE
 RETURN (SELECT coalesce(range_agg(int8range(id, last_pos, '[]')), '{}') FROM gmonk.action
         WHERE NOT EXISTS (SELECT FROM unnest(expired) e WHERE e = id));
@@ -56,13 +62,17 @@ BEGIN
             JOIN pg_constraint k ON k.oid = foreign_key, gmonk.column_places(confrelid, confkey) p
         ), taken AS MATERIALIZED (
             SELECT foreign_key, c.relation, c.key, c.moved, c.pos, value
-            FROM gmonk.change c JOIN parent USING (layout), LATERAL (VALUES (gmonk.values_at(places, after, before)), ('{}')) v (value)
-            WHERE c.pos >= (SELECT min(since) FROM parent) AND c.pos >= since AND kind <> 'd' AND gmonk.changes_cells(kind, after, places))
+            FROM (SELECT * FROM gmonk.change WHERE pos >= (SELECT min(since) FROM parent) UNION ALL
+                  SELECT c.* FROM (SELECT relation, min(since) FROM parent GROUP BY 1) t (id, first),
+                                  gmonk.packed_between(id, first, @LAST_POSITION@) c) c
+            JOIN parent USING (layout), LATERAL (VALUES (gmonk.values_at(places, after, before)), ('{}')) v (value)
+            WHERE c.pos >= since AND kind <> 'd' AND gmonk.changes_cells(kind, after, places))
         SELECT action, relation, key, moved FROM released JOIN taken USING (foreign_key, value) WHERE pos >= action
         UNION ALL  -- a foreign key that was dropped with its table is only in the schema change
         SELECT action, r.id, c.key, c.moved FROM saved JOIN gmonk.schema_part p USING (change)
         JOIN gmonk.relation top ON top.id = ((p.before).rule ->> 'parent')::integer, unnest(gmonk.parent_relations(top.relid)) r (id),
-        LATERAL (SELECT key, moved FROM gmonk.change WHERE relation = r.id AND pos + 0 > action AND (
+        LATERAL (SELECT key, moved FROM (SELECT * FROM gmonk.change WHERE relation = r.id AND pos + 0 > action
+                                         UNION ALL SELECT * FROM gmonk.packed_between(r.id, action, @LAST_POSITION@)) c WHERE (
             kind = 'i' OR moved IS NOT NULL OR kind = 'u' AND gmonk.changes_cells(kind, after, (
                 SELECT array_agg(array_position(l.column_ids, k.id::integer)) FROM gmonk.layout l,
                 jsonb_array_elements_text((p.before).rule -> 'key') k (id) WHERE l.id = layout))) OFFSET 0) c
@@ -119,24 +129,49 @@ BEGIN ATOMIC
     SELECT w.relation, w.key, min(w.since) FROM (SELECT * FROM seed UNION ALL SELECT * FROM reached) w GROUP BY 1, 2;
 END;
 
+-- The evidence among the packed changes up to `last`, each with its pack's `first` and its share of that pack's size.
+CREATE OR REPLACE FUNCTION gmonk.packed_evidence(expired bigint[], last bigint)
+RETURNS TABLE (relation integer, first bigint, pos bigint, subject text, bytes float8) LANGUAGE plpgsql STABLE
+@PIN_PATH@ SET enable_seqscan = off SET enable_mergejoin = off SET enable_nestloop = off SET jit = off AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM gmonk.packs_across(int8multirange(int8range(0, last, '[]')))) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY EXECUTE $e$
+        WITH w AS MATERIALIZED (SELECT * FROM gmonk.evidence_keys($1)),
+        watched AS (SELECT relation AS id, array_agg(key) AS wanted, min(since) AS start, min(since) FILTER (WHERE key IS NULL) AS whole
+                    FROM w GROUP BY 1),
+        candidate AS (
+            SELECT t.id, t.whole, p.first, p.bytes, c.* FROM watched t, LATERAL (
+                SELECT first, offsets, keys, gmonk.pack_bytes(p)::float8 / changes AS bytes
+                FROM gmonk.packs_between(id, start, $2) p WHERE whole IS NOT NULL
+                UNION ALL SELECT first, offsets, keys, gmonk.pack_bytes(p)::float8 / changes
+                FROM gmonk.packs_holding(id, wanted, start, $2) p WHERE whole IS NULL OFFSET 0) p,
+            gmonk.pack_keys(p.first, p.offsets, p.keys) c WHERE c.pos <= $2)
+        SELECT c.id, c.first, c.pos, w.key, c.bytes FROM candidate c
+        LEFT JOIN w ON (w.relation, w.key) = (c.id, c.key COLLATE "C") AND w.since < c.pos WHERE w.key IS NOT NULL OR c.pos > c.whole $e$
+    USING expired, last;
+END $$;
+
 -- `subject` is the watched key that needs the change; null if only a watch on the whole table does.
 CREATE OR REPLACE FUNCTION gmonk.evidence(expired bigint[])
-RETURNS TABLE (pos bigint, relation integer, subject text, moves boolean, bytes integer)
+RETURNS TABLE (pos bigint, relation integer, subject text, moves boolean, bytes float8)
 LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ SET enable_seqscan = off AS $$
 #variable_conflict use_column
 DECLARE
     owned int8multirange := gmonk.owned_positions(expired);
 BEGIN
     RETURN QUERY
-    SELECT DISTINCT ON (c.pos) c.pos, w.relation, w.key, c.moved IS NOT NULL, gmonk.change_bytes(c.key, moved, before, after)
+    SELECT DISTINCT ON (c.pos) c.pos, w.relation, w.key, c.moved IS NOT NULL, gmonk.change_bytes(c.key, moved, before, after)::float8
     FROM gmonk.evidence_keys(expired) w, LATERAL (
         SELECT * FROM gmonk.change WHERE relation = w.relation AND key = w.key AND (pos >> 16)::integer >= (since >> 16)::integer
         UNION ALL SELECT * FROM gmonk.change WHERE relation = w.relation AND moved = w.key
         UNION ALL SELECT * FROM gmonk.change WHERE relation = w.relation AND w.key IS NULL OFFSET 0) c
     WHERE c.pos > since AND NOT owned @> c.pos ORDER BY c.pos, w.key NULLS LAST;
+    RETURN QUERY SELECT pos, relation, subject, false, bytes FROM gmonk.packed_evidence(expired, @LAST_POSITION@);
 END $$;
 
--- The changes up to `last` that are in no action and are no evidence.
+-- The indexed changes up to `last` that are in no action and are no evidence.
 CREATE OR REPLACE FUNCTION gmonk.unneeded_changes(expired bigint[], last bigint) RETURNS SETOF bigint
 LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ SET enable_nestloop = off AS $$
 DECLARE
@@ -149,6 +184,24 @@ BEGIN
            AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key = c.moved AND since < pos)
            AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key IS NULL AND since < pos) $e$
     USING expired, last, owned;
+END $$;
+
+-- The same for each pack that holds any: ranges that cover them and no other of its changes, their number, and the newest.
+CREATE OR REPLACE FUNCTION gmonk.unneeded_in_packs(expired bigint[], last bigint)
+RETURNS TABLE (relation integer, first bigint, positions int8multirange, changes bigint, newest bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ SET enable_nestloop = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE $e$
+        SELECT relation, first, positions, u.*
+        FROM gmonk.packs_across(int8multirange(int8range(0, $2, '[]'))) p LEFT JOIN (
+            SELECT relation, first, range_agg(int8range(pos, pos, '[]')) AS kept, count(*) AS needed
+            FROM gmonk.packed_evidence($1, $2) GROUP BY 1, 2) e USING (relation, first),
+        LATERAL (SELECT int8multirange(int8range(first, least(last, $2), '[]')) - coalesce(kept, '{}') OFFSET 0) r (positions),
+        LATERAL (SELECT changes::bigint, last WHERE kept IS NULL AND last <= $2 UNION ALL
+                 SELECT count(*), max(first + o) FROM unnest(offsets) o WHERE (kept IS NOT NULL OR last > $2) AND first + o <@ positions
+                 HAVING count(*) > 0) u
+        WHERE needed IS DISTINCT FROM p.changes ORDER BY 1, 2 $e$
+    USING expired, last;
 END $$;
 
 -- The actions that need a change at or before `lasts` of any of these rows (a null key: of a whole table only).

@@ -63,11 +63,43 @@ BEGIN
     DELETE FROM gmonk.event WHERE kind = 'schema' AND ref = ANY (ids);
 END $$;
 
+-- Null if the journal holds no change.
+CREATE OR REPLACE FUNCTION gmonk.oldest_position() RETURNS bigint LANGUAGE sql STABLE
+RETURN least((SELECT min(pos) FROM gmonk.change), (
+    SELECT min((SELECT first + offsets[1] FROM gmonk.pack p WHERE p.relation = l.relation ORDER BY first LIMIT 1))
+    FROM (SELECT DISTINCT relation FROM gmonk.layout) l));
+
+-- The position up to which the changes committed before the cutoff. A change that is dated in the future was stamped
+-- by a clock that was ahead. It goes with the aged ones after it.
+CREATE OR REPLACE FUNCTION gmonk.aged_to(cutoff timestamptz) RETURNS bigint LANGUAGE plpgsql @PIN_PATH@ SET jit = off AS $$
+DECLARE
+    s gmonk.state := (SELECT x FROM gmonk.state x);
+    now timestamptz := clock_timestamp();
+    young bigint;
+BEGIN
+    young := least(s.pos, (
+        SELECT pos FROM gmonk.change WHERE pos > s.pruned_to AND committed_at BETWEEN cutoff AND now ORDER BY pos LIMIT 1), (
+        SELECT min(CASE WHEN earliest >= cutoff AND latest <= now AND first > s.pruned_to THEN first ELSE (
+                   SELECT min(first + o) FROM unnest(offsets, times) u (o, at)
+                   WHERE first + o > s.pruned_to AND at BETWEEN cutoff AND now) END)
+        FROM gmonk.pack WHERE last > s.pruned_to AND latest >= cutoff AND earliest <= now));
+    RETURN greatest(s.pruned_to, (
+        SELECT pos FROM gmonk.change WHERE pos > s.pruned_to AND committed_at < cutoff AND pos <= young ORDER BY pos DESC LIMIT 1), (
+        SELECT max(CASE WHEN latest < cutoff AND last <= young THEN last ELSE (
+                   SELECT max(first + o) FROM unnest(offsets, times) u (o, at) WHERE at < cutoff AND first + o <= young) END)
+        FROM gmonk.pack WHERE last > s.pruned_to AND first <= young AND earliest < cutoff));
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.statements_of_changes() RETURNS SETOF bigint LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT DISTINCT statement FROM gmonk.change UNION SELECT DISTINCT unnest(distinct_statements) FROM gmonk.pack;
+END;
+
 -- The daemon may refer again, unasked, to what it stored after state.shared_from.
 CREATE OR REPLACE FUNCTION gmonk.unused_statements() RETURNS SETOF bigint LANGUAGE sql STABLE SECURITY DEFINER @PIN_PATH@
 BEGIN ATOMIC
     WITH used (id) AS MATERIALIZED (
-        SELECT DISTINCT statement FROM gmonk.change UNION SELECT statement FROM gmonk.pending
+        SELECT * FROM gmonk.statements_of_changes() UNION SELECT statement FROM gmonk.pending
         UNION SELECT unnest(statements) FROM gmonk.action
         UNION SELECT id FROM gmonk.statement WHERE id > (SELECT shared_from FROM gmonk.state))
     SELECT id FROM gmonk.statement
@@ -85,7 +117,8 @@ BEGIN ATOMIC
     SELECT v.digest, v.pos FROM gmonk.large_value v JOIN (
         SELECT x.digest FROM gmonk.large_value x WHERE x.pos <= (SELECT shared_from FROM gmonk.state)
         EXCEPT
-        SELECT d FROM (SELECT before FROM gmonk.change UNION ALL SELECT before FROM gmonk.pending) i, gmonk.large_digests(before) d
+        SELECT d FROM (SELECT before FROM gmonk.change UNION ALL SELECT before FROM gmonk.pending
+                       UNION ALL SELECT befores FROM gmonk.pack) i, gmonk.large_digests(before) d
         WHERE strpos(before, @LARGE@) > 0 AND EXISTS (SELECT FROM gmonk.large_value)) unused USING (digest);
 END;
 
@@ -100,11 +133,13 @@ SECURITY DEFINER @PIN_PATH@ AS $$
 DECLARE
     owned int8multirange := gmonk.owned_positions(expired);
     of_changes float8 := gmonk.sample_percent('gmonk.change');
+    of_packs float8 := gmonk.sample_percent('gmonk.pack');
     of_statements float8 := gmonk.sample_percent('gmonk.statement');
     of_values float8 := gmonk.sample_percent('gmonk.large_value');
 BEGIN
     SELECT coalesce(sum(gmonk.change_bytes(key, moved, before, after)), 0) * 100 / of_changes INTO changes
     FROM gmonk.change TABLESAMPLE SYSTEM (of_changes) WHERE NOT owned @> pos;
+    SELECT untagged_size.changes + coalesce(sum(gmonk.pack_bytes(p)), 0) * 100 / of_packs INTO changes FROM gmonk.pack p TABLESAMPLE SYSTEM (of_packs);
     -- An action's first statement is stored just before it.
     SELECT coalesce(sum(80 + coalesce(pg_column_size(text), 0)), 0) * 100 / of_statements INTO texts
     FROM gmonk.statement s TABLESAMPLE SYSTEM (of_statements) WHERE NOT owned @> s.id

@@ -55,11 +55,13 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.later_changes(relation integer, spans jsonb, first bigint, last bigint, scan boolean)
 RETURNS text LANGUAGE sql
 RETURN format(CASE WHEN scan THEN '(SELECT c.* FROM unnest(int8multirange(int8range(%2$s, %3$s + 1)) - %4$L) gap, LATERAL (
-               SELECT * FROM gmonk.change WHERE pos >= lower(gap) AND pos < upper(gap) AND relation + 0 = %1$s OFFSET 0) c)'
+               SELECT * FROM gmonk.change WHERE pos >= lower(gap) AND pos < upper(gap) AND relation + 0 = %1$s OFFSET 0) c
+           UNION ALL SELECT * FROM gmonk.packed_between(%1$s, %2$s, %3$s))'
     ELSE '(SELECT c.* FROM (SELECT DISTINCT key FROM %5$s own) k, LATERAL (
                SELECT * FROM gmonk.change WHERE relation = %1$s AND key = k.key AND (pos >> 16)::integer >= (%2$s::bigint >> 16)::integer
                UNION ALL SELECT * FROM gmonk.change WHERE relation = %1$s AND moved = k.key OFFSET 0) c
-           WHERE pos BETWEEN %2$s AND %3$s AND NOT pos <@ %4$L::int8multirange)' END,
+           WHERE pos BETWEEN %2$s AND %3$s AND NOT pos <@ %4$L::int8multirange
+           UNION ALL SELECT * FROM gmonk.packed_at_keys(%1$s, ARRAY(SELECT key FROM %5$s own), %2$s, %3$s))' END,
     relation, first, last, spans ->> 'ranges', gmonk.bulk_changes(relation, spans));
 
 -- One change of each statement involved, how many it has made outside the spans, and whether those moved a key.
@@ -124,12 +126,18 @@ BEGIN
     USING statements, letters, operands, relation, patterns;
 END $$;
 
--- Composed changes with their whole before images.
+-- Composed changes with their whole before images. Every `latest` has its change, so the join could be a left one.
+-- A full one cannot become a nested loop, which the planner would choose for want of statistics.
 CREATE OR REPLACE FUNCTION gmonk.filled_in(l gmonk.layout, changes text) RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT format($e$(
     SELECT action, pos, statement, root, owner, negated, kind, key, after, ops,
-           coalesce((SELECT concat_ws(@SEPARATOR@, VARIADIC ARRAY[%s]) FROM %s z), before) AS before
-    FROM %s c OFFSET 0)$e$,
-    string_agg(format($e$CASE WHEN c.a[%1$s] <> @ABSENT@ THEN c.b[%1$s] WHEN z.a[%1$s] <> @ABSENT@ THEN z.a[%1$s] ELSE z.b[%1$s] END$e$, n), ', '),
-    gmonk.with_cell_arrays('(SELECT before, after FROM gmonk.change WHERE pos = c.latest)'), gmonk.with_cell_arrays(changes))
+           CASE WHEN found IS NULL THEN before ELSE concat_ws(@SEPARATOR@, VARIADIC ARRAY[%1$s]) END AS before
+    FROM (SELECT *, string_to_array(found_before || @SEPARATOR@, @SEPARATOR@) AS found_b,
+                 string_to_array(found_after || @SEPARATOR@, @SEPARATOR@) AS found_a
+          FROM %2$s c OFFSET 0) c OFFSET 0)$e$,
+    string_agg(format($e$CASE WHEN a[%1$s] <> @ABSENT@ THEN b[%1$s] WHEN found_a[%1$s] <> @ABSENT@ THEN found_a[%1$s] ELSE found_b[%1$s] END$e$, n),
+               ', ' ORDER BY n),
+    gmonk.with_cell_arrays(format($e$(
+        SELECT * FROM %1$s c FULL JOIN (SELECT pos, before, after FROM gmonk.changes_at(ARRAY(SELECT latest FROM %1$s c))
+        ) z (found, found_before, found_after) ON found = latest ORDER BY pos)$e$, changes)))
 FROM generate_subscripts(l.names, 1) n);

@@ -80,7 +80,9 @@ BEGIN
     IF consulted IS NOT NULL THEN
         EXECUTE format($e$
             WITH place AS MATERIALIZED (SELECT p.* FROM (SELECT DISTINCT parent, attnums FROM %1$s) k, gmonk.column_places(parent, attnums) p),
-            recent AS MATERIALIZED (SELECT layout, kind, after FROM gmonk.change WHERE pos > (SELECT min(last) FROM %1$s) AND kind <> 'd')
+            recent AS MATERIALIZED (
+                SELECT layout, kind, after FROM (SELECT DISTINCT relation FROM place) p, (SELECT min(last) FROM %1$s) c (last),
+                LATERAL (SELECT * FROM gmonk.changes_between(p.relation, c.last + 1, @LAST_POSITION@) OFFSET 0) w WHERE kind <> 'd')
             SELECT EXISTS (SELECT FROM recent JOIN place USING (layout) WHERE gmonk.changes_cells(kind, after, places)) $e$, consulted) INTO taken;
     END IF;
     RETURN taken;

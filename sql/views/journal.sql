@@ -68,8 +68,8 @@ BEGIN ATOMIC
     FROM gmonk.layout OFFSET 0;
 END;
 
--- Two branches, so that a filter on run_id reads that run's positions only. The second mentions the layout where it
--- looks for an action, so that a filter on the table or the key comes before that look-up.
+-- Three branches, so that a filter on run_id reads that run's positions only. The second mentions the layout where it
+-- looks for an action, so that a filter on the table or the key comes before that look-up. The third reads the packs.
 CREATE OR REPLACE VIEW gmonk.changes AS
 SELECT run_id, seq, xid::bigint & 4294967295 AS xid, committed_at, table_name,
        CASE kind WHEN 'i' THEN 'insert' WHEN 'u' THEN 'update' ELSE 'delete' END AS kind, key_json AS key,
@@ -84,6 +84,10 @@ FROM (
     SELECT NULL, NULL, l.table_name, l.names, gmonk.key_json(l.key_names, c.key, l.names, l.key, c.before, c.after), c.*
     FROM gmonk.change c JOIN gmonk.layout_names() l ON (l.id, l.relation) = (c.layout, c.relation)
     WHERE ((SELECT last_pos FROM gmonk.action WHERE id <= c.pos + 0 * l.id ORDER BY id DESC LIMIT 1) >= c.pos) IS NOT TRUE
+    UNION ALL
+    SELECT NULL, NULL, l.table_name, l.names, gmonk.key_json(l.key_names, c.key, l.names, l.key, c.before, c.after), c.*
+    FROM gmonk.layout_names() l, LATERAL (
+        SELECT u.* FROM gmonk.pack p, gmonk.unpacked(p) u WHERE (p.layout, p.relation) = (l.id, l.relation) OFFSET 0) c
 ) c WHERE kind <> 'n';
 
 CREATE OR REPLACE VIEW gmonk.audit_log AS

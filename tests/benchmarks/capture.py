@@ -16,9 +16,9 @@ def drain_rates(bench, db, make_backlog):
     ((end, publications),) = db.query("select pg_current_wal_lsn()::text, array_to_string(gmonk.publications(), ',')")
     options = ["-o", "proto_version=1", "-o", f"publication_names={publications}", "-o", "messages=true"]
     where = ["--dbname", db.dsn, "--slot=baseline", "--start", f"--endpos={end}", f"--file={os.devnull}"]
-    baseline = seconds(bench.program, "pg_recvlogical", *where, "--fsync-interval=0", *options)
-    own = db.timed("daemon", "--once")
-    return {"baseline": baseline, "own": own, "rows": db.query("select count(*) from gmonk.change")[0][0]}
+    baseline = bench.spent_on("baseline", bench.program, "pg_recvlogical", *where, "--fsync-interval=0", *options)
+    own = bench.spent_on("own", db.timed, "daemon", "--once")
+    return baseline | own | {"rows": db.query("select count(*) from gmonk.changes")[0][0]}
 
 
 def drain(bench):
@@ -37,9 +37,11 @@ def drain(bench):
                 return drain_rates(bench, db, lambda: backlog(db))
 
         m = bench.medians(one)
-        detail = f"{m['rows'] / m['own']:,.0f} rows/s; pg_recvlogical {m['rows'] / m['baseline']:,.0f}"
-        target = ">= 0.5" if name in ("one huge transaction", "many small transactions") else ""
-        yield Figure(f"drain / pg_recvlogical: {name}", m["baseline"] / m["own"], target, detail)
+        detail = f"{m['rows'] / m['own wall']:,.0f} rows/s; pg_recvlogical {m['rows'] / m['baseline wall']:,.0f}"
+        target = {"many small transactions": ">= 0.75", "one huge transaction of a run": ">= 0.6"}.get(name, "")
+        yield Figure(f"drain / pg_recvlogical: {name}", m["baseline wall"] / m["own wall"], target, detail)
+        detail = f"{m['own']:.1f} s; pg_recvlogical {m['baseline']:.1f} s, each with the server's"
+        yield Figure("    the same in rows for a second of CPU", m["baseline"] / m["own"], "", detail)
 
 
 def text_memory(bench):
@@ -75,4 +77,29 @@ def memory(bench):
         yield Figure("the undo's peak MB with a later write on every row", peak, "<= 300", f"{spent:.0f} s")
 
 
-BENCHMARKS = [drain, memory]
+def lookups(bench):
+    """One key among ten million untagged changes to its table."""
+    rows, updates = bench.size(1_000_000), 10
+    with bench.database(table(rows)) as db:
+        db.install().write("update t set n = n + 10 where id = 5", "agent")
+        db.each(["update t set n = n + 1"] * updates)
+        db.write("update t set n = n + 10 where id = 6", "late")
+        db.write("update t set note = 'orphan' where id = 7")
+        ((xid,),) = db.journal("select xid from gmonk.history('t', 7) order by pos desc limit 1")
+        db.settle()
+        by_key = """select * from gmonk.changes where table_name = 'public.t' and key = '{"id": "9"}'"""
+        for name, query in ("gmonk.history", "select * from gmonk.history('t', 9)"), ("gmonk.changes by key", by_key):
+            yield Figure(f"seconds among {rows * updates:,} changes: {name}", seconds(db.query, query), "<= 1")
+        for command in (
+            "state-at late 1 --table t --key id=9",
+            "reverse-plan agent",
+            "untagged --since 2s",
+            f"adopt orphan --xid {xid}",
+            "erase t --key id=9",
+        ):
+            yield Figure(f"  {command}", db.timed(*command.split()), "<= 1")
+        yield Figure("  untagged", db.timed("untagged"))
+        yield Figure("  prune", db.timed("prune"))
+
+
+BENCHMARKS = [lookups, drain, memory]

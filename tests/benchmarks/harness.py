@@ -6,8 +6,8 @@ import statistics
 import subprocess
 import time
 import uuid
-from collections import defaultdict
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,6 +120,36 @@ class Bench:
         command = [self.cluster.bin / name, *map(str, args)]
         return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
+    def server_cpu(self):
+        """Seconds that the server's processes have used so far: those that have ended, and the others by their kind."""
+        postmaster = (self.cluster.data / "postmaster.pid").read_text().split()[0]
+        with psycopg.connect(self.cluster.dsn, autocommit=True) as admin:
+            kinds = dict(admin.execute("select pid, backend_type from pg_stat_activity").fetchall())
+            while True:
+                ended = process_cpu(postmaster, children=True)
+                used = Counter(ended=ended)
+                for folder in Path("/proc").glob("[0-9]*"):
+                    with suppress(FileNotFoundError, ProcessLookupError):
+                        if _stat(folder.name)[1] == postmaster:
+                            used[kinds.get(int(folder.name), "ended")] += process_cpu(folder.name)
+                if ended == process_cpu(postmaster, children=True):  # else one was missed, or counted twice
+                    return used
+
+    def cpu_of(self, work, *args, **options):
+        """Seconds of CPU for the server and for the programs that `work` runs."""
+
+        def so_far():
+            return self.server_cpu().total() + process_cpu("self", children=True)
+
+        before = so_far()
+        work(*args, **options)
+        return so_far() - before
+
+    def spent_on(self, name, work, *args):
+        """A round's measurements of `work`: its seconds of CPU under this name, and its seconds by the clock."""
+        wall = []
+        return {name: self.cpu_of(lambda: wall.append(seconds(work, *args))), f"{name} wall": wall[0]}
+
     def medians(self, one_round):
         """A round returns named measurements, a baseline among them, so that each ratio is from one stretch of time."""
         samples = defaultdict(list)
@@ -133,3 +163,13 @@ def seconds(work, *args, **options):
     started = time.perf_counter()
     work(*args, **options)
     return time.perf_counter() - started
+
+
+def _stat(pid):
+    """The fields of /proc/PID/stat that follow the program's name."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def process_cpu(pid, children=False):
+    """Seconds, in all its threads; or in those of its children that have ended."""
+    return sum(map(int, _stat(pid)[13:15] if children else _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")

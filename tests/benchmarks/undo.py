@@ -38,30 +38,25 @@ def by_gmonk(bench, rows, damage, later=None):
         if later:
             db.write(later)
         db.settle()
-        return db.timed("reverse-run", "agent")
+        return bench.spent_on("own", db.timed, "reverse-run", "agent")
 
 
 def bulk(bench):
     rows = bench.size(200_000)
 
-    def by_hand(damage, later, saved, inverse, covered):
+    def by_hand(damage, later, saved, inverse):
         with bench.database(f"{table(rows)}; create table saved as {saved}") as db:
-            if covered:
-                db.install()
             db.each(filter(None, [damage, later]))
             db.settle()
-            return seconds(db.write, inverse)
+            return bench.spent_on("hand", db.write, inverse)
 
     for name, case in CASES.items():
-
-        def one(case=case):
-            own = by_gmonk(bench, rows, *case[:2])
-            return {"own": own, "hand": by_hand(*case, covered=False), "covered": by_hand(*case, covered=True)}
-
-        m = bench.medians(one)
-        detail = f"{m['own']:.2f} s; by hand {m['hand']:.2f} s, or {m['covered']:.2f} s in a covered database"
-        target = "<= 5" if case[1] else "<= 2.5"
-        yield Figure(f"undo / by hand: {rows:,} rows {name}", m["own"] / m["hand"], target, detail)
+        m = bench.medians(lambda case=case: by_gmonk(bench, rows, *case[:2]) | by_hand(*case))
+        detail = f"{m['own wall']:.2f} s; by hand {m['hand wall']:.2f} s"
+        target = {"updated": "<= 2", "updated, then written again": "<= 4"}.get(name, "")
+        yield Figure(f"undo / by hand: {rows:,} rows {name}", m["own wall"] / m["hand wall"], target, detail)
+        detail = f"{m['own']:.2f} s with what the server spent meanwhile on capture; by hand {m['hand']:.2f} s"
+        yield Figure("    the same in CPU time", m["own"] / m["hand"], "", detail)
 
 
 def actions(bench):
@@ -84,7 +79,7 @@ def actions(bench):
         "one counter": "update t set n = n + {} where id = 1",
         "one chain": "update t set n = {} where id = 1",
     }
-    one_action = bench.medians(lambda: {"own": by_gmonk(bench, 10 * many, CASES["updated"][0])})["own"]
+    one_action = bench.medians(lambda: by_gmonk(bench, 10 * many, CASES["updated"][0]))["own wall"]
     for name, statement in shapes.items():
         small = bench.medians(lambda statement=statement: commands(many // 10, statement))
         large = bench.medians(lambda statement=statement: commands(many, statement))

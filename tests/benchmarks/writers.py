@@ -7,18 +7,37 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from tests.benchmarks.harness import Figure, seconds
+from gmonk.database import connect, scalar
+from gmonk.retention.handover import alone
+from gmonk.retention.policy import remove_unneeded
+from tests.benchmarks.harness import Figure, process_cpu, seconds
+from tests.operations.watching import wait_until
 
 CLIENTS = 4
+CHANGES = 4  # in one of its transactions
+# The leanest trigger that could serve an undo.
 AUDIT_TRIGGER = """
-create table audit(id bigserial primary key, at timestamptz default now(), tab oid, old jsonb, new jsonb);
-create function audit() returns trigger language plpgsql as $$ begin
-    insert into audit (tab, old, new) values (tg_relid, to_jsonb(old), to_jsonb(new)); return null;
-end $$;
+create table audit(id bigserial primary key, xid xid8 default pg_current_xact_id(),
+                   tab oid, key text, old jsonb, new jsonb);
+create index on audit (tab, key);
+create index on audit (xid);
 """ + "".join(
-    f"create trigger audit after insert or update or delete on pgbench_{table} for each row execute function audit();"
-    for table in ("accounts", "tellers", "branches", "history")
+    f"""create function audit_{table}() returns trigger language plpgsql as $$ begin
+            insert into audit (tab, key, old, new)
+            values (tg_relid, coalesce(old.{key}, new.{key}), to_jsonb(old), to_jsonb(new));
+            return null;
+        end $$;
+        create trigger audit after insert or update or delete on pgbench_{table}
+        for each row execute function audit_{table}();"""
+    for table, key in {"accounts": "aid", "tellers": "tid", "branches": "bid", "history": "id"}.items()
 )
+# A run that has touched the tables, so that pruning has evidence to pick out: a tenth of the branches' changes.
+ONE_TRANSFER = """
+update pgbench_accounts set abalance = abalance + 1 where aid = 1;
+update pgbench_tellers set tbalance = tbalance + 1 where tid = 1;
+update pgbench_branches set bbalance = bbalance + 1 where bid = 1;
+insert into pgbench_history values (1, 1, 1, 1, now())"""
+WAL = "select (pg_current_wal_insert_lsn() - '0/0')::bigint"
 JOURNAL_BYTES = """
 select sum(pg_total_relation_size(oid))::bigint from pg_class
 where relnamespace = 'gmonk'::regnamespace and relkind = 'r'"""
@@ -33,7 +52,9 @@ def pgbench_database(bench):
 
 
 def environment(run=None):
-    return os.environ | {"PGOPTIONS": "-c synchronous_commit=off" + (f" -c gmonk.run_id={run}" if run else "")}
+    """An empty run id makes a session like one that once had a tag."""
+    tag = "" if run is None else f" -c gmonk.run_id={run}"
+    return os.environ | {"PGOPTIONS": "-c synchronous_commit=off" + tag}
 
 
 def load(bench, db, transactions, run=None, protocol="prepared"):
@@ -45,40 +66,70 @@ def load(bench, db, transactions, run=None, protocol="prepared"):
     return transactions / float(re.search(r"tps = ([\d.]+)", report)[1])
 
 
+def spent_by(bench, setup, transactions):
+    """For each transaction: microseconds of CPU, by who used them, and bytes."""
+    with pgbench_database(bench) as db:
+        if setup == "trigger":
+            db.write(AUDIT_TRIGGER)
+        elif setup != "plain":
+            db.install().write(ONE_TRANSFER, "earlier")
+        db.settle()
+
+        def so_far():
+            server, daemon = bench.server_cpu(), process_cpu(db.daemon.pid) if db.daemon else 0
+            cpu = {"writer": server["ended"], "decoding": server["walsender"], "storing": server["client backend"]}
+            cpu |= {"daemon": daemon, "all": server.total() + daemon}
+            sizes = {"wal": db.query(WAL)[0][0], "journal": db.query(JOURNAL_BYTES)[0][0] if db.daemon else 0}
+            return {name: 1e6 * used for name, used in cpu.items()} | sizes
+
+        before = so_far()
+        wall = load(bench, db, transactions, {"once tagged": "", "tagged": "agent"}.get(setup))
+        wall += seconds(db.catch_up) if db.daemon else 0
+        wait_until(lambda: not db.query("select from pg_stat_activity where application_name = 'pgbench'"))
+        spent = {name: total - before[name] for name, total in so_far().items()} | {"wall": wall}
+        if setup == "untagged":
+            spent["pruning"] = 1e6 * bench.cpu_of(prune_and_vacuum, db)
+        return {(setup, name): total / transactions for name, total in spent.items()}
+
+
+def prune_and_vacuum(db):
+    """What the daemon and autovacuum have the server do, once these changes have aged."""
+    with connect(db.dsn) as conn, alone(conn, patience=10):
+        assert remove_unneeded(conn, scalar(conn, "select pos from gmonk.state"))
+        conn.execute("vacuum analyze gmonk.change, gmonk.pack")
+
+
 def overhead(bench):
-    transactions = bench.size(100_000)
+    """What gmonk adds to pgbench, over what the audit trigger adds."""
+    transactions, setups = bench.size(60_000), ("plain", "trigger", "untagged", "once tagged", "tagged")
+    with bench.database() as db:  # its workers would count as writers
+        db.each(["alter system set autovacuum = off", "select pg_reload_conf()"])
+    m = bench.medians(lambda: {key: n for setup in setups for key, n in spent_by(bench, setup, transactions).items()})
 
-    def one(kind):
-        with pgbench_database(bench) as db:
-            if kind == "trigger":
-                db.write(AUDIT_TRIGGER)
-            elif kind != "plain":
-                db.install(daemon=kind != "stopped")
-            db.settle()
-            spent = load(bench, db, transactions, "agent" if kind == "tagged" else None)
-            return spent + (seconds(db.catch_up) if db.daemon else 0)
+    def added(setup, name):
+        return m[setup, name] - m["plain", name]
 
-    m = bench.medians(lambda: {kind: one(kind) for kind in ("plain", "stopped", "trigger", "untagged", "tagged")})
-    rate = {kind: f"{transactions / spent:,.0f}" for kind, spent in m.items()}
-    for kind, target in (("untagged", "<= 0.5"), ("tagged", "<= 0.9")):
-        share = (m[kind] - m["plain"]) / (m["trigger"] - m["plain"])
-        detail = f"{rate[kind]} tps; trigger {rate['trigger']}, plain {rate['plain']}"
-        yield Figure(f"time added to {kind} pgbench / the audit trigger's", share, target, detail)
-    yield Figure(
-        "pgbench with the daemon stopped / plain", m["plain"] / m["stopped"], ">= 0.85", f"{rate['stopped']} tps"
-    )
+    def figure(what, amount, name, target, unit="µs", more=""):
+        theirs = added("trigger", name)
+        return Figure(f"{what} / the trigger's", amount / theirs, target, f"{amount:.0f} {unit} to {theirs:.0f}{more}")
+
+    def parts(setup):
+        return ": " + ", ".join(f"{who} {added(setup, who):.0f}" for who in ("writer", "decoding", "daemon", "storing"))
+
+    untagged = added("untagged", "all")
+    yield figure("CPU of server and daemon, untagged", untagged, "all", "<= 0.75", more=parts("untagged"))
+    yield figure("the same with pruning and vacuum", untagged + m["untagged", "pruning"], "all", "<= 0.8")
+    yield figure("CPU of server and daemon, all tagged", added("tagged", "all"), "all", "", more=parts("tagged"))
+    yield figure("the writer's own CPU", added("untagged", "writer"), "writer", "<= 0.3")
+    yield figure("the same in a session that once had a tag", added("once tagged", "writer"), "writer", "<= 0.4")
+    yield figure("WAL", added("untagged", "wal"), "wal", "<= 0.35", unit="bytes")
+    yield Figure("journal bytes a change, untagged", m["untagged", "journal"] / CHANGES, "<= 45")
+    yield Figure("journal bytes a change, all tagged", m["tagged", "journal"] / CHANGES)
+    rates = ", ".join(f"{setup} {1 / m[setup, 'wall']:,.0f}" for setup in setups)
+    yield Figure("transactions a second, untagged / plain", m["plain", "wall"] / m["untagged", "wall"], "", rates)
 
 
 def size(bench):
-    def one():
-        with pgbench_database(bench) as db:
-            db.install()
-            empty = db.query(JOURNAL_BYTES)[0][0]
-            load(bench, db, bench.size(60_000))
-            ((changes,),) = db.journal("select count(*) from gmonk.change")
-            return {"bytes": (db.query(JOURNAL_BYTES)[0][0] - empty) / changes}
-
-    yield Figure("journal bytes a change on pgbench", bench.medians(one)["bytes"], "<= 180")
     rows, updates = bench.size(200), 20
     setup = f"""create table t(id int primary key, n int, body text);
         insert into t select g, 0, string_agg(md5(g || ':' || h), '') from generate_series(1, {rows}) g,

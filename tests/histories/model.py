@@ -104,6 +104,8 @@ class History:
     routines: tuple[str, ...] = ()  # the views and functions that the statements use
     superuser: bool = True  # whether one installed gmonk
     commutes: bool = False  # all its writes commute, so gmonk may refuse nothing
+    adopted: bool = False  # the runs' writes are made with no tag, and each is then adopted
+    pruned: bool = False  # before each reversal, all the untagged history that is no evidence is pruned
 
     def as_test(self, name):
         """A test to paste into test_faults_found.py."""

@@ -7,9 +7,15 @@ from functools import partial
 
 import psycopg
 
+from gmonk.database import scalar
 from gmonk.errors import GmonkError, UsageError
+from gmonk.inspect.adoption import adopt
+from gmonk.inspect.untagged import Filters, find
 from gmonk.journal.barrier import catch_up
 from gmonk.repair.rrr import repair_run
+from gmonk.retention.handover import alone
+from gmonk.retention.policy import remove_unneeded
+from gmonk.retention.runs import remove as remove_runs
 from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request, Selection, Status
 from gmonk.reversal.script.render import script_for
@@ -49,6 +55,7 @@ class Player:
     def play(self):
         """Raises WrongResult."""
         self.db.prepare(self.history)
+        self._began_at = scalar(self.db.side, "select clock_timestamp()")
         try:
             for step in self.history.steps:
                 if isinstance(step, Write):
@@ -61,12 +68,13 @@ class Player:
             self.db.finish()
 
     def _write(self, step):
-        conn = self.db.agent if step.run else self.db.application
+        tagged = step.run and not self.history.adopted
+        conn = self.db.agent if tagged else self.db.application
         for_twin, error = [], None
         if " type " in repr(self.history.steps):
             conn.execute("discard plans")  # as the twin does
         try:
-            conn.execute(f"begin; set local gmonk.run_id = '{step.run}{self._suffix}'" if step.run else "begin")
+            conn.execute(f"begin; set local gmonk.run_id = '{step.run}{self._suffix}'" if tagged else "begin")
             for statement in step.statements:
                 sent, meant = _save(conn, statement) if isinstance(statement, Save) else (statement, statement)
                 for_twin.append(meant)
@@ -80,9 +88,25 @@ class Player:
             raise WrongResult("a write fails in only one of the databases", f"{step}: {error or 'in the twin'}")
         if traces:
             self._writes.append(Committed(step.run, xid, Version(tuple(for_twin), traces)))
+            if step.run and not tagged:
+                self._adopt(step.run, xid)
+
+    def _adopt(self, run, xid):
+        catch_up(self.db.side)
+        if find(self.db.side, Filters(xids=[xid])):  # a write that changed no row left nothing to adopt
+            self.tally["adopted"] += len(adopt(self.db.side, run + self._suffix, Filters(xids=[xid]), dry_run=False))
+
+    def _prune(self):
+        """The runs of earlier histories go first, since their evidence would include most of this one's writes."""
+        conn = self.db.operator
+        with alone(conn, patience=60):
+            remove_runs(conn, self._began_at)
+            self.tally["pruned changes"] += remove_unneeded(conn, scalar(conn, "select pos from gmonk.state"))
 
     def _reverse(self, step):
         catch_up(self.db.side)
+        if self.history.pruned:
+            self._prune()
         by_xid = {write.xid: write for write in self._writes}
         runs = list({write.run + self._suffix for write in self._writes if write.run})
         self._actions = {(run, seq): by_xid[xid] for run, seq, xid in self.db.side.execute(ACTIONS, [runs])}

@@ -1,5 +1,6 @@
 """Strategies for whole histories on one design. Each kind of history has a function, listed in KINDS."""
 
+import zlib
 from dataclasses import replace
 from functools import cache
 
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from tests.histories import arrivals, statements
 from tests.histories.model import Excise, History, Redo, Repair, Sql, Undo, UndoPart, Write
 from tests.histories.statements import arriving, pick
+from tests.histories.twin import is_ddl
 
 COLUMNS = ["n", "n", "note", "fee", "team"]
 WRITERS = pick([None, None, "r1", "r1", "r2"])
@@ -59,8 +61,11 @@ def story(draw, design, bodies, reversals):
 
 
 def history(design, steps, commutes=False):
-    routines = arrivals.routines_for(repr(steps))
-    return History(design.schema, design.rows, tuple(steps), routines, design.superuser, commutes)
+    """About a quarter are pruned, and as many adopted if they can be: adoption recovers no DDL, reads or role."""
+    routines, lot = arrivals.routines_for(repr(steps)), zlib.crc32(repr(steps).encode())
+    adoptable = not is_ddl(repr(steps)) and not any(isinstance(step, Excise | Repair) for step in steps)
+    adopted, pruned = adoptable and lot % 4 == 0, lot // 4 % 4 == 0
+    return History(design.schema, design.rows, tuple(steps), routines, design.superuser, commutes, adopted, pruned)
 
 
 def undos(design):

@@ -10,3 +10,4 @@ def test_generated_histories_come_out_as_in_the_twin(searcher):
     assert not findings.failures, "\n\n".join(map(str, findings.failures))
     assert findings.meets_floor, findings.tally
     assert all(findings.tally[f"path: {path}"] for path in ("direct", "staged", "composed", "planner")), findings.tally
+    assert findings.tally["adopted"] and findings.tally["pruned changes"], findings.tally

@@ -22,7 +22,7 @@ def test_the_replay_notices_a_lost_and_a_doubled_change(world):
     world.start(BANK)
     sound, lost, doubled = Replay(world.dsn), Replay(world.dsn), Replay(world.dsn)
     for _ in range(2):
-        world.write("update account set balance = balance + 1 where id = 1")
+        world.write("update account set balance = balance + 1 where id = 1", "agent")
     sound.check()
     world.write("""create temp table again as select * from gmonk.change order by pos desc limit 1;
                    update again set pos = pos + 1000; insert into gmonk.change table again""")
@@ -148,7 +148,7 @@ def test_what_cannot_be_stored_is_never_confirmed(world):
         world.write("""set session_replication_role = replica;
             create function full_disk() returns trigger language plpgsql
             as 'begin raise disk_full using message = ''no space left'', detail = ''a row to keep private''; end';
-            create trigger full_disk before insert on gmonk.change execute function full_disk()""")
+            create trigger full_disk before insert on gmonk.pack execute function full_disk()""")
         world.write("insert into entry default values")
         ((unstored,),) = world.query("select pg_current_wal_lsn()")
         assert "no space left" in port.wait_for("interrupted", healthy=False)["reason"]

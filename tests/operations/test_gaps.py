@@ -33,7 +33,7 @@ def assert_repair(world, reason):
     if not world.daemon:
         world.start_daemon()
     replay = Replay(world.dsn)
-    replay.pos = world.query("select max(pos) from gmonk.change")[0][0]
+    replay.pos = world.query("select max(pos) from gmonk.changes")[0][0]
     world.write("update t set n = n + 1", run="new")
     forced = world.gmonk("reverse-run", "old", "--force")
     assert forced.statuses == ["blocked"] and "gap" in forced.reasons

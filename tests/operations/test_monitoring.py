@@ -147,7 +147,7 @@ def test_doctor_names_a_full_disk(world):
     world.write("""
         create function no_space() returns trigger language plpgsql as 'begin raise disk_full; end';
         create function no_room() returns event_trigger language plpgsql as 'begin raise disk_full; end';
-        create trigger full_disk before insert on gmonk.change execute function no_space();
+        create trigger full_disk before insert on gmonk.pack execute function no_space();
         create event trigger full_disk on ddl_command_start when tag in ('create table as') execute function no_room();
         update t set n = 0""")
     assert findings_of(world)["disk-full"]["level"] == "problem"

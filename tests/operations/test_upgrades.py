@@ -52,6 +52,7 @@ def test_an_upgrade_from_the_first_release_equals_a_fresh_install(world, elsewhe
     assert first.cli("install").code == 0
     world.write("update t set n = n + 1; drop table old", run="journaled")
     world.write("delete from t where id = 3", run="undone")
+    world.write("insert into parted values (2, 0); delete from parted where id = 2")
     first.start_daemon()
     try:
         assert first.gmonk("reverse-run", "undone").applied == ["undone:1"]

@@ -58,9 +58,9 @@ def test_a_day_later_only_the_evidence_is_left_and_every_verdict_stands(world):
 
     age(world, days=1.1)
     world.write("update t set note = 'fresh' where id = 10")
-    held = count(world, "change")
+    held = count(world, "changes")
     rehearsed = world.gmonk("prune", "--dry-run").json
-    assert (rehearsed["runs"], rehearsed["changes"], count(world, "change")) == ([], 20, held)
+    assert (rehearsed["runs"], rehearsed["changes"], count(world, "changes")) == ([], 20, held)
     assert world.gmonk("prune").json["changes"] == 20
     assert statuses(world, *CASES) == verdicts
     assert world.query("select count(*) from gmonk.changes where after ->> 'note' = 'fresh'") == [(1,)]
@@ -118,7 +118,7 @@ def test_old_runs_go_with_all_that_they_held_unless_pinned_or_lately_reversed(wo
     prune(world)
     left = {
         table: count(world, table)
-        for table in ("change", "statement", "reversed_action", "reversal", "schema_change", "run")
+        for table in ("change", "pack", "statement", "reversed_action", "reversal", "schema_change", "run")
     }
     assert left == dict.fromkeys(left, 0) | {"run": 1}
 
@@ -146,11 +146,11 @@ def test_the_daemon_prunes_by_itself_and_the_space_is_used_again(world):
     for _ in range(3):
         world.write("insert into t select g, g, 'x' from generate_series(10, 2500) g; delete from t where id >= 10")
         deadline = time.monotonic() + 60
-        while count(world, "change") > 2:
+        while count(world, "changes") > 2:
             assert time.monotonic() < deadline
             time.sleep(0.05)
-        world.write("vacuum gmonk.change")
-        sizes += world.query("select pg_relation_size('gmonk.change')")[0]
+        world.write("vacuum gmonk.pack")
+        sizes += world.query("select pg_table_size('gmonk.pack')")[0]
     assert sizes[2] < 1.5 * sizes[0]
     assert statuses(world, "kept") == {"kept": "drift"}
     retain(world, run_days=0)

@@ -36,9 +36,9 @@ def test_commits_under_a_replication_origin_age_from_when_they_arrived(world):
             conn.execute("select pg_replication_origin_session_reset()")
     world.query("select pg_replication_origin_drop(%s)", origin)  # so the stream cannot even name it
     world.start_daemon()
-    assert (prune(world).runs, count(world, "change"), statuses(world, "r1")) == ([], 3, {"r1": "ready"})
+    assert (prune(world).runs, count(world, "changes"), statuses(world, "r1")) == ([], 3, {"r1": "ready"})
     age(world, days=31)
-    assert (prune(world).runs, count(world, "change")) == (["r1"], 0)
+    assert (prune(world).runs, count(world, "changes")) == (["r1"], 0)
 
 
 def test_a_clock_that_is_briefly_ahead_prunes_nothing(world):
@@ -51,7 +51,7 @@ def test_a_clock_that_is_briefly_ahead_prunes_nothing(world):
     assert "gmonk prune --force" in world.cli("prune", "--dry-run").stdout
     leap(world, days=-40)
     world.write("update t set n = 6 where id = 3")
-    assert (prune(world).clock_doubted_until, count(world, "change")) == (None, 4)
+    assert (prune(world).clock_doubted_until, count(world, "changes")) == (None, 4)
 
     age(world, days=2)  # the write that is dated in the future holds nothing up
     assert (prune(world).changes, statuses(world, "r1")) == (3, {"r1": "ready"})
@@ -63,7 +63,7 @@ def test_after_a_long_downtime_pruning_resumes_in_a_day_or_when_forced(world):
     assert prune(world).runs == []
     assert world.gmonk("prune", "--dry-run", "--force").json["runs"] == ["r1"]
     leap(world, days=1.01)
-    assert (prune(world).runs, count(world, "change")) == (["r1"], 0)
+    assert (prune(world).runs, count(world, "changes")) == (["r1"], 0)
 
 
 def trusted_after(*hours):

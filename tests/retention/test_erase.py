@@ -30,12 +30,12 @@ def test_a_rows_values_leave_every_part_of_the_journal_and_its_actions_are_block
     truncated = reverse(world, "truncater").reversal
     world.write(f"delete from people where person = '{KEY}'")
     assert holders(world, "zebulon") == {
-        f"gmonk.{name}" for name in ("change", "statement", "large_value", "overwritten", "audit", "saved_row")
+        f"gmonk.{name}" for name in ("change", "pack", "statement", "large_value", "overwritten", "audit", "saved_row")
     }
 
     erase = ("erase", "people", "--key", f"person={KEY.upper()}")
     rehearsed = world.gmonk(*erase, "--dry-run").json
-    assert len(holders(world, "zebulon")) == 6
+    assert len(holders(world, "zebulon")) == 7
     done = world.gmonk(*erase).json
     assert done == rehearsed | {"dry_run": False}
     assert (done["changes"], done["saved_rows"], done["audit_entries"]) == (7, 1, 2)
@@ -78,7 +78,7 @@ def test_partitions_dropped_tables_and_tables_with_no_key(world):
     assert world.gmonk("erase", "public.bag", "--key", "who=renamed-quentin").json["changes"] == 2
     assert "Erased 1 change and 1 saved row" in world.cli("erase", "gone", "--key", "code=abc").stdout
     assert holders(world, "quentin") == set()
-    assert holders(world, "bystander") == {"gmonk.change"}
+    assert holders(world, "bystander") == {"gmonk.pack"}
     assert statuses(world, "twice", "dropper") == {"twice": "blocked", "dropper": "blocked"}
 
 

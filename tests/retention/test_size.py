@@ -1,6 +1,6 @@
 from tests.retention.stories import count, prune, retain, reverse, statuses
 
-LIMIT_MB = 0.2  # about 1,300 small changes
+LIMIT_MB = 0.02  # about 1,300 small changes in packs
 
 
 def repeat(world, times, statement):
@@ -35,11 +35,11 @@ def test_a_hot_row_raises_an_alert_and_then_blocks_only_its_oldest_actions(world
     repeat(world, 2500, "update t set n = n + 1 where id = 1")
     world.write("update t set n = n + 1000 where id = 1", "recent")
     repeat(world, 100, "update t set n = n + 1 where id = 1")
-    held = count(world, "change")
+    held = count(world, "changes")
 
     warned = world.gmonk("prune")
     assert (warned.code, warned.json["runs_at_risk"], warned.json["blocked_runs"]) == (3, ["hot"], [])
-    assert (count(world, "change"), statuses(world, "hot")) == (held, {"hot": "drift ready"})
+    assert (count(world, "changes"), statuses(world, "hot")) == (held, {"hot": "drift ready"})
     assert "retention.max_size_mb" in world.cli("doctor").stdout
     assert world.gmonk("prune", "--dry-run", "--force").json["blocked_runs"] == ["hot"]
     assert prune(world).blocked_runs == []

@@ -38,6 +38,7 @@ def test_it_cannot_alter_the_journal_or_hide_its_writes(world, agent):
     with world.connect(user=agent) as conn:
         for statement in (
             "delete from gmonk.change",
+            "delete from gmonk.pack",
             "select * from gmonk.secret",
             "insert into gmonk.audit (command, outcome) values ('x', 'y')",
             "insert into gmonk.inbox (kind) values ('gap')",

@@ -35,6 +35,9 @@ from gmonk.journal.statements import Statement, no_statement
 
 BATCH_PIECES = 40_000  # about 5,000 changes
 _EIGHT, _FOUR = (8).to_bytes(4), (4).to_bytes(4)
+# Parts of messages, as slices made once: a row's table, a BEGIN's time and xid, a logical message's LSN and the rest.
+_OID, _TIME, _XID = slice(BODY + 1, BODY + 5), slice(BODY + 9, BODY + 17), slice(BODY + 17, None)
+_LSN, _SAID = slice(BODY + 2, BODY + 10), slice(BODY + 10, None)
 _commit = struct.Struct("!qI").unpack_from
 
 
@@ -102,14 +105,14 @@ class Assembler:
             self.lsn = max(self.lsn, lsn)
 
     def feed(self, messages: Iterable[bytes]) -> None:
-        streamed = self._tables.streamed
+        streamed, rows, cells = self._tables.streamed, self._rows, pgoutput.cells
         for message in messages:
             kind = message[BODY]
             if kind in ROWS:
-                table = streamed.get(message[BODY + 1 : BODY + 5]) or self._table_for(message)
+                table = streamed.get(message[_OID]) or self._table_for(message)
                 if table and not self._reversing:
                     if message[BODY + 5] == OLD_ROW or kind == INSERT:
-                        self._row(table, ROWS[kind], pgoutput.cells(message))
+                        self._row(table, ROWS[kind], cells(message))
                     else:
                         self._lose_row(table.layout.relation, "its replica identity was not FULL")
             elif kind == MESSAGE:
@@ -117,7 +120,7 @@ class Assembler:
             elif kind == BEGIN:
                 message = self._commit_times.localised(message)
                 self.in_transaction, self._begin, self._after = True, message, self.lsn
-                self._rows.transaction = _EIGHT + message[BODY + 9 : BODY + 17] + _FOUR + message[BODY + 17 :]
+                rows.committed_at, rows.xid = _EIGHT + message[_TIME], _FOUR + message[_XID]
             elif kind == COMMIT:
                 self._commit(pgoutput.commit_end(message))
             elif kind == RELATION:
@@ -188,7 +191,8 @@ class Assembler:
             statement = action and self._markers.statement_for(layout, kind)
             moves = kind == "d" and any(ancestor in self._updates for ancestor in layout.ancestors)
             ops = MOVED_OUT if moves else self._rows.arrival(layout) if self._rows.leaving and kind == "i" else None
-            self._rows.whole(self.batch, self.pos, table, kind, cells, statement.id if statement else 0, ops)
+            statement_id = statement.id if statement else 0 if action else None
+            self._rows.whole(self.batch, self.pos, table, kind, cells, statement_id, ops)
             codes = kind
         else:
             statement = self._markers.statement_for(layout, "u") or self._unknown
@@ -230,7 +234,7 @@ class Assembler:
         self._lost_at = self.pos
 
     def _message(self, message: bytes) -> None:
-        known = self._unsigned.get(message[BODY + 10 :])
+        known = self._unsigned.get(message[_SAID])
         if known is None:
             transactional, lsn, prefix, content = pgoutput.logical_message(message)
             if prefix == b"gmonk.encrypted":
@@ -246,7 +250,7 @@ class Assembler:
             elif prefix.startswith(b"gmonk:") and prefix[6:].isdigit() and len(prefix) < 16 and not self._writer:
                 relation = int(prefix[6:])
                 statement = self._texts.intern(relation, "u", Origin(content.decode(self._encoding, "replace")))
-                known = self._unsigned[message[BODY + 10 :]] = (relation, statement)
+                known = self._unsigned[message[_SAID]] = (relation, statement)
         if known and self.in_transaction and not self._writer:
             relation, statement = known
             self._updates.pop(relation, None)
@@ -254,7 +258,7 @@ class Assembler:
 
     def _unless_overtaken(self, marker: bytes, statement: Statement) -> Statement:
         """If a function was replaced between a statement and its commit, the journal does not show which one ran."""
-        if marker[BODY + 2 : BODY + 10] >= self._redefined_at or self._redefined_at == self._begin[BODY + 1 : BODY + 9]:
+        if marker[_LSN] >= self._redefined_at or self._redefined_at == self._begin[BODY + 1 : BODY + 9]:
             return statement
         target = statement.target
         if target is None or not statement.runs_functions():

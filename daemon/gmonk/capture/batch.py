@@ -1,11 +1,13 @@
 """A batch: the actions, changes and events that the daemon writes to the journal in one transaction."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from gmonk.capture import pgoutput
 from gmonk.capture.markers import Writer
+from gmonk.capture.packs import Unpacked
 
 POSTGRES_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 MAX_STATEMENTS = 1000
@@ -74,6 +76,7 @@ class CapturedEffect(NamedTuple):
 class Batch:
     changes: list[bytes] = field(default_factory=list)  # pieces of binary COPY data
     statements: list[bytes] = field(default_factory=list)  # likewise
+    untagged: dict[int, Unpacked] = field(default_factory=lambda: defaultdict(list))  # to be packed, by table
     large_values: list[tuple[str, int, str]] = field(default_factory=list)
     actions: list[CapturedAction] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -88,5 +91,10 @@ class Batch:
     shared_from: int = 0
     last_commit_at: datetime | None = None
 
+    @property
+    def is_urgent(self) -> bool:
+        """Whether it holds more than untagged changes."""
+        return bool(self.actions or self.events or self.effects or self.agent_runs)
+
     def __bool__(self) -> bool:
-        return bool(self.changes or self.statements or self.actions or self.events or self.effects or self.agent_runs)
+        return bool(self.untagged or self.changes or self.statements) or self.is_urgent

@@ -4,6 +4,7 @@ One that was replayed under a replication origin carries the origin's commit tim
 would expire at once. The stream names the origin only while that exists, so the time itself is what is judged.
 """
 
+import struct
 from datetime import datetime, timedelta
 
 from gmonk.capture.batch import POSTGRES_EPOCH
@@ -11,6 +12,7 @@ from gmonk.capture.pgoutput import BODY
 
 LEEWAY = 60_000_000  # in microseconds: a transaction reads the clock before it writes its commit record
 _SENT, _COMMITTED = slice(BODY - 8, BODY), slice(BODY + 9, BODY + 17)
+_times = struct.Struct(f"!{_SENT.start}xq9xq").unpack_from
 
 
 class CommitTimes:
@@ -22,7 +24,7 @@ class CommitTimes:
 
     def localised(self, begin: bytes) -> bytes:
         """The BEGIN message. A commit time that cannot be this server's gives way to the time at which it was sent."""
-        committed, sent = int.from_bytes(begin[_COMMITTED], signed=True), int.from_bytes(begin[_SENT], signed=True)
+        sent, committed = _times(begin)
         if self._latest - LEEWAY <= committed <= sent:
             if committed > self._latest:
                 self._latest = committed

@@ -18,7 +18,9 @@ NULL, UNCHANGED, HEX = images.NULL.encode(), images.ABSENT.encode(), images.HEX.
 _length = struct.Struct("!I").unpack_from
 _lsn = struct.Struct("!Q").unpack_from
 _column_type = struct.Struct("!Ii").unpack_from
-_ALL_BUT_CODES = bytes([0, *range(7, 256)])
+_CODES = bytes(range(1, ord(images.FIRST_PLAIN)))
+_FIRST_CELL = BODY + 8
+_SHORT = _FIRST_CELL + 5 + 256  # in a shorter row message, each length fits its last byte
 _needs_hex = re.compile(images.RESERVED.encode()).search
 _record_fields = re.compile(rb'[(,](?:"((?>[^"\\]++|""|\\.)*+)"|([^,)]*))', re.DOTALL).finditer
 _doubled = re.compile(rb'["\\](.)', re.DOTALL).sub
@@ -90,14 +92,18 @@ def inbox_fields(insert: bytes) -> list[bytes | None]:
 def cells(message: bytes, escape: bool = False) -> list[bytes]:
     """The journal's cells for a row message: one tuple's, or an update's two end to end."""
     found: list[bytes] = []
-    at, size, coded = BODY + 8, len(message), 0
-    short = size < BODY + 13 + 256  # so each length fits its last byte
+    at, size, coded = _FIRST_CELL, len(message), 0
+    plain = size < _SHORT and not escape
     while at < size:
         kind = message[at]
         if kind == 116:  # t
             start = at + 5
-            at = start + (message[at + 4] if short else _length(message, at + 1)[0])
-            found.append(cell(message[start:at]) if escape else message[start:at])
+            if plain:
+                at = start + message[at + 4]
+                found.append(message[start:at])
+            else:
+                at = start + _length(message, at + 1)[0]
+                found.append(cell(message[start:at]) if escape else message[start:at])
         elif kind == 78:  # N: the new tuple starts
             at += 3
         else:
@@ -105,7 +111,8 @@ def cells(message: bytes, escape: bool = False) -> list[bytes]:
             at += 1
             coded += 1
     # One look at all values together is far cheaper than one at each.
-    if not escape and len(b"".join(found).translate(None, _ALL_BUT_CODES)) != coded:
+    joined = b"".join(found)
+    if not escape and len(joined.translate(None, _CODES)) + coded != len(joined):
         return cells(message, escape=True)
     return found
 

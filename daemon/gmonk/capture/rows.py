@@ -1,9 +1,10 @@
-"""Turning a row change from the stream into a COPY line for the journal. This is the daemon's hot path."""
+"""Turning a row change from the stream into a COPY line, or an entry of a pack. This is the daemon's hot path."""
 
 import struct
 
 from gmonk import kinds
 from gmonk.capture.batch import Batch
+from gmonk.capture.packs import KINDS, LARGEST_CHANGE
 from gmonk.capture.tables import ABSENT, HIDDEN, SEPARATOR, Table
 from gmonk.journal.images import LONGEST_KEY, Codec, digest, merged
 from gmonk.journal.layouts import Layout
@@ -13,11 +14,12 @@ COPY_COLUMNS = "pos, statement, committed_at, xid, relation, layout, kind, key, 
 LARGE = 400  # bytes; an update stores an unchanged value of this size only once
 MOVED_OUT, MOVED_IN = kinds.MOVED_OUT.encode(), kinds.MOVED_IN.encode()
 
-_head = struct.Struct("!hiqiq20s16sici").pack  # up to the key's length
-_head_without_statement = struct.Struct("!hiqi20s16sici").pack
+_head = struct.Struct("!hiqiq12s8s16sici").pack  # up to the key's length
+_head_without_statement = struct.Struct("!hiqi12s8s16sici").pack
 _length = struct.Struct("!i").pack
 _NULL = _length(-1)
 _KIND = {"i": b"i", "d": b"d"}
+_UPDATE = KINDS["u"]
 
 
 def field(value: bytes | None) -> bytes:
@@ -30,18 +32,30 @@ class Rows:
         self._encoding = encoding
         self._decode = Codec(encoding, {}).decode
         self.known_large: set[bytes] = set()
-        self.transaction = b""  # the committed_at and xid fields
+        self.committed_at = self.xid = b""  # the transaction's, as fields
         self.leaving: tuple[Layout, Batch, int] | None = None  # the last MOVED_OUT, until its insert is seen
 
     def whole(
-        self, batch: Batch, pos: int, table: Table, kind: str, row: list[bytes], statement: int, ops: bytes | None
+        self,
+        batch: Batch,
+        pos: int,
+        table: Table,
+        kind: str,
+        row: list[bytes],
+        statement: int | None,
+        ops: bytes | None,
     ) -> None:
-        """An insert or a delete."""
+        """An insert or a delete. `statement` is None outside an action, and 0 if it is unknown."""
         image = SEPARATOR.join(row)
         key = row[table.key_at] if table.key_at is not None else table.key(row)
         if len(key) > LONGEST_KEY:
             key = digest(key)
-        rest = self.transaction, table.copy_fields, 1, _KIND[kind], len(key)
+        if statement is None and ops is None and len(image) <= LARGEST_CHANGE:
+            before, after = (b"", image) if kind == "i" else (image, b"")
+            entry = pos, table.layout_id, self.committed_at, self.xid, 0, KINDS[kind], key, before, after
+            batch.untagged[table.relation] += entry
+            return
+        rest = self.committed_at, self.xid, table.copy_fields, 1, _KIND[kind], len(key)
         head = _head(12, 8, pos, 8, statement, *rest) if statement else _head_without_statement(12, 8, pos, -1, *rest)
         if kind == "i":
             batch.changes += (head, key, _NULL, _length(len(image)), image, field(ops), _NULL)
@@ -80,6 +94,7 @@ class Rows:
             key = old[at]
         else:
             key, moved = table.key(old), table.key([a if b == ABSENT else b for a, b in zip(old, new, strict=True)])
+            moved = None if moved == key else moved
         codes = ""
         if tagged:
             both = self._decode(SEPARATOR.join(cells).decode(self._encoding))
@@ -89,10 +104,14 @@ class Rows:
             after = after.replace(HIDDEN + HIDDEN, HIDDEN)
         if len(before) > LARGE:
             before = self._share_large(batch, pos, table, old, new)
+        if not tagged and moved is None and len(before) + len(after) <= LARGEST_CHANGE:
+            entry = pos, table.layout_id, self.committed_at, self.xid, statement.id, _UPDATE, key, before, after
+            batch.untagged[table.relation] += entry
+            return codes
         batch.changes += (
-            _head(12, 8, pos, 8, statement.id, self.transaction, table.copy_fields, 1, b"u", len(key)),
+            _head(12, 8, pos, 8, statement.id, self.committed_at, self.xid, table.copy_fields, 1, b"u", len(key)),
             key, _length(len(before)), before, _length(len(after)), after,
-            field(codes.encode()) if tagged else _NULL, _NULL if moved is None or moved == key else field(moved),
+            field(codes.encode()) if tagged else _NULL, _NULL if moved is None else field(moved),
         )  # fmt: skip
         return codes
 

@@ -28,8 +28,9 @@ log = structlog.get_logger()
 
 READ_BYTES = 64_000
 FEW_MESSAGES = 64  # a socket holds only a few hundred, so resting after more would stall the server
-BATCH_BYTES = 2_000_000
+BATCH_BYTES = 1_000_000  # of the stream. Twice as much ends a batch even in mid-transaction.
 BATCH_SECONDS = 0.04
+UNTAGGED_SECONDS = 0.5  # a batch with only untagged changes waits longer, since larger packs compress better
 CONFIRM_SECONDS = 0.5
 IDLE_SECONDS = 5.0  # how often an idle slot's position is stored, and so may be confirmed
 SHARE_SECONDS = 60.0
@@ -172,10 +173,11 @@ class Session:
             return
         if assembler.batch and self._unsealed_since is None:
             self._unsealed_since = now
-        due = self._unsealed_since is not None and now - self._unsealed_since > BATCH_SECONDS
+        patience = BATCH_SECONDS if assembler.batch.is_urgent else UNTAGGED_SECONDS
+        due = self._unsealed > BATCH_BYTES or now - (self._unsealed_since or now) > patience
         if assembler.in_transaction:
             assembler.hurry |= due
-            if self._unsealed > BATCH_BYTES:
+            if self._unsealed > 2 * BATCH_BYTES:
                 assembler.seal()
             return
         if now - self._shared_at > SHARE_SECONDS:

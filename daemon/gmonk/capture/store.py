@@ -10,7 +10,7 @@ from contextlib import suppress
 import psycopg
 from psycopg import sql
 
-from gmonk.capture import rows, texts
+from gmonk.capture import packs, rows, texts
 from gmonk.capture.alerts import log_alert
 from gmonk.capture.batch import Batch, CapturedAction
 from gmonk.database import Connection, scalar
@@ -82,6 +82,7 @@ class Store(threading.Thread):
                 raise GmonkError("Another daemon or an install has moved the journal.")
         copy_pieces(conn, "statement", texts.COPY_COLUMNS, batch.statements)
         copy_pieces(conn, "change", rows.COPY_COLUMNS, batch.changes)
+        copy_pieces(conn, "pack", packs.COPY_COLUMNS, packs.encode(batch.untagged))
         self._write_rare(batch)
         self._counts.update(batch.counts)
         self._may_pass_limit |= bool(batch.actions or batch.events)

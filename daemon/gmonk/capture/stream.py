@@ -46,7 +46,7 @@ class Stream:
                 if size > LARGEST_ROW:
                     message, self.is_bloated = shortened(memoryview(data)), True
                 else:
-                    message = bytes(data)
+                    message = data.tobytes()
                 if message[0] == 119:  # w
                     messages.append(message)
                     total += size

@@ -16,10 +16,10 @@ Improvise = Callable[[int, list[str], list[int]], Layout | None]  # from a table
 class Table:
     """One layout, and where its columns stand among those that arrive."""
 
-    __slots__ = ("copy_fields", "hidden", "key_at", "layout", "picks", "plain", "width")
+    __slots__ = ("copy_fields", "hidden", "key_at", "layout", "layout_id", "picks", "plain", "relation", "width")
 
     def __init__(self, layout: Layout, arriving: Sequence[str]) -> None:
-        self.layout = layout
+        self.layout, self.layout_id, self.relation = layout, layout.id, layout.relation
         self.width = len(layout.names)
         self.picks = None if tuple(arriving) == layout.names else [arriving.index(name) for name in layout.names]
         self.hidden = [index for index, declared in enumerate(layout.declared) if declared == "hidden"]

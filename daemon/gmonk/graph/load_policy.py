@@ -7,7 +7,7 @@ from gmonk.graph.loading import Loader
 from gmonk.graph.table import TableTaints
 from gmonk.journal.actions import Action
 
-WRITTEN_SINCE = "SELECT EXISTS (SELECT FROM gmonk.change WHERE pos BETWEEN %s AND %s AND relation + 0 = ANY (%s))"
+WRITTEN_SINCE = "SELECT EXISTS (SELECT FROM unnest(%s::integer[]) r WHERE gmonk.is_written_after(r, %s))"
 
 
 class LoadPolicy:
@@ -66,5 +66,5 @@ class LoadPolicy:
         readers = order.readers(self._catalog.names_of(relation))
         if any(writers[other] and writers[other][-1].id > host.id for other in near | readers):
             return True
-        since = (host.last_pos + 1, order.last, list(near))
+        since = (list(near), host.last_pos)
         return bool(self._untagged_too and near and scalar(self._catalog.conn, WRITTEN_SINCE, *since))

@@ -71,7 +71,7 @@ class Loader:
             for a in self.writers[relation]
             if a.id >= first and not self.paging.is_bulky(a)
         ]
-        history = self._histories[relation] = TableHistory(self._journal, frame.layout, spans, first, self.last)
+        history = self._histories[relation] = self.paging.unpacked.history(self._journal, frame.layout, spans, first)
         if any(layout.identity != layouts[-1].identity for layout in layouts):
             history.load_everything()
         elif spans:
@@ -100,7 +100,7 @@ class Loader:
         """The untagged changes at those of these keys that are not loaded. They are not kept."""
         table, loaded = self.tables[relation], self._histories[relation]
         if not loaded.has_everything:
-            history = TableHistory(self._journal, table.layout, [], loaded.first, self.last)
+            history = self.paging.unpacked.history(self._journal, table.layout, [], loaded.first)
             history.load(set(keys) - loaded.keys)
             yield from (entry for entry, host in self._standing(table, history.in_order()) if host is None)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from gmonk.database import Connection
 from gmonk.journal.actions import Action
+from gmonk.journal.unpacked_copy import UnpackedCopy
 
 PAGE = 24_000_000  # by gmonk.weight
 BULKY = 5000  # changes
@@ -47,8 +48,8 @@ def pages_of(conn: Connection, query: str, params: Mapping[str, object], size: i
 class Paging:
     """One round of sweeps, in which each page is loaded once. Unless `bounded`, every action fits on its first."""
 
-    def __init__(self, conn: Connection, actions: Sequence[Action], bounded: bool) -> None:
-        self._conn, self._bounded = conn, bounded
+    def __init__(self, conn: Connection, actions: Sequence[Action], bounded: bool, unpacked: UnpackedCopy) -> None:
+        self._conn, self._bounded, self.unpacked = conn, bounded, unpacked
         sized = [action for action in actions if action.changes > SOME_SIZE]
         weights = dict(conn.execute(WEIGHTS, [[action.id for action in sized]]).fetchall()) if sized else {}
         crowded = sum(action.changes for action in actions if action.changes <= BULKY) > ALL_SMALL

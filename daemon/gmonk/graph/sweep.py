@@ -21,6 +21,7 @@ from gmonk.graph.untagged import InTheWay, UntaggedWrites
 from gmonk.graph.uses import Uses
 from gmonk.journal.actions import Action
 from gmonk.journal.reader import Change, Journal, open_journal
+from gmonk.journal.unpacked_copy import UnpackedCopy
 
 
 def dependents(
@@ -60,10 +61,16 @@ class Found:
 
 
 def _search(journal: Journal, found: Found, in_the_way: bool, until: int | None) -> Found:
+    order = ActionOrder(journal, min(found.affected), until)
+    with UnpackedCopy(journal.conn, min(found.affected), order.last) as unpacked:
+        return _sweep_pages(journal, order, unpacked, found, in_the_way)
+
+
+def _sweep_pages(journal: Journal, order: ActionOrder, unpacked: UnpackedCopy, found: Found, in_the_way: bool) -> Found:
     """Sweep once for each page, and again if an action turns out to be affected only after the first."""
-    order, bounded = ActionOrder(journal, min(found.affected), until), True
+    bounded = True
     while True:
-        paging = Paging(journal.conn, order.actions, bounded)
+        paging = Paging(journal.conn, order.actions, bounded, unpacked)
         try:
             Sweep(journal, order, paging, found, in_the_way).run()
             count = len(found.affected)

@@ -19,15 +19,15 @@ from gmonk.journal.spans import literal
 # The keys of changes that gained or lost one of some values, or any value, in a column.
 # The innermost SELECT keeps the values hashed, however many they are.
 CANDIDATES = f"""
-SELECT DISTINCT c.key FROM gmonk.change c
+SELECT DISTINCT c.key FROM gmonk.changes_between(%(relation)s::integer, %(first)s::bigint, %(last)s::bigint) c
 JOIN (SELECT id, array_position(column_ids, %(column)s::integer) AS n FROM gmonk.layout
       WHERE relation = %(relation)s) l ON l.id = c.layout
-WHERE pos BETWEEN %(first)s AND %(last)s AND c.relation + 0 = %(relation)s AND (
+WHERE (
     %(column)s::integer IS NULL OR (kind <> 'u' OR split_part(after, '{SEPARATOR}', n) <> '{ABSENT}') AND (
         %(values)s::text[] IS NULL
         OR gmonk.value(split_part(CASE WHEN %(lost)s THEN before ELSE after END, '{SEPARATOR}', n))
            IN (SELECT unnest((SELECT %(values)s::text[])))))"""
-WRITERS = "SELECT pos, committed_at, xid::bigint & 4294967295 FROM gmonk.change WHERE pos = ANY (%s::bigint[])"
+WRITERS = "SELECT pos, committed_at, xid::bigint & 4294967295 FROM gmonk.changes_at(%s::bigint[])"
 
 
 MOST_LISTED = 10_000

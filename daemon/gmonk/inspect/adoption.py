@@ -23,6 +23,7 @@ BATCH = 20_000
 IS_RESERVED = """
 SELECT gmonk.run_named(%(run)s) <> %(run)s OR EXISTS (SELECT FROM gmonk.reversal WHERE run_id = %(run)s)"""
 HORIZON = "SELECT pruned_to, coalesce(pruned_until, now()) FROM gmonk.state"
+UNPACK = "SELECT gmonk.unpack(%s::int8multirange)"  # an action's changes are never in a pack
 UPDATES = """
 SELECT layout, array_agg(pos ORDER BY pos) FROM unnest(%b::bigint[], %b::bigint[]) s (first, last),
 LATERAL (SELECT pos, layout FROM gmonk.change WHERE pos BETWEEN first AND last AND kind = 'u' OFFSET 0) c GROUP BY 1"""
@@ -63,6 +64,7 @@ def adopt(conn: Connection, run: str, filters: Filters, dry_run: bool) -> list[A
             last_seq = scalar(conn, "SELECT last_seq FROM gmonk.run WHERE run_id = %s", run) or 0
             adopted = [Adopted(seq, transaction) for seq, transaction in enumerate(found, last_seq + 1)]
             if not dry_run:
+                conn.execute(UNPACK, [multirange(Span(t.first, t.last, t.first) for t in found)])
                 _infer_ops(conn, adopted)
                 _record(conn, run, adopted)
                 listed = [{"run": run, "seq": each.seq, "xid": each.transaction.xid} for each in adopted]

@@ -15,7 +15,8 @@ free AS MATERIALIZED (
     SELECT * FROM (SELECT last_pos + 1 AS first, lead(id - 1, 1, %(last)s::bigint) OVER (ORDER BY id) AS last
                    FROM (SELECT id, last_pos FROM gmonk.action WHERE id <= %(last)s UNION ALL SELECT 0, 0) a) f
     WHERE first <= last)"""
-_WHEN = """BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')"""
+_SINCE, _UNTIL = "coalesce(%(since)s::timestamptz, '-infinity')", "coalesce(%(until)s::timestamptz, 'infinity')"
+_WHEN = f"BETWEEN {_SINCE} AND {_UNTIL}"
 EVENTS = f"""
 WITH {_FREE}
 SELECT first, e.at, e.pos, e.kind, e.relation, gmonk.table_name(e.relation), e.detail, e.ref,
@@ -29,9 +30,15 @@ WHERE (e.kind IN ('layout', 'ddl', 'assigned') OR e.kind = 'unseen' AND e.ref IS
                   AND gmonk.start_of(a) <= e.pos AND e.kind = 'layout')
 ORDER BY e.pos"""
 TRANSACTIONS = f"""
-WITH {_FREE}, counted AS (
-    SELECT first, xid, committed_at, relation, kind, min(pos) AS low, max(pos) AS high, count(*) AS n
+WITH {_FREE}, written AS (
+    SELECT first, pos, committed_at, xid, relation, kind
     FROM free, LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN first AND last AND committed_at {_WHEN} OFFSET 0) c
+    UNION ALL
+    SELECT firsts[width_bucket(pos, firsts)], w.*
+    FROM (SELECT ARRAY(SELECT first FROM free ORDER BY 1)) f (firsts),
+         gmonk.packed_writes({_SINCE}, {_UNTIL}, %(xids)s::bigint[]) w WHERE pos <= %(last)s
+), counted AS (
+    SELECT first, xid, committed_at, relation, kind, min(pos) AS low, max(pos) AS high, count(*) AS n FROM written
     WHERE %(xids)s::bigint[] IS NULL OR xid::bigint & 4294967295 = ANY (%(xids)s::bigint[]) GROUP BY 1, 2, 3, 4, 5
 ), chosen AS (
     SELECT first, committed_at, xid::bigint & 4294967295 AS xid, min(low) AS low, max(high) AS high,

@@ -29,6 +29,8 @@ def _bytes(text: str) -> str:
 MACROS = {
     **{name: _bytes(getattr(images, name)) for name in ("SEPARATOR", "NULL", "ABSENT", "LARGE", "HEX", "HIDDEN")},
     "FIRST_PLAIN": _bytes(images.FIRST_PLAIN),
+    "PIECE_SEPARATOR": _bytes(images.PIECE_SEPARATOR),
+    "LAST_POSITION": str(1 << 46),  # beyond any in the journal, and still within the key index's coarse position
     "RESERVED": _bytes(images.RESERVED),
     "CODED": _bytes(f"[{images.NULL}-{images.HIDDEN}]"),
     "LONGEST_KEY": str(images.LONGEST_KEY),

@@ -113,7 +113,7 @@ def describe_writers(conn: Connection, positions: set[int]) -> dict[int, str]:
     if not positions:
         return {}
     tagged = at_positions(conn, positions)
-    query = "SELECT pos, committed_at, xid::bigint & 4294967295 FROM gmonk.change WHERE pos = ANY (%s::bigint[])"
+    query = "SELECT pos, committed_at, xid::bigint & 4294967295 FROM gmonk.changes_at(%s::bigint[])"
     return {
         pos: f"{tagged[pos].name if pos in tagged else f'an untagged write (xid {xid})'} at {at:%Y-%m-%d %H:%M:%S} UTC"
         for pos, at, xid in conn.execute(query, [literal(positions)])

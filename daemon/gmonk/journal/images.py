@@ -8,6 +8,7 @@ SEPARATOR, NULL, ABSENT, LARGE, HEX, HIDDEN = "\x01\x02\x03\x04\x05\x06"
 FIRST_PLAIN = chr(ord(HIDDEN) + 1)  # a cell that sorts from here on is its own value
 RESERVED = f"[{SEPARATOR}-{HIDDEN}]"  # a value that holds one of these is stored in hex
 LONGEST_KEY = 40
+PIECE_SEPARATOR = HEX + HEX  # between the images or keys of a pack; none of them holds it, or ends in HEX
 
 # A decoded row holds values, None for NULL, and ABSENT or HIDDEN where the journal has no value.
 # A value that is itself one of those two stays in its hex form, so the three cannot be confused.

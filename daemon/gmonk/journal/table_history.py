@@ -1,7 +1,7 @@
 """Loading a table's changes by key. A row is *contested* if a selected change is not its only one.
 
 The journal may never have been analysed, so each query is written to allow one plan: `relation + 0` rules out
-the key index, `pos + 0` the position index.
+the key index, `pos + 0` the position index. Packs have no index, so all the keys are sought in them at once.
 """
 
 from bisect import bisect_right
@@ -19,7 +19,10 @@ from gmonk.kinds import DELETE, MOVED_OUT, UPDATE
 
 LIGHTEST_ROW = 2000  # by gmonk.weight
 
-SCAN = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
+RANGE = "%(first)s::bigint, %(last)s::bigint"
+INDEXED = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
+PACKED_KEYS = f"gmonk.packs_between(%(relation)s::integer, {RANGE}) p, gmonk.pack_keys(p.first, p.offsets, p.keys)"
+IN_RANGE = "pos BETWEEN %(first)s AND %(last)s"
 PROBE = """gmonk.change WHERE relation = %(relation)s AND key = k.key
            AND (pos >> 16)::integer >= (%(first)s::bigint >> 16)::integer AND pos + 0 BETWEEN %(first)s AND %(last)s"""
 MOVES = "gmonk.change WHERE relation = %(relation)s AND moved = k.key AND pos + 0 BETWEEN %(first)s AND %(last)s"
@@ -27,35 +30,44 @@ SELECTED = """unnest(%(firsts)s::bigint[], %(lasts)s::bigint[]) s (first, last),
     SELECT pos, key, moved FROM gmonk.change
     WHERE pos BETWEEN first AND last AND relation + 0 = %(relation)s OFFSET 0) c"""
 # The inner SELECT hides their number. A planner that saw more than fit in work_mem would compare pairs, not hash.
-KEYS = f"""(SELECT unnest(string_to_array((SELECT %(keys)s::text), '{ABSENT}')) COLLATE "C" AS key) k"""
+KEY_ARRAY = f"string_to_array((SELECT %(keys)s::text), '{ABSENT}')"
+KEYS = f"""(SELECT unnest({KEY_ARRAY}) COLLATE "C" AS key) k"""
 
 CONTESTED_BY_SCAN = f"""
-SELECT key FROM (SELECT pos, key, moved IS NOT NULL AS moves FROM {SCAN}
-                 UNION ALL SELECT pos, moved, true FROM {SCAN} AND moved IS NOT NULL) c
+SELECT key FROM (SELECT pos, key, moved IS NOT NULL AS moves FROM {INDEXED}
+                 UNION ALL SELECT pos, moved, true FROM {INDEXED} AND moved IS NOT NULL
+                 UNION ALL SELECT pos, key, false FROM {PACKED_KEYS} WHERE {IN_RANGE}) c
 GROUP BY key HAVING (count(*) > 1 OR bool_or(moves)) AND bool_or(pos <@ %(spans)s::int8multirange)"""
 CONTESTED_BY_PROBE = f"""
-SELECT key FROM (SELECT key, min(pos) AS own, bool_or(moved IS NOT NULL) AS moves FROM {SELECTED} GROUP BY key) k
-WHERE moves OR EXISTS (SELECT FROM {PROBE} AND pos <> own OFFSET 0) OR EXISTS (SELECT FROM {MOVES} OFFSET 0)"""
+WITH k AS MATERIALIZED (SELECT key, min(pos) AS own, bool_or(moved IS NOT NULL) AS moves FROM {SELECTED} GROUP BY key)
+SELECT key FROM k
+WHERE moves OR EXISTS (SELECT FROM {PROBE} AND pos <> own OFFSET 0) OR EXISTS (SELECT FROM {MOVES} OFFSET 0)
+UNION SELECT key FROM gmonk.packed_keys(%(relation)s::integer, ARRAY(SELECT key FROM k), {RANGE})"""
 ALL_SELECTED = f"SELECT DISTINCT key FROM {SELECTED}"
-TOUCHED = f"SELECT DISTINCT unnest(ARRAY[key, moved]) FROM {SCAN}"
+TOUCHED = f"SELECT unnest(ARRAY[key, moved]) FROM {INDEXED} UNION SELECT key FROM {PACKED_KEYS} WHERE {IN_RANGE}"
 SELECTED_AMONG = (
     f"SELECT key FROM {KEYS} WHERE EXISTS (SELECT FROM {PROBE} AND pos <@ %(spans)s::int8multirange OFFSET 0)"
 )
 
 HAS_PARENT = "SELECT FROM gmonk.layout WHERE relation = %(relation)s AND ancestors <> '{}' LIMIT 1"
 IN_SIBLINGS = f"""
+WITH sibling AS MATERIALIZED (
+    SELECT DISTINCT other.relation FROM gmonk.layout own, gmonk.layout other
+    WHERE own.relation = %(relation)s AND other.relation <> own.relation AND other.ancestors && own.ancestors)
 SELECT key FROM {KEYS} WHERE EXISTS (
     SELECT FROM gmonk.change WHERE key = k.key AND kind = 'i' AND undoes IS NULL AND pos + 0 > %(first)s
-       AND relation = ANY (ARRAY(SELECT DISTINCT sibling.relation FROM gmonk.layout own, gmonk.layout sibling
-                                 WHERE own.relation = %(relation)s AND sibling.relation <> own.relation
-                                   AND sibling.ancestors && own.ancestors)) OFFSET 0)"""
+       AND relation = ANY (ARRAY(TABLE sibling)) OFFSET 0)
+UNION SELECT key FROM sibling s,
+             gmonk.packed_at_keys(s.relation, (SELECT {KEY_ARRAY}), %(first)s::bigint + 1, {PENDING}, '{{i}}')"""
 
-LOAD_ALL = f"SELECT pos, {FIELDS} FROM {SCAN}"
+LOAD_ALL = f"SELECT pos, {FIELDS} FROM gmonk.changes_between(%(relation)s::integer, {RANGE})"
+PACKED_BY_KEY = f"SELECT pos, {FIELDS} FROM gmonk.packed_at_keys(%(relation)s::integer, {KEY_ARRAY}, {RANGE})"
 HAS_KEY = f"(key IN (SELECT key FROM {KEYS}) OR moved IN (SELECT key FROM {KEYS}))"
-LOAD_BY_SCAN = f"{LOAD_ALL} AND {HAS_KEY}"
-LOAD_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
+INDEXED_BY_SCAN = f"SELECT pos, {FIELDS} FROM {INDEXED} AND {HAS_KEY}"
+INDEXED_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
     SELECT pos, {FIELDS} FROM {PROBE} UNION ALL SELECT pos, {FIELDS} FROM {MOVES} OFFSET 0) c"""
-LOAD_AT = f"SELECT pos, {FIELDS} FROM gmonk.change WHERE pos = ANY (%(positions)s::bigint[])"
+LOAD_NEW = f"{INDEXED_BY_SCAN} UNION ALL {PACKED_BY_KEY}"
+LOAD_AT = f"SELECT pos, {FIELDS} FROM gmonk.changes_at(%(positions)s::bigint[])"
 LOAD_PENDING = f"""SELECT {PENDING} + n, {FIELDS} FROM gmonk.pending
                    WHERE reversal = gmonk.reversing() AND relation = %(relation)s"""
 
@@ -80,6 +92,7 @@ class TableHistory:
         self.first, self.last = first, last
         self.has_everything = False
         self._with_pending = False
+        self.packed_by_key = PACKED_BY_KEY
         self.keys: set[str] = set()
         self.changes: dict[int, Change] = {}
 
@@ -119,7 +132,7 @@ class TableHistory:
 
     def at_keys(self, count: int) -> str:
         """The query for the changes at about so many `keys`."""
-        query = LOAD_BY_SCAN if self.is_dense(count) else LOAD_BY_PROBE
+        query = f"{INDEXED_BY_SCAN if self.is_dense(count) else INDEXED_BY_PROBE} UNION ALL {self.packed_by_key}"
         return f"{query} UNION ALL {LOAD_PENDING} AND {HAS_KEY}" if self._with_pending else query
 
     def load(self, keys: Collection[str], budget: Budget | None = None) -> None:
@@ -146,7 +159,7 @@ class TableHistory:
         return self._fetch(LOAD_AT, positions=literal(positions))
 
     def load_positions(self, positions: Collection[int]) -> None:
-        query = "SELECT array_agg(key) FROM gmonk.change WHERE pos = ANY (%b::bigint[])"
+        query = "SELECT array_agg(key) FROM gmonk.changes_at(%b::bigint[])"
         self.load(scalar(self.journal.conn, query, list(positions)) or [])
 
     def add_earlier(self, histories: Sequence[RowHistory], frame: Frame) -> None:
@@ -179,7 +192,7 @@ class TableHistory:
             else:
                 fresh = self._keys(SELECTED_AMONG, keys=join_keys(touched - self.keys), spans=multirange(self.spans))
                 fresh |= kept_elsewhere(touched - self.keys)
-                self.load(fresh | self._add(self._fetch(LOAD_BY_SCAN, since, keys=join_keys(touched & self.keys))))
+                self.load(fresh | self._add(self._fetch(LOAD_NEW, since, keys=join_keys(touched & self.keys))))
         return len(self.changes) > count
 
     def _fetch(self, query: str, first: int | None = None, **more: str) -> list[Change]:

@@ -8,7 +8,7 @@ import psycopg
 from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
-from gmonk.database import Connection
+from gmonk.database import Connection, scalar
 from gmonk.journal.spans import literal
 from gmonk.retention import audit, sweep
 from gmonk.retention.handover import Loss, give_up, runs_of
@@ -39,11 +39,12 @@ SELECT ARRAY(SELECT pos FROM change) AS positions,
 # A string of several statements is stored whole, and one that matched no row is stored too.
 STRAY_STATEMENTS = r"""
 SELECT id, text, id = ANY (%(own)s::bigint[]) FROM gmonk.statement t
-LEFT JOIN (SELECT DISTINCT source FROM gmonk.statement WHERE id IN (SELECT statement FROM gmonk.change)) u
+LEFT JOIN (SELECT DISTINCT source FROM gmonk.statement WHERE id IN (SELECT gmonk.statements_of_changes())) u
        ON u.source = id
 WHERE id = ANY (%(own)s::bigint[])
    OR EXISTS (SELECT FROM unnest(%(tables)s::text[]) name WHERE strpos(lower(text), lower(name)) > 0)
   AND (text ~ ';\s*\S' OR u.source IS NULL)"""
+DELETE = "SELECT gmonk.delete_changes(%s, %b::bigint[])"
 RECORDS = "SELECT * FROM gmonk.erase_records(%s, %s::jsonb[], %s)"
 
 
@@ -102,7 +103,7 @@ def _erase_once(conn: Connection, done: Erased, subject: Subject) -> bool:
         _note_blocked(conn, done, loss)
     with conn.transaction():
         _scrub(conn, done, subject, found)
-        done.changes += conn.execute(sweep.CHANGES, [found.positions]).rowcount
+        done.changes += scalar(conn, DELETE, subject.relation, found.positions)
     return bool(found.positions)
 
 

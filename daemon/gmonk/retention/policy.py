@@ -17,16 +17,14 @@ from gmonk.retention.size import ALERT_AT, PRUNE_TO, Size
 
 LOST = "later writes to its rows were pruned to keep the journal within retention.max_size_mb"
 
-# A change that is dated in the future was stamped by a clock that was ahead. It goes with the aged ones after it.
-AGED_TO = """
-SELECT greatest(s.pruned_to, (
-    SELECT pos FROM gmonk.change WHERE pos > s.pruned_to AND committed_at < %(cutoff)s AND pos <= coalesce((
-        SELECT pos FROM gmonk.change WHERE pos > s.pruned_to AND committed_at BETWEEN %(cutoff)s AND clock_timestamp()
-        ORDER BY pos LIMIT 1), s.pos)
-    ORDER BY pos DESC LIMIT 1)) FROM gmonk.state s"""
-UNPRUNED = "SELECT greatest(pruned_to, (SELECT min(pos) FROM gmonk.change)), pos FROM gmonk.state"
+UNPRUNED = "SELECT greatest(pruned_to, gmonk.oldest_position(), %s), pos FROM gmonk.state"
+UNNEEDED = """
+SELECT sum(changes)::bigint, coalesce(max(newest), 0) FROM (
+    SELECT count(*), max(pos) FROM gmonk.unneeded_changes(%(expired)s, %(last)s) pos
+    UNION ALL SELECT changes, newest FROM gmonk.unneeded_in_packs(%(expired)s, %(last)s)) u (changes, newest)"""
 ADVANCE = """
-UPDATE gmonk.state SET (pruned_to, pruned_until) = (SELECT pos, committed_at FROM gmonk.change WHERE pos = %(newest)s)
+UPDATE gmonk.state SET (pruned_to, pruned_until) = (
+    SELECT pos, committed_at FROM gmonk.changes_at(ARRAY[%(newest)s::bigint]))
 WHERE pruned_to < %(newest)s"""
 ALERT_HAS_STOOD = "SELECT since <= %s FROM gmonk.pressure"
 NOTE_PRESSURE = """
@@ -65,7 +63,7 @@ def _rules(conn: Connection, force: bool) -> Rules:
 
 
 def _aged_to(conn: Connection, rules: Rules) -> int:
-    last: int = conn.execute(AGED_TO, {"cutoff": rules.untagged_before}).fetchall()[0][0]
+    last: int = scalar(conn, "SELECT gmonk.aged_to(%s)", rules.untagged_before)
     return last
 
 
@@ -91,7 +89,7 @@ def prune(conn: Connection, *, force: bool = False, thorough: bool = True) -> Pr
     removed = runs.remove(conn, rules.runs_before)
     if removed:
         outwait_users(conn)
-    changes = _remove_unneeded(conn, _aged_to(conn, rules))
+    changes = remove_unneeded(conn, _aged_to(conn, rules))
     if thorough:
         sweep.texts(conn)
     untagged_ddl.prune(conn, rules.untagged_before)
@@ -117,23 +115,26 @@ def prune(conn: Connection, *, force: bool = False, thorough: bool = True) -> Pr
 
 def _fit(conn: Connection, now: Size) -> tuple[Size, int, int]:
     """Remove the oldest of what is no evidence. Returns the size then, that of the evidence, and how many went."""
-    held, freed = size.evidence_bytes(conn, now) / now.weight, 0
-    for _ in range(4):  # changes differ in size, so each cut is an estimate
+    held, freed, cut = size.evidence_bytes(conn, now) / now.weight, 0, 0
+    for _ in range(8):  # changes differ in size, so each cut is an estimate
         if not now.is_over:
             break
         share = now.share_to_free(round(held * now.weight))
-        freed += _remove_unneeded(conn, _to_fit(conn, now, round(held * now.weight)))
+        cut = _to_fit(conn, now, round(held * now.weight), after=cut)
+        freed += remove_unneeded(conn, cut)
         if share == 1 or now.texts > (1 - PRUNE_TO) * now.total:
             sweep.texts(conn)
         now = size.measure(conn, now.limit)
         if share == 1:
             break
+    if now.is_over and freed:  # evidence takes more room once the changes that it was compressed with have gone
+        return now, size.evidence_bytes(conn, now), freed
     return now, round(held * now.weight), freed
 
 
-def _to_fit(conn: Connection, now: Size, evidence: int) -> int:
-    """The position up to which to prune."""
-    first, last = conn.execute(UNPRUNED).fetchall()[0]
+def _to_fit(conn: Connection, now: Size, evidence: int, after: int = 0) -> int:
+    """The position up to which to prune, given that nothing more can go up to `after`."""
+    first, last = conn.execute(UNPRUNED, [after]).fetchall()[0]
     return int(first + math.ceil((last - first) * now.share_to_free(evidence))) if now.is_over else 0
 
 
@@ -151,14 +152,14 @@ def _at_risk(conn: Connection, now: Size, evidence: int, expired: str = "{}") ->
 
 def _unneeded(conn: Connection, last: int, expired: str = "{}") -> tuple[int, int]:
     """How many changes up to a position can go, and the position of the newest."""
-    if not scalar(conn, "SELECT min(pos) <= %s FROM gmonk.change", last):
+    if not scalar(conn, "SELECT gmonk.oldest_position() <= %s", last):
         return 0, 0
-    query = "SELECT count(*), coalesce(max(pos), 0) FROM gmonk.unneeded_changes(%s, %s) pos"
-    count, newest = conn.execute(query, [expired, last]).fetchall()[0]
+    count, newest = conn.execute(UNNEEDED, {"expired": expired, "last": last}).fetchall()[0]
     return count, newest
 
 
-def _remove_unneeded(conn: Connection, last: int) -> int:
+def remove_unneeded(conn: Connection, last: int) -> int:
+    """Remove the untagged changes up to a position, except for evidence. Call it inside `alone`."""
     count, newest = _unneeded(conn, last)
     if not count:
         return 0

@@ -17,7 +17,8 @@ SELECT CASE
     WHEN EXISTS (SELECT FROM new WHERE kind IN ('layout', 'unseen', 'gap')
                  AND (relation IS NULL OR relation IN (TABLE own))) THEN true
     WHEN EXISTS (SELECT FROM new WHERE kind = 'definition') OR gmonk.definitions_version() <> %(definitions)s THEN (
-        SELECT true FROM gmonk.change WHERE pos > %(since)s AND relation + 0 IN (TABLE own) ORDER BY pos LIMIT 1) END"""
+        SELECT true FROM gmonk.change WHERE pos > %(since)s AND relation + 0 IN (TABLE own) ORDER BY pos LIMIT 1
+    ) OR EXISTS (SELECT FROM gmonk.pack WHERE relation IN (TABLE own) AND first > %(since)s) END"""
 CATALOG_VERSION = """
 SELECT ARRAY(SELECT concat_ws(' ', c.oid, c.xmin, ARRAY(
                  SELECT xmin FROM pg_attribute WHERE attrelid = c.oid ORDER BY attnum))
