@@ -114,3 +114,12 @@ def test_the_graph_finds_dependents_on_any_page_and_counts_each_untagged_write_o
     found = graph(s.world, s.run_id("r1"), 1)
     assert edges(found) == ["1>3 foreign-key", "1>5 foreign-key"]
     assert found.untagged == 45 and len(found.in_the_way) == 5
+
+
+def test_partial_keeps_both_halves_of_a_move_whose_row_is_in_conflict(story):
+    s = story("""create table p(id int, part int, n int, primary key (id, part)) partition by list (part);
+                 create table p1 partition of p for values in (1); create table p2 partition of p for values in (2);
+                 insert into p values (1, 1, 0)""")
+    s.agent("update p set part = 2").other("update p set n = 5")
+    assert s.undo(partial=True) == "drift"
+    s.is_as_if()

@@ -35,7 +35,7 @@ class Fact(NamedTuple):
         """Whether a row with this fact has to be planned again."""
         if self.says is Says.ASSUMES:
             return standing_of(self.action, choice) != tuple(self.detail)
-        return self.says in (Says.UNPLANNED, Says.STOPS)
+        return self.says is Says.UNPLANNED or (self.says is Says.STOPS and self.action not in choice.conflicted)
 
 
 def standing_of(action: int, choice: Choice) -> tuple[bool, bool]:
