@@ -7,7 +7,7 @@ import pytest
 
 from gmonk.database import connect, scalar
 from gmonk.errors import SuspendedError
-from gmonk.reversal import audit, engine, locking, table
+from gmonk.reversal import audit, contested, engine, locking, table
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.operations.watching import wait_until
@@ -104,7 +104,7 @@ def test_under_the_locks_only_the_rows_written_since_are_planned_again(world, mo
     world.start("create table t(id int primary key, n int); insert into t select generate_series(1, 50), 0")
     world.write("update t set n = n + 10", "agent")
     world.write("update t set n = n + 5")
-    unwind, find, locked, under_locks = table.unwind, table.TableWork.find_bulk, [], []
+    unwind, find, locked, under_locks = contested.unwind, table.TableWork.find_bulk, [], []
 
     def finding(self, may_skip):
         world.write(LATER)
@@ -116,7 +116,7 @@ def test_under_the_locks_only_the_rows_written_since_are_planned_again(world, mo
         return unwind(line, *args)
 
     monkeypatch.setattr(table.TableWork, "find_bulk", finding)
-    monkeypatch.setattr(table, "unwind", counting)
+    monkeypatch.setattr(contested, "unwind", counting)
     undo(world)
     assert under_locks == ["1"]
     assert world.query("select sum(n) from t") == [(251,)]
