@@ -57,6 +57,13 @@ def test_a_conflict_in_the_last_page_holds_back_its_action_and_no_other(story):
     s.is_as_if(1)
 
 
+def test_a_later_write_is_seen_where_the_only_key_is_the_empty_string(story, spills):
+    s = story("create table t(id text primary key, n int); insert into t values ('', 0)")
+    s.agent("update t set n = 1").other("update t set n = 1")
+    assert s.undo() == "drift" and spills
+    assert s.rows("select n from t") == [(1,)]
+
+
 def test_every_conflict_is_listed_in_order_and_force_audits_each(story):
     s = story(TABLES).agent("update t set n = -1").other("update t set n = 1000 + id where id % 3 > 0")
     assert s.undo(lists_conflicts=True) == "drift" and s.plan.verdicts[0].conflicts == 40

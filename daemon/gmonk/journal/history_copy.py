@@ -1,7 +1,7 @@
 """A temporary copy of some rows' histories, from which they are read a page at a time. See sql/undo/spill.sql."""
 
 from gmonk.database import Connection
-from gmonk.journal.images import ABSENT
+from gmonk.journal.images import ABSENT, HIDDEN
 from gmonk.journal.reader import FIELDS
 from gmonk.journal.table_history import KEYS, TableHistory
 
@@ -18,7 +18,7 @@ def copying(history: TableHistory, keys: str, count: int) -> str:
 
     `keys` is a query that gives about `count` of them. The parameters are the history's.
     """
-    joined = f"(SELECT string_agg(key, '{ABSENT}') FROM ({keys}) q)"
+    joined = f"(SELECT string_agg(key, '{ABSENT}') || '{ABSENT}{HIDDEN}' FROM ({keys}) q)"  # as join_keys does
     return f"""
         INSERT INTO {COPY} SELECT *, %(relation)s, gmonk.weight(before, after, {len(history.layout.names)})
         FROM ({history.at_keys(count).replace("%(keys)s", joined)}) c ON CONFLICT DO NOTHING RETURNING key, moved"""
