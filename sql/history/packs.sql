@@ -176,13 +176,14 @@ BEGIN ATOMIC
     WHERE at BETWEEN since AND until;
 END;
 
--- Copy a table's packed changes in a range to pg_temp.gmonk_unpacked, which has an index. Returns whether there are any.
+-- Copy a table's packed changes in a range to pg_temp.gmonk_unpacked, which has an index. Returns whether it has
+-- copied any. A standby can make no temporary table, so there the packs themselves are read.
 CREATE OR REPLACE FUNCTION gmonk.copy_packed(relation integer, first bigint, last bigint) RETURNS boolean LANGUAGE plpgsql
 SECURITY DEFINER @PIN_PATH@ AS $$
 DECLARE
     copy regclass;
 BEGIN
-    IF NOT EXISTS (SELECT FROM gmonk.packs_between(relation, first, last)) THEN
+    IF current_setting('transaction_read_only')::boolean OR NOT EXISTS (SELECT FROM gmonk.packs_between(relation, first, last)) THEN
         RETURN false;
     END IF;
     copy := gmonk.scratch('unpacked', 'LIKE gmonk.change');

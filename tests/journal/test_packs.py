@@ -13,7 +13,7 @@ from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.operations.truth import Replay
 from tests.operations.watching import wait_until
-from tests.retention.stories import holders
+from tests.retention.stories import age, holders, prune, retain, statuses
 from tests.security.roles import dsn_of, new_role
 
 # Keys and values that could be taken for a separator, a code, or each other.
@@ -72,6 +72,7 @@ def answers(dsn):
         for word in WORDS:
             history = "select * from gmonk.history('keyed', %s)"
             found["history", word] = conn.execute(history, [Jsonb({"id": word})]).fetchall()
+        found["evidence"] = conn.execute("select pos from gmonk.evidence('{}') order by 1").fetchall()
         for run in RUNS:
             for action in actions.of_run(conn, run)[::3]:
                 past = "select * from gmonk.state_at(%s, %s, patience => '0')"
@@ -93,7 +94,9 @@ def test_a_reader_gets_the_same_answers_before_and_after_unpacking(world, monkey
 
     monkeypatch.setattr(unpacked_copy, "WORTH_COPYING", 0)  # as for a graph of many pages
     with connect(dsn_of(world, reader)) as conn:
-        assert [graph_of(conn, run) for run in RUNS] == [packed["graph", run] for run in RUNS]
+        for read_only in "off", "on":  # a standby can make no copy
+            conn.execute(f"set default_transaction_read_only = {read_only}")
+            assert [graph_of(conn, run) for run in RUNS] == [packed["graph", run] for run in RUNS]
 
     world.write(UNPACK)
     assert world.query("select from gmonk.pack") == []
@@ -135,3 +138,16 @@ def test_adopting_and_erasing_take_only_their_own_changes_out_of_a_pack(world):
     assert held == [set(), {"gmonk.change"}, {"gmonk.pack"}]
     left = world.query("select run_id, key ->> 'id' from gmonk.changes order by pos")
     assert left == [(None, "1"), ("late", "3"), (None, "4")]
+
+
+def test_pruning_keeps_the_evidence_for_many_keys_of_several_tables(world):
+    world.start("create table a(id int primary key, n int); create table b(like a including all)")
+    world.write("insert into a select generate_series(1, 3000), 0; insert into b table a")
+    world.write("update a set n = 1 where id <= 20; update b set n = 1 where id > 2980", "run")
+    world.write("update a set n = 1; update b set n = 1")
+    retain(world, untagged_hours=1)
+    age(world, 1)
+    assert prune(world, force=True).changes == 11_960
+    kept = "select table_name, min((key ->> 'id')::int), count(*) from gmonk.changes where run_id is null group by 1"
+    assert sorted(world.query(kept)) == [("public.a", 1, 20), ("public.b", 2981, 20)]
+    assert statuses(world, "run") == {"run": "drift"}
