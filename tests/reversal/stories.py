@@ -56,6 +56,13 @@ class Story:
         """The statuses, on which the preview, the dry run and the undo must agree."""
         return self._rehearse_and_apply(engine.reverse_run, "reverse-run", run, [Mode.PREVIEW, Mode.DRY_RUN], **flags)
 
+    def apply(self, run_id, **flags):
+        """The plan of an undo with no rehearsal. The run is given by its full id."""
+        with connect(self.world.dsn) as conn:
+            return engine.reverse_run(
+                conn, self.world.dsn, Settings(), Request("reverse-run", run_id, Mode.APPLY, **flags)
+            )
+
     def repair(self, repairs, keep=(), run="r1"):
         """Whether it was applied."""
         self._rehearse_and_apply(repair_run, "rrr", run, [Mode.DRY_RUN], repairs, keep, whole=True)

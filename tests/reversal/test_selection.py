@@ -102,3 +102,42 @@ def test_a_selection_still_keeps_the_constraints(story):
     assert s.undo(selection=Selection(tables=["c"])) == "blocked"
     assert s.undo(**of_t(where="id = 1")) == s.undo(selection=Selection(tables=["c"])) == "ready"
     s.is_as_if(replacing={1: "delete from t where id > 1"})
+
+
+@pytest.mark.parametrize("later", ["", "alter table t add extra int"])
+@pytest.mark.parametrize(
+    "earlier, last",
+    [("all undo", "n"), ("n undo", "all"), ("n undo", "n"), ("n all undo", "first")],
+)
+def test_an_older_reversal_of_a_change_is_superseded_by_column_too(story, earlier, last, later):
+    s = story().agent("update t set n = n + 10, note = 'x'")
+    reversals = []
+    for step in [*earlier.split(), last]:
+        run = {"undo": reversals[-1:], "first": reversals[:1]}.get(step, [s.run_id("r1")])[0]
+        reversals.append(s.apply(run, **(of_t("n") if step == "n" else {})).reversal)
+    s.other(later or "select")
+    assert s.apply(reversals[-2]).reversal is None
+    s.apply(s.run_id("r1"))
+    s.is_as_if(1)
+
+
+def test_the_rest_of_a_row_without_a_key_can_follow_its_column(story):
+    s = story("create table t(n int, note text); insert into t values (1, 'a'), (1, 'a'), (2, 'b')")
+    s.agent("update t set n = 0, note = 'x'")
+    assert s.undo(**of_t("n")) == "ready" and s.undo() == "ready"
+    s.is_as_if(1)
+
+
+@pytest.mark.parametrize(
+    "key, writes, picked, left",
+    [
+        ("primary key deferrable", "update t set id = id + 1, n = 0", "id = 1", [(1, 1), (3, 0)]),
+        ("", "update t set id = id + 1", "id = 2", [(2, 1), (2, 1)]),
+        ("", "update t set id = 5; update t set n = 7", "id < 3", [(1, 1), (2, 1)]),
+        ("", "insert into t values (5, 0), (5, 0); update t set n = 7 where id = 5", "n = 0", [(1, 1), (2, 1)]),
+    ],
+)
+def test_rows_that_pass_through_one_key_are_selected_apart(story, key, writes, picked, left):
+    s = story(f"create table t(id int {key}, n int); insert into t values (1, 1), (2, 1)").agent(writes)
+    assert s.undo(**of_t(where=picked)) == "ready"
+    assert s.rows("select * from t order by 1") == left

@@ -1,7 +1,7 @@
 """Grouping a table's changes by row, following each row as its key changes. No I/O."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
@@ -50,12 +50,19 @@ class RowHistory:
 
     changes: list[Change] = field(default_factory=list)
     earlier: Sequence[Change] = ()  # from before the selection, back to any that one of `changes` undoes
+    originals: Mapping[int, int] | None = None  # for roots that undid some columns of a change, that change's position
     last: Row | None = None  # as the journal leaves it
     live: Row | None = None
     tid: str | None = None
     duplicate_write: Change | None = (
         None  # with no key: someone's latest update or delete of an image equal to one of its own
     )
+
+    def original_of(self, change: Change) -> int | None:
+        """The position of the write that a reversal's change leads back to, through the undo of some columns too."""
+        if change.root is None:
+            return change.undoes
+        return self.originals.get(change.root, change.root) if self.originals else change.root
 
     def change_at(self, pos: int) -> Change | None:
         index = bisect_left(self.changes, pos, key=lambda change: change.pos)

@@ -68,6 +68,9 @@ INDEXED_BY_PROBE = f"""SELECT c.* FROM {KEYS}, LATERAL (
     SELECT pos, {FIELDS} FROM {PROBE} UNION ALL SELECT pos, {FIELDS} FROM {MOVES} OFFSET 0) c"""
 LOAD_NEW = f"{INDEXED_BY_SCAN} UNION ALL {PACKED_BY_KEY}"
 LOAD_AT = f"SELECT pos, {FIELDS} FROM gmonk.changes_at(%(positions)s::bigint[])"
+PARTIAL_UNDOS = """
+SELECT pos, undoes FROM gmonk.change
+WHERE pos = ANY (%s::bigint[]) AND undoes IS NOT NULL AND EXISTS (SELECT FROM gmonk.reversal WHERE by_column)"""
 LOAD_PENDING = f"""SELECT {PENDING} + n, {FIELDS} FROM gmonk.pending
                    WHERE reversal = gmonk.reversing() AND relation = %(relation)s"""
 
@@ -179,6 +182,14 @@ class TableHistory:
             for history in starts:
                 if found := by_key.get(history.changes[0].key):
                     history.earlier = found.changes
+
+    def add_originals(self, histories: Sequence[RowHistory]) -> None:
+        """Where a reversal is selected, note which of the rows' chains start with the undo of some columns."""
+        reversing = [each for each in histories if any(c.action and c.undoes for c in each.changes)]
+        if roots := {change.root for history in reversing for change in history.changes if change.root}:
+            originals = dict(self.journal.conn.execute(PARTIAL_UNDOS, [literal(roots)]).fetchall())
+            for history in reversing:
+                history.originals = originals
 
     def extend(self, last: int, kept_elsewhere: Callable[[set[str]], set[str]] = lambda _: set()) -> bool:
         """Take in what has been journaled since. Returns whether any of it matters.

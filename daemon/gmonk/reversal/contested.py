@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
-from gmonk.journal.cancellation import remaining, standing
+from gmonk.journal.cancellation import is_partial, remaining, standing
 from gmonk.journal.images import Row
 from gmonk.journal.reader import PENDING, Change
 from gmonk.journal.row_history import Frame, RowHistory, group, image
@@ -35,6 +35,7 @@ class ContestedRows:
             changes = remaining(self._history.in_order(), frame.omitted)
             self.histories, self._at = group(changes, frame)
             self._histories_of = None
+            self._history.add_originals(self.histories)
             if not frame.keyed:
                 _find_duplicate_writes(changes, self.histories, frame)
             elif self._uniform:
@@ -104,8 +105,11 @@ def _claim(history: RowHistory) -> tuple[bool, int]:
 def _find_duplicate_writes(changes: Sequence[Change], histories: Iterable[RowHistory], frame: Frame) -> None:
     """Rows with no key cannot be told from their equals, so note any later write to an equal row."""
     identify = frame.identify
+    selected = {change.pos for change in changes if change.action is not None}
     removals = {
-        identify(c.before): c for c in standing(changes) if c.action is None and c.before and c.kind != NO_WRITE
+        identify(c.before): c
+        for c in standing(changes)
+        if c.action is None and c.before and c.kind != NO_WRITE and not (is_partial(c) and c.undoes in selected)
     }
     for history in histories:
         duplicates = (

@@ -4,8 +4,9 @@ What is not selected is from then on like anyone's later write, so the planner a
 """
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from gmonk.database import Connection, scalar
 from gmonk.errors import UsageError
@@ -14,7 +15,7 @@ from gmonk.journal.actions import Action
 from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import Journal
 from gmonk.journal.spans import Span, arrays, without
-from gmonk.kinds import MOVED_IN, MOVED_OUT
+from gmonk.kinds import DELETE, INSERT, MOVED_IN, MOVED_OUT
 from gmonk.reversal.model import Selection
 from gmonk.reversal.saved_selection import selected_steps
 from gmonk.reversal.selection_query import TestedChange, tested_changes
@@ -29,6 +30,15 @@ SELECT x.* FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) s (action, firs
     SELECT pos, relation, NULL::bigint FROM gmonk.change WHERE pos BETWEEN first AND last
     UNION ALL SELECT pos, NULL, ref FROM gmonk.event WHERE pos BETWEEN first AND last AND kind IN ('schema', 'unseen')
     OFFSET 0) x ORDER BY 1"""
+
+Place = tuple[int, int, str]  # an action, a table and a key
+
+
+class Arrival(NamedTuple):
+    """A row that a change has left at a key."""
+
+    first: int  # the position of the action's first change to it
+    moved_by: int | None  # the statement, if it came from another key
 
 
 def numbered(actions: Sequence[Action], selection: Selection) -> list[Action]:
@@ -81,19 +91,40 @@ def _column_ids(selection: Selection, layouts: Collection[Layout]) -> dict[int, 
 
 def _chosen(changes: Sequence[TestedChange]) -> Iterator[TestedChange]:
     """All of an action's changes to a row go together, whatever keys and partitions the row passed through."""
-    first_at: dict[tuple[int, int, str], int] = {}  # where each row is now, and the position of its first change
-    firsts, selected, leaving = [], set(), 0
+    firsts = list(_first_changes(changes))
+    pairs = zip(changes, firsts, strict=True)
+    selected = {first for change, first in pairs if change.arrived or (change.found and first == change.pos)}
+    return (c for c, first in zip(changes, firsts, strict=True) if first in selected and c.columns is not None)
+
+
+def _first_changes(changes: Iterable[TestedChange]) -> Iterator[int]:
+    """For each change, the position of its action's first change to the same row.
+
+    A deferrable key, or the image of a row with no key, can be that of several rows at once. So `SET id = id + 1` moves
+    row 1 to 2, and then finds at 2 another row than the one that it has just put there.
+    """
+    arrivals: dict[Place, list[Arrival]] = {}
+    taken: Counter[Place] = Counter()  # how many of a place's arrivals have been changed again
+    deleted: dict[Place, int] = {}
+    leaving = 0
     for change in changes:
-        first = first_at.pop((change.action, change.relation, change.key), change.pos)
+        place, first = (change.action, change.relation, change.key), change.pos
         if change.half == MOVED_IN and leaving:
             first = leaving
+        elif change.kind == INSERT:
+            first = deleted.pop(place, first)
+        elif taken[place] < len(arrivals.get(place, ())):
+            oldest = arrivals[place][taken[place]]
+            if oldest.moved_by is None or oldest.moved_by != change.statement:
+                first = oldest.first
+                taken[place] += 1
         leaving = first if change.half == MOVED_OUT else 0
-        if not leaving:
-            first_at[change.action, change.relation, change.moved or change.key] = first
-        if change.arrived or (change.found and first == change.pos):
-            selected.add(first)
-        firsts.append(first)
-    return (c for c, first in zip(changes, firsts, strict=True) if first in selected and c.columns is not None)
+        if change.kind != DELETE:
+            arrival = Arrival(first, None if change.moved is None else change.statement)
+            arrivals.setdefault(place if change.moved is None else (*place[:2], change.moved), []).append(arrival)
+        elif not leaving:
+            deleted[place] = first
+        yield first
 
 
 def _spans_of(changes: Iterable[TestedChange]) -> dict[int, list[Span]]:

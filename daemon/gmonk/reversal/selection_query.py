@@ -17,12 +17,13 @@ from gmonk.reversal.model import Selection
 
 # The operator's condition is inside this query. Its names are prefixed, so that it cannot take one for a column.
 CHANGES = """
-SELECT gmonk_pos, gmonk_action, gmonk_relation, gmonk_key, gmonk_moved, gmonk_half, {found}, {arrived}, {columns}
-FROM (SELECT pos, action, relation, key, moved, CASE WHEN kind <> 'u' THEN ops END, layout, kind,
+SELECT gmonk_pos, gmonk_action, gmonk_relation, gmonk_statement, gmonk_kind::text, gmonk_key, gmonk_moved, gmonk_half,
+       {found}, {arrived}, {columns}
+FROM (SELECT pos, action, relation, statement, key, moved, CASE WHEN kind <> 'u' THEN ops END, layout, kind,
              gmonk.cells(coalesce(before, after)), gmonk.cells(after)
       FROM {source} OFFSET 0
-) gmonk_change (gmonk_pos, gmonk_action, gmonk_relation, gmonk_key, gmonk_moved, gmonk_half, gmonk_layout, gmonk_kind,
-                gmonk_old, gmonk_new)
+) gmonk_change (gmonk_pos, gmonk_action, gmonk_relation, gmonk_statement, gmonk_key, gmonk_moved, gmonk_half,
+                gmonk_layout, gmonk_kind, gmonk_old, gmonk_new)
 ORDER BY 1"""
 SOURCE = """
 unnest({}::integer[], {}::bigint[], {}::bigint[], {}::bigint[]) s (rel, action, first, last),
@@ -36,6 +37,8 @@ class TestedChange(NamedTuple):
     pos: int
     action: int
     relation: int
+    statement: int | None
+    kind: str
     key: str
     moved: str | None
     half: str | None  # MOVED_OUT or MOVED_IN, if it is half of a move between partitions

@@ -112,7 +112,7 @@ class Unwinding:
         self.put_back: dict[int, int] = {}  # by the position of a write that put a part back, that part's action
         self._undos = Undos()
         undos, out_of_order, examined = self._undos, False, None
-        reversed_since: set[int | None] = set()
+        reversed_since: set[int | None] = set()  # original writes, of which only the newest reversal counts
         unseen = list(frame.unseen) if frame.unseen else None
         following = history.live
         for change in reversed(without_idle_pairs(history.changes) if frame.churned else history.changes):
@@ -123,8 +123,9 @@ class Unwinding:
                     self._keep_difference(change, following)
                 following = change.before
             action = change.action
-            superseded = change.undoes is not None and change.root in reversed_since  # only the newest reversal counts
-            superseded |= is_partial(change) and change.undoes in undos
+            superseded = change.undoes is not None and (
+                change.undoes in undos if is_partial(change) else history.original_of(change) in reversed_since
+            )
             if partial_undos := undos.partial.get(change.pos):
                 for each in partial_undos:
                     self._kept.cancel(each)
@@ -142,8 +143,8 @@ class Unwinding:
                 out_of_order |= bool(undos)
             else:
                 self._keep(change)
-            if change.root is not None and action is None and change.pos < PENDING:
-                reversed_since.add(change.root)
+            if action is None and change.pos < PENDING and (original := history.original_of(change)):
+                reversed_since.add(original)
         if out_of_order and self._exists and history.live is not None:
             self._recompute(history.live)
 
