@@ -130,3 +130,11 @@ def test_partial_keeps_both_halves_of_a_move_whose_row_is_in_conflict(story):
     s.agent("update p set part = 2").other("update p set n = 5")
     assert s.undo(partial=True) == "drift"
     s.is_as_if()
+
+
+def test_many_actions_with_a_conflict_each_are_planned_again_without_the_index(story, monkeypatch):
+    monkeypatch.setattr(spill_tables, "FEW_FACTS", 0)
+    s = story(TABLES).agent("update t set n = 0 where id < 30").agent("update t set n = 0 where id >= 30")
+    s.other("update t set n = 7 where id = 9")
+    assert s.undo() == "drift ready"
+    s.is_as_if(2)

@@ -17,6 +17,9 @@ ROWS = "pg_temp.gmonk_spilled_row"
 OWN = f"{ROWS} r WHERE relation = %(relation)s"
 # Each key is probed on its own, since the planner knows nothing about these tables.
 AT_KEYS = f"(SELECT r.* FROM {KEYS}, LATERAL (SELECT ctid AS place, * FROM {OWN} AND key = k.key OFFSET 0) r) r"
+# `&&` compares every pair of elements, and there are facts for each action. This list is hashed, but uses no index.
+HAS_FACT = "EXISTS (SELECT FROM unnest(facts) fact WHERE fact = ANY (%(numbers)s::integer[]))"
+FEW_FACTS = 50
 # While the histories are copied, a negative fact says in which round a key was met.
 ENQUEUE = f"""
 INSERT INTO {ROWS} (relation, key, n, facts) SELECT %(relation)s, key, 0, '{{0,-1}}' FROM ({{}}) q (key) ORDER BY key"""
@@ -80,9 +83,9 @@ class SpillTables:
                 break
         return total
 
-    def pages(self, facts: Iterable[int]) -> Iterator[list[str]]:
+    def pages(self, facts: Collection[int]) -> Iterator[list[str]]:
         """The keys of the rows that now have one of these facts."""
-        return self._pages("facts && %(numbers)s::integer[]", facts)
+        return self._pages("facts && %(numbers)s::integer[]" if len(facts) <= FEW_FACTS else HAS_FACT, facts)
 
     def pages_at(self, places: Iterable[int] | None) -> Iterator[list[str]]:
         """The keys of the rows at these places, or of all rows."""
@@ -105,10 +108,9 @@ class SpillTables:
 
     def among(self, keys: Collection[str], facts: Collection[int], newest: int) -> set[str]:
         """Those of the keys that have a row with one of the facts, and a number up to `newest`."""
-        query = f"SELECT key FROM {AT_KEYS} WHERE facts && %(facts)s::integer[] AND n <= %(newest)s"
-        return (
-            {key for (key,) in self._run(query, keys, facts=literal(facts), newest=newest)} if keys and facts else set()
-        )
+        query = f"SELECT key FROM {AT_KEYS} WHERE {HAS_FACT} AND n <= %(newest)s"
+        found = self._run(query, keys, numbers=literal(facts), newest=newest) if keys and facts else ()
+        return {key for (key,) in found}
 
     def holds(self, keys: Collection[str]) -> set[str]:
         return {key for (key,) in self._run(f"SELECT key FROM {AT_KEYS}", keys)}
