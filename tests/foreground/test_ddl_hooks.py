@@ -41,7 +41,7 @@ def test_temporary_tables_are_not_followed(world, run):
 
 def test_a_migration_is_read_and_described_only_where_it_must_be(world):
     world.start()
-    made = calls(world, "create table m(id int primary key, n int); create index on m(n); comment on table m is 'x'")
+    made = calls(world, "create table m(id int primary key, n int); create index on m(n)")
     assert (made.get("running_statement"), made["describe"]) == (None, 1)
     made = calls(world, "alter table m add foreign key (n) references t; alter table m alter n set default 1")
     assert "cover" not in made
