@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from psycopg import sql
-
 from gmonk.display.words import count
 from gmonk.next_command import command
 from gmonk.reversal.model import Plan
+from gmonk.reversal.script.quoting import Quoting
 
 UNFOLLOWED = "unfollowed action"
 
@@ -35,7 +34,7 @@ def omissions(left_out: dict[str, int], plan: Plan, listed: Collection[int]) -> 
         UNFOLLOWED: [command("deps", run, "--json")],
         "link": [command("deps", run, "--json")],
     }
-    audit_log = sql.SQL("SELECT * FROM gmonk.audit_log WHERE run_id = {} ORDER BY id;").format(run).as_string()
+    audit_log = f"SELECT * FROM gmonk.audit_log WHERE run_id = {Quoting('UTF8').literal(run)} ORDER BY id;"
     return [
         Omission(
             f"the dependencies of {count(number, 'action')}" if thing == UNFOLLOWED else count(number, thing),
