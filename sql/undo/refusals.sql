@@ -41,6 +41,15 @@ BEGIN
         RETURN QUERY SELECT f.kinds, NULL::integer[], gmonk.why_it_would_fire(name, rel)
                      FROM gmonk.would_fire(rel, gmonk.may_use_replica_mode()) f WHERE stuck;
     END IF;
+    -- A foreign key is checked by locking the parent's row, and by looking for children.
+    RETURN QUERY
+    SELECT side.kinds, ARRAY(SELECT n - 1 FROM gmonk.columns(relation) WHERE n IS NOT NULL AND attnum = ANY (gmonk.source_attnums(rel, attnums))),
+           format('gmonk''s owner lacks the rights on %1$s to check the foreign key %2$I. Its owner can give them: GRANT %3$s ON %1$s TO %4$I',
+                  other::regclass, conname, rights, current_user)
+    FROM gmonk.foreign_key k, LATERAL (VALUES (conrelid, confrelid, conkey, 'iu', 'SELECT, UPDATE'),
+                                              (confrelid, conrelid, confkey, 'du', 'SELECT')) side (own, other, attnums, kinds, rights)
+    WHERE own = rel::oid AND NOT EXISTS (SELECT FROM pg_constraint top WHERE top.oid = k.conparentid AND rel::oid IN (top.conrelid, top.confrelid))
+      AND EXISTS (SELECT FROM string_to_table(rights, ', ') one WHERE NOT has_any_column_privilege(other, one));
     IF gmonk.reversing() IS NULL AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user) THEN
         RETURN QUERY
         SELECT k.kinds, ARRAY(SELECT n - 1 FROM gmonk.columns(relation) WHERE n IS NOT NULL AND attnum = ANY (

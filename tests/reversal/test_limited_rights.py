@@ -107,3 +107,16 @@ def test_replica_mode_is_used_where_only_the_statement_may_set_it(world):
         application.execute("insert into t values (9, 9)")  # which disabling the trigger would have to wait for
         assert world.gmonk("reverse-run", "agent").statuses == ["ready"]
     assert world.snapshot() == world.initial
+
+
+def test_a_parent_that_gmonk_may_not_lock_blocks_the_row_and_names_the_grant(world):
+    start_without_superuser(world, "create table t(id int primary key, parent int); insert into t values (1, 1)")
+    world.write("""create table parents(id int primary key); insert into parents values (1);
+                   grant select on parents to public; alter table t add foreign key (parent) references parents""")
+    world.write("delete from t", "agent")
+    for command in ("reverse-plan", "reverse-run"):
+        answer = world.gmonk(command, "agent")
+        assert answer.statuses == ["blocked"]
+    world.write(answer.reasons.rpartition(": ")[2].rstrip("."))
+    assert world.gmonk("reverse-run", "agent").statuses == ["ready"]
+    assert world.query("table t") == [(1, 1)]

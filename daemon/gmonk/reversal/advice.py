@@ -4,6 +4,7 @@ import re
 
 from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import Change
+from gmonk.next_command import command
 from gmonk.ops import ConflictKind, Op
 from gmonk.ops.numbers import INTEGERS, NUMERIC_TYPES
 from gmonk.reversal.conflicts import Obstacle, RowConflict
@@ -30,7 +31,7 @@ def advice(obstacle: Obstacle, request: Request) -> list[str]:
             else "Only --force passes over this."
         )
     cure = None if isinstance(obstacle.detail, str) else _cure(*obstacle.detail)
-    return [*sentences, f"{cure} to the settings and run gmonk install."] if cure else sentences
+    return [*sentences, f"{cure} to the settings, and run: {command('install')}"] if cure else sentences
 
 
 def _cure(layout: Layout, finding: RowConflict) -> str | None:

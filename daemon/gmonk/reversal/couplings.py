@@ -8,6 +8,7 @@ from gmonk.journal import actions
 from gmonk.journal.actions import Action
 from gmonk.journal.reader import Journal
 from gmonk.journal.spans import literal
+from gmonk.next_command import command
 from gmonk.ops import ConflictKind
 from gmonk.reversal import redefinitions
 from gmonk.reversal.conflicts import Obstacle, worst
@@ -80,9 +81,8 @@ class Couplings:
             read = edge.reason.layout
             if read and self._relations is not None and read.relation not in self._relations:
                 continue
-            why = (
-                f"It was read by {edge.target.name}, which stays: that {edge.why}. To take both back, use gmonk excise"
-            )
+            excise = command("excise", edge.source.run, edge.source.seq)
+            why = f"It was read by {edge.target.name}, which stays: that {edge.why}. `{excise}` takes both back"
             self._found.append(Coupling(edge.source.id, edge.target.id, Obstacle(Status.DRIFT, why, ConflictKind.READ)))
 
     def broken(self, staying: Set[int]) -> dict[int, Obstacle]:
