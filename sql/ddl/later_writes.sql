@@ -38,11 +38,16 @@ BEGIN
         LIMIT 1);
 END $$;
 
+-- Whether the text of the change's statement assigns a column of this name.
+CREATE OR REPLACE FUNCTION gmonk.may_assign(c gmonk.change, column_name text) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM gmonk.statement s JOIN gmonk.statement source ON source.id = s.source WHERE s.id = (c).statement
+               AND source.text ~* format(E'(\\mset|,)\\s*"?%s"?\\s*=', regexp_replace(column_name, E'\\W', E'\\\\\\&', 'g')));
+
 -- A write that stored something in one of these columns, even the value that it had.
 -- An insert that left a column which `is_new` at its `filler` did not.
 CREATE OR REPLACE FUNCTION gmonk.write_to_columns(relation integer, since bigint, undone int8multirange, columns integer[],
                                                   filler text, is_new boolean)
-RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ SET standard_conforming_strings = on AS $$
+RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
     RETURN (
         SELECT format('%s, which wrote %I', gmonk.write_in_words(c), l.names[at])
@@ -50,10 +55,7 @@ BEGIN
              unnest(columns) wanted, array_position(l.column_ids, wanted) at, LATERAL (SELECT (gmonk.cells(c.after))[at]) v (cell)
         WHERE at IS NOT NULL AND CASE
             WHEN c.kind = 'i' THEN NOT is_new OR coalesce(cell, @NULL@) <> gmonk.cell(filler)
-            ELSE cell IS DISTINCT FROM @ABSENT@ OR EXISTS (
-                SELECT FROM gmonk.statement s JOIN gmonk.statement source ON source.id = s.source
-                WHERE s.id = c.statement AND source.text ~* format('(\mset|,)\s*"?%s"?\s*=',
-                                                                   regexp_replace(l.names[at], '\W', '\\\&', 'g'))) END
+            ELSE cell IS DISTINCT FROM @ABSENT@ OR gmonk.may_assign(c, l.names[at]) END
         LIMIT 1);
 END $$;
 
@@ -68,6 +70,21 @@ BEGIN ATOMIC
                 ELSE gmonk.saved_key(cells[:(saved).matched]) END COLLATE "C", gmonk.saved_row_id((saved).relation, cells), cells
     FROM gmonk.saved_row WHERE copy = (saved).id;
 END;
+
+-- A later write that the journal has under another key than the copy's, so that it could be to any of the saved rows.
+CREATE OR REPLACE FUNCTION gmonk.write_under_other_key(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS text
+LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+DECLARE
+    saved_key integer[] := saved.columns[:saved.matched];
+    others integer[] := ARRAY(SELECT id FROM gmonk.layout l, gmonk.identity(l) own
+                              WHERE relation = saved.relation AND NOT (own @> saved_key AND own <@ saved_key));
+BEGIN
+    IF NOT saved.keyed OR saved.rows = 0 OR others = '{}' THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT 'the table has had another key since, and ' || gmonk.write_in_words(c)
+            FROM gmonk.standing_changes(saved.relation, since, undone) c WHERE layout = ANY (others) LIMIT 1);
+END $$;
 
 -- Whether a change inserted this very row.
 CREATE OR REPLACE FUNCTION gmonk.puts_back(c gmonk.change, columns integer[], cells text[]) RETURNS boolean LANGUAGE sql STABLE
@@ -116,8 +133,8 @@ BEGIN
     UNION ALL
     SELECT id, 'changed', CASE step WHEN 0 THEN 'it has been given a value since' ELSE 'its key has passed to or from another row' END, c
     FROM at_key WHERE saved.kind = 'cells' AND (step = 1 OR (c).moved IS NOT NULL OR step = 0 AND watched <> '{}' AND EXISTS (
-        SELECT FROM gmonk.layout l, unnest(l.column_ids, gmonk.cells((c).after)) u (id, cell)
-        WHERE l.id = (c).layout AND u.id = ANY (watched) AND cell IS DISTINCT FROM @ABSENT@));
+        SELECT FROM gmonk.layout l, unnest(l.column_ids, l.names, gmonk.cells((c).after)) u (id, name, cell)
+        WHERE l.id = (c).layout AND u.id = ANY (watched) AND (cell IS DISTINCT FROM @ABSENT@ OR gmonk.may_assign(c, u.name))));
 END $$;
 
 -- An undo of another piece of the same statement, which has since brought rows or cells back to this table.
@@ -250,6 +267,8 @@ BEGIN
                  CASE WHEN saved.change <> c.id AND saved.rows > 0 THEN gmonk.why_unwatched(saved.relation, since) END),
                 ('drift', CASE WHEN saved.change <> c.id THEN 'a row that it brought back has changed: '
                           || (SELECT gmonk.write_in_words(w.change) FROM gmonk.writes_at_saved_keys(saved, uncleared, undone) w LIMIT 1) END),
+                ('drift', CASE WHEN saved.change <> c.id
+                          THEN 'a row that it brought back may have changed: ' || gmonk.write_under_other_key(saved, since, undone) END),
                 ('drift', CASE WHEN saved.rows > 0
                  THEN gmonk.unseen_write(saved.relation, since, undone, assumed, NULL, true) END)) v;
             RETURN QUERY
@@ -274,6 +293,7 @@ BEGIN
                             THEN format('a column of %s that it has values for is not there', gmonk.table_name(saved.relation)) END),
                 ('drift', 'it did not save the values of rows that were away at the time: '
                           || gmonk.return_of_older_rows(saved.relation, since, undone, assumed)),
+                ('drift', unmatched || gmonk.write_under_other_key(saved, since, undone)),
                 ('drift', unmatched || CASE WHEN saved.rows > 0
                                        THEN gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns, true) END)) v;
             RETURN QUERY

@@ -194,7 +194,7 @@ BEGIN
         UPDATE gmonk.saved_copy SET rows = rows - erased WHERE id = c.id;
         UPDATE gmonk.schema_change
             SET blocked = format('a row of %s was erased from its saved copy', gmonk.table_name(c.relation))
-        WHERE id = c.change;
+        WHERE id = c.change AND blocked IS NULL;  -- --partial passes over this reason, and must not over another
     END LOOP;
     RETURN total;
 END $$;

@@ -1,5 +1,7 @@
 """What the commands show before and after a schema change is undone in part."""
 
+from gmonk.settings import Exclude, SchemaChanges, Settings
+
 SHOP = """
 create table users(id serial primary key, email text unique); insert into users (email) values ('a'), ('b'), ('c');
 create table posts(id int primary key, author int references users); insert into posts values (1, 1), (2, 2)"""
@@ -35,3 +37,12 @@ def test_an_erased_row_stays_away_with_its_children(world):
         ("c", None),
     ]
     assert world.gmonk("reverse-run", "r1", "--partial").json["reversal"] is None
+
+
+def test_erasing_a_row_does_not_unblock_a_change_that_was_not_saved_whole(world):
+    settings = Settings(schema_changes=SchemaChanges(allow_unsaved_roles=["*"]), exclude=Exclude(["public.posts"]))
+    world.start(SHOP, settings).write("drop table users, posts", run="r1")
+    assert world.gmonk("erase", "public.users", "--key", "id=1").code == 0
+
+    answer = world.gmonk("reverse-run", "r1", "--partial")
+    assert answer.json["reversal"] is None and "posts is excluded" in answer.reasons

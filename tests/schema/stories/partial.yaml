@@ -71,6 +71,22 @@
     - other: delete from t where id = 1; insert into t values (1)
     - {gmonk: reverse-run r1 --partial, statuses: [drift], conflicts: 1, without: [1]}
 
+- name: a saved value does not replace a null that someone has assigned
+  setup: create table t(id int primary key, a text); insert into t values (1, 'a1'), (2, 'a2'), (3, 'a3')
+  steps:
+    - r1: alter table t drop a
+    - {gmonk: reverse-run r1 --table t --column a --key id=1, compare: false}
+    - other: update t set a = null where id = 2
+    - {gmonk: reverse-run r1 --partial, statuses: [drift], conflicts: 1, without: [1]}
+
+- name: a dropped column stays away once its rows cannot be followed by their key
+  setup: create table t(id int primary key, code text not null, a text); insert into t values (1, 'x', 'a1'), (2, 'y', 'a2')
+  steps:
+    - r1: alter table t drop a
+    - other: alter table t drop constraint t_pkey, add primary key (code)
+    - other: update t set id = 3 - id
+    - {gmonk: reverse-run r1 --partial, statuses: [drift], reason: has had another key}
+
 - name: a constraint is left off and named, and comes back once it holds
   setup: create table t(id int primary key, n int not null constraint one unique constraint small check (n < 9)); insert into t values (1, 1)
   steps:
