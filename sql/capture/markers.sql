@@ -27,6 +27,14 @@ BEGIN
             gmonk.note_attribution(gmonk.current_run()) FROM gmonk.secret;
 END $$;
 
+-- The same outside any run, where it is needed only if the transaction may have been a run's until now.
+CREATE OR REPLACE FUNCTION gmonk.end_attribution() RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    IF current_setting('gmonk.run_id', true) = '' AND current_setting('gmonk.in_run', true) IS DISTINCT FROM 'off' THEN
+        PERFORM gmonk.attribute() WHERE gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
+    END IF;
+END $$;
+
 -- Says that the running query has been sent. It is signed, so that no writer can withhold a text.
 CREATE OR REPLACE FUNCTION gmonk.query_receipt(key text, size text) RETURNS text LANGUAGE sql
 RETURN gmonk.signature(key, concat('query ', pg_backend_pid(), ' ', gmonk.query_start(), ' ', size)) || size;

@@ -121,6 +121,17 @@ BEGIN
     RETURN gmonk.record_untagged_change(c, d, touched);
 END $$;
 
+-- A default or comment that a change gave is known only from what came after it, so nothing after it may be undescribed.
+CREATE OR REPLACE FUNCTION gmonk.why_gains_unknown(c gmonk.schema_change) RETURNS text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN (
+        SELECT format('what it set is not known, since nothing was saved of a later change to the table at %s', date_trunc('second', later.at))
+        FROM unnest(c.gained) one, gmonk.schema_change later JOIN gmonk.event e ON e.kind IN ('ddl', 'schema') AND e.ref = later.id
+        WHERE one NOT LIKE '% not null' AND later.id > c.id AND later.blocked IS NOT NULL AND later.op IN ('alter-table', 'comment')
+          AND e.detail -> 'relids' @> to_jsonb((gmonk.address_of(split_part(one, ' ', 1))).objid::bigint)
+          AND NOT EXISTS (SELECT FROM gmonk.schema_part WHERE change = later.id) LIMIT 1);
+END $$;
+
 -- Describe the additions as they were just after the statement: each facet as the first later schema change found it, or
 -- else as it is now. So any later change that has `gained` a facet must have been described first.
 CREATE OR REPLACE FUNCTION gmonk.describe_additions(c gmonk.schema_change) RETURNS void LANGUAGE plpgsql @PIN_PATH@ @PLAN_ONCE@ AS $$
@@ -137,5 +148,6 @@ DECLARE
 BEGIN
     INSERT INTO gmonk.schema_part SELECT c.id, * FROM unnest(differences);
     UPDATE gmonk.schema_change SET added = NULL, gained = NULL, blocked = coalesce(
-        blocked, gmonk.why_unsupported(upper(replace(op, '-', ' ')), NULL), gmonk.why_irreversible(differences)) WHERE id = c.id;
+        blocked, gmonk.why_unsupported(upper(replace(op, '-', ' ')), NULL), gmonk.why_irreversible(differences),
+        gmonk.why_gains_unknown(c)) WHERE id = c.id;
 END $$;

@@ -184,8 +184,8 @@ BEGIN
             UNION ALL SELECT 'read', reason, 'object', object, NULL, NULL FROM gmonk.why_relied_on(c, since, undone, assumed)
             UNION ALL SELECT 'ready', NULL, NULL, NULL, NULL, NULL WHERE CASE
                 WHEN c.op LIKE '%truncate' THEN NOT gmonk.is_refilled(c, since, undone)
-                ELSE gmonk.is_split(c.id) OR EXISTS (SELECT FROM gmonk.schema_part p
-                                                     WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL) END
+                ELSE gmonk.is_split(c.id) OR gmonk.added_labels(c) IS NOT NULL
+                     OR EXISTS (SELECT FROM gmonk.schema_part p WHERE p.change = c.id AND p.facet = 'position' AND (p.after).id IS NOT NULL) END
         ) f (status, reason, level, object, relation, blocker)) numbered
         -- What a run made is named last, since it may go by itself.
         ORDER BY array_position('{blocked,drift,repeated,read,ready}', status), gmonk.maker_of(blocker) IS NOT NULL, n);

@@ -114,6 +114,7 @@ BEGIN
                     ELSE format('gmonk cannot make %s again', (p).label) END
         FROM d
         WHERE CASE WHEN added THEN (p).unmake ELSE (p).make END IS NULL AND facet NOT IN ('name', 'schema')
+          AND NOT (added AND (p).kind = 'enum label')  -- that depends on the reversal: see enum_labels.sql
           AND (CASE WHEN facet = '' THEN (p).parent ELSE id END IN (SELECT id FROM whole)) IS NOT TRUE
         LIMIT 1);
 END $$;

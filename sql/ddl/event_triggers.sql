@@ -185,6 +185,7 @@ BEGIN
             WHEN 'table column' THEN objid
             WHEN 'trigger' THEN gmonk.relation_named(address_names) END)))
     FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
+    PERFORM gmonk.end_attribution();
     PERFORM gmonk.post('unseen', id, body => '{"what": "drop"}') FROM gmonk.relation
     WHERE relid = ANY (gone) AND capture IS NOT NULL AND gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
     PERFORM gmonk.follow_dropped_definitions();
@@ -244,6 +245,7 @@ BEGIN
         PERFORM gmonk.set_signed('gmonk.ddl', nullif(kept -> 'around', 'null'));
         RETURN;
     END IF;
+    PERFORM gmonk.end_attribution();
     IF tag NOT IN ('COMMENT', 'GRANT', 'CREATE SEQUENCE') THEN
         PERFORM gmonk.set_signed('gmonk.ddl', '{"following": true}');  -- covering a table is DDL too, and must never recurse
         PERFORM gmonk.follow_ddl(d, touched), gmonk.follow_definitions(

@@ -101,7 +101,8 @@ RETURN coalesce((c).blocked,
 --   undone    the positions that the reversal takes back
 --   cleared   the journal's position when the change was last found ready with the same `undone`, or null
 --   options   passed: the statuses and kinds of drift that the flags pass over; columns: as for gmonk.hold_unselected, with `picked`;
---             partial; listed; script; and refused, if the server has just refused the undo
+--             partial; listed; script; lasting, if an earlier pass found that its enum labels stay;
+--             and refused, if the server has just refused the undo
 --   status    as in gmonk.schema_conflict, or ready or noop
 --   maker     the action that made the object which the reason is about
 CREATE OR REPLACE FUNCTION gmonk.schema_change_status(
@@ -119,6 +120,8 @@ DECLARE
     conflicts gmonk.schema_conflict[];
     in_the_way gmonk.schema_conflict[];
     rest bigint;
+    labels gmonk.part[] := gmonk.added_labels(c);
+    dropper bigint;
 BEGIN
     SELECT false, '{}', '{}', '{}', 0 INTO goes, entries, left_off, statements, restored;
     IF c.id IS NULL THEN
@@ -127,6 +130,10 @@ BEGIN
         RETURN;
     END IF;
     c.blocked := nullif(c.blocked, erased);
+    IF labels IS NOT NULL AND NOT c.forgotten THEN
+        dropper := CASE WHEN NOT (c.negated OR options @> '{"lasting": true}') THEN gmonk.change_dropping_labels(labels, undone) END;
+        c.blocked := gmonk.why_labels_stay(c, labels, dropper, assumed);
+    END IF;
     SELECT 'blocked', gmonk.why_lost(c, pos) INTO status, reason;
     IF reason IS NOT NULL THEN
         RETURN;
@@ -140,6 +147,9 @@ BEGIN
         IF erased IS NOT NULL THEN  -- the erased rows are a remainder that can never be undone
             rest := gmonk.new_remainder(c);
             UPDATE gmonk.schema_change x SET blocked = CASE x.id WHEN rest THEN erased END WHERE x.id IN (c.id, rest);
+        END IF;
+        IF dropper IS NOT NULL THEN  -- the labels become its own
+            INSERT INTO gmonk.schema_part SELECT dropper, l.id, l.facet, NULL, l FROM unnest(labels) l ON CONFLICT DO NOTHING;
         END IF;
         IF options ? 'columns' AND gmonk.can_split(c) THEN
             PERFORM gmonk.hold_unselected(c, options -> 'columns', picked);

@@ -54,10 +54,25 @@ BEGIN
                  WHERE gmonk.is_user_table(t) GROUP BY t ORDER BY cardinality(gmonk.ancestors(t)), t);
 END $$;
 
+-- Describing takes weak locks, on a view and on the tables that a definition mentions. An untagged statement must not keep
+-- them: they would hold up others' DDL, and two sessions that replace one view would deadlock. A rollback frees them.
+CREATE OR REPLACE FUNCTION gmonk.parts_for(d gmonk.ddl, objects gmonk.address[]) RETURNS gmonk.part[] LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    parts gmonk.part[];
+BEGIN
+    parts := gmonk.parts(objects);
+    IF d.untagged THEN
+        RAISE SQLSTATE 'GMK00';
+    END IF;
+    RETURN parts;
+EXCEPTION WHEN SQLSTATE 'GMK00' THEN
+    RETURN parts;
+END $$;
+
 CREATE OR REPLACE FUNCTION gmonk.describe_scope(d gmonk.ddl, scope gmonk.address[]) RETURNS gmonk.ddl LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
     d.scope := scope;
-    d.before := gmonk.parts(scope);
+    d.before := gmonk.parts_for(d, scope);
     d.names := CASE WHEN scope <> '{}' THEN gmonk.names_around(scope) END;
     RETURN d;
 END $$;
@@ -190,7 +205,7 @@ BEGIN
     END IF;
     c.blocked := gmonk.why_unknown(d, touched);
     IF c.blocked IS NULL THEN
-        differences := gmonk.changed_parts(d.before, gmonk.parts(d.scope || CASE
+        differences := gmonk.changed_parts(d.before, gmonk.parts_for(d, d.scope || CASE
             WHEN d.narrow THEN NULL
             WHEN d.tag = 'ALTER DEFAULT PRIVILEGES' THEN gmonk.scope(d)
             WHEN d.tag LIKE 'ALTER %' THEN gmonk.with_owned_objects(d.targets)

@@ -142,7 +142,7 @@ DECLARE
     refilled gmonk.address[];
     restored record;
 BEGIN
-    IF gmonk.reversing() IS NULL OR c.id IS NULL OR c.blocked IS NOT NULL THEN
+    IF gmonk.reversing() IS NULL OR c.id IS NULL OR c.blocked IS NOT NULL AND gmonk.added_labels(c) IS NULL THEN
         RAISE 'schema change % cannot be undone: %', id, CASE WHEN gmonk.reversing() IS NULL THEN 'no reversal is open'
                                                               ELSE coalesce(c.blocked, 'it is undone already') END;
     END IF;

@@ -33,14 +33,27 @@ BEGIN
     RETURN busy;
 END $$;
 
--- A lock that this ALTER TABLE is sure to take. It is as strong as can be told, since upgrading one can deadlock.
-CREATE OR REPLACE FUNCTION gmonk.lock_of_alter(words text) RETURNS text LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN words LIKE ANY ('{% validate %,% statistics %,%set ( %,% cluster%}') THEN 'SHARE UPDATE EXCLUSIVE'
-            WHEN words LIKE ANY ('{% foreign key %,% trigger %}') THEN 'SHARE ROW EXCLUSIVE' ELSE 'ACCESS EXCLUSIVE' END;
+-- The lock that this ALTER TABLE takes, which is the strongest that any of its commands needs. A weaker one would have to
+-- be upgraded, which can deadlock, and a stronger one would hold others up.
+CREATE OR REPLACE FUNCTION gmonk.lock_of_alter(words text) RETURNS text LANGUAGE plpgsql IMMUTABLE @PIN_PATH@ AS $$
+DECLARE
+    command text;
+    mode text := 'SHARE UPDATE EXCLUSIVE';
+BEGIN
+    FOREACH command IN ARRAY gmonk.alter_commands(words) LOOP
+        IF command ~ '^(add (constraint \S+ )?foreign key|(enable|disable) (always |replica )?trigger) ' THEN
+            mode := 'SHARE ROW EXCLUSIVE';
+        ELSIF command !~ '^(validate |cluster on |set without cluster|(alter (column )?\S+ )?(set statistics|(re)?set \() )'
+              OR command LIKE '% user_catalog_table %' THEN
+            RETURN 'ACCESS EXCLUSIVE';
+        END IF;
+    END LOOP;
+    RETURN mode;
+END $$;
 
 -- Whether it is an OWNER TO for the owner that the object has, which pg_restore sends for every object.
 CREATE OR REPLACE FUNCTION gmonk.keeps_owner(d gmonk.ddl) RETURNS boolean LANGUAGE sql STABLE
-RETURN (d).words LIKE 'alter % owner to %' AND (d).words NOT LIKE '% , %' AND cardinality((d).targets) = 1
+RETURN (d).words LIKE 'alter % owner to %' AND (d).words NOT LIKE ALL ('{"% , %",% rename %}') AND cardinality((d).targets) = 1
    AND pg_get_userbyid((gmonk.catalog_entry((d).targets[1])).owner) = (gmonk.name_parts(split_part((d).words, ' ', -1)))[1];
 
 -- Whether the statement is on gmonk's own objects, as those of `install` and some of pg_restore are.
@@ -162,9 +175,6 @@ RETURN pg_current_xact_id()::text::bigint & 4294967295;
 CREATE OR REPLACE FUNCTION gmonk.post_untagged_change(id bigint, op text, relids oid[], destroys boolean) RETURNS void LANGUAGE plpgsql
 @PIN_PATH@ AS $$
 BEGIN
-    IF current_setting('gmonk.run_id', true) IS NOT NULL THEN  -- the transaction may have been a run's until now
-        PERFORM gmonk.attribute();
-    END IF;
     PERFORM gmonk.post('ddl', NULL, id, jsonb_build_object(
         'op', op, 'xid', gmonk.stream_xid(), 'relids', relids::bigint[], 'destroys', destroys));
 END $$;

@@ -11,7 +11,7 @@ GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_
     gmonk.large_values_size, gmonk.layout_at, gmonk.layout_names, gmonk.layouts_before, gmonk.live_columns, gmonk.look_up,
     gmonk.named_cells, gmonk.names_in, gmonk.obstructed_tables, gmonk.open_spill, gmonk.open_stage, gmonk.ops_json,
     gmonk.own_triggers, gmonk.partitions, gmonk.past_rows, gmonk.possible_backup_roles, gmonk.publication_of, gmonk.publications,
-    gmonk.refused_writes, gmonk.renamed_tables, gmonk.renew_wait_limit, gmonk.rewritten, gmonk.roles_without_hooks,
+    gmonk.changes_with_lasting_labels, gmonk.refused_writes, gmonk.renamed_tables, gmonk.renew_wait_limit, gmonk.rewritten, gmonk.roles_without_hooks,
     gmonk.row_positions, gmonk.rows_with_live_cells, gmonk.saved_rows, gmonk.schema_change_cancelled, gmonk.schema_change_status,
     gmonk.schema_footprints, gmonk.script_facts, gmonk.setting, gmonk.shown_names, gmonk.stage_bulk, gmonk.staged_images,
     gmonk.staged_needs, gmonk.staged_writes, gmonk.standing_changes, gmonk.start_limiting_waits, gmonk.start_of, gmonk.state_at,

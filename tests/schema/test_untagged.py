@@ -18,6 +18,8 @@ REBUILD = [
        create unique index t_email on t(email);
        alter table post add constraint post_author foreign key (author) references t on delete cascade""",
     "update _migrations set done = now()",
+    "alter type role add value 'guest' before 'user'",
+    "create schema audit; create table audit.log(who role default 'guest'); insert into audit.log default values",
     "insert into t(email) values ('a'), ('b'); insert into post(author, title) values (1, null)",
     "update post set title = 'x'; alter table post alter title set not null, add primary key (id)",
     "alter table post drop draft, add views int not null default 0; alter table post rename title to heading",
@@ -93,6 +95,7 @@ def test_what_others_did_since_does_not_pass_for_the_adopted_statements_work(wor
         ("create table w(id int)", "create view on_w as table w", "blocked"),
         ("create table x(id int)", "insert into x values (1)", "drift"),
         ("alter table t alter n set default 1", "alter table t alter n set default 2", "drift"),
+        ("comment on table t is 'a'", "set gmonk.bytes_saved = 999999999; comment on table t is 'b'", "blocked"),
         ("create table y(id int)", "alter table y rename to z", "ready"),
     ]
     with Stage(world) as stage:
@@ -104,3 +107,11 @@ def test_what_others_did_since_does_not_pass_for_the_adopted_statements_work(wor
                 catch_up(conn)
                 adopt(conn, f"r{number}", Filters(xids=[xid]), dry_run=False)
             assert stage.reverse(f"r{number}")[0] == [status], own
+
+
+def test_ddl_after_the_tag_is_cleared_is_no_part_of_the_run(world):
+    world.start(f"{SIMPLE}; create table u(id int)")
+    for ddl in ("drop table u", "alter table t alter n set default 1"):
+        world.write(f"set local gmonk.run_id = 'r1'; update t set n = n + 1; set local gmonk.run_id = ''; {ddl}")
+    assert world.journal("select e.kind from gmonk.event e, gmonk.action_at(pos)") == []
+    assert world.gmonk("reverse-run", "r1").statuses == ["ready", "ready"]

@@ -14,6 +14,10 @@ FILLED = """create table {0}(id int primary key, v text);
 insert into {0} select g, repeat('{0}-', 30) from generate_series(1, {1}) g;"""
 REMOVALS = "select detail from gmonk.event where kind = 'removal' order by pos"
 WAITING = "select count(*) from pg_locks where not granted and relation = %s::regclass"
+HELD = """select distinct relname, mode from pg_locks join pg_class c on c.oid = relation
+where pid = pg_backend_pid() and relnamespace = 'public'::regnamespace"""
+LINKED = """create table p(id int primary key); create view v as table p;
+create table t(id serial, n int constraint fk references p); create policy mine on t using (n in (table p))"""
 
 
 def reasons(world):
@@ -69,6 +73,28 @@ def test_locks_neither_deadlock_nor_fail_the_statement(world):
                 world.write("set lock_timeout = '50ms'; drop table d")
     saved, unsaved = reasons(world)
     assert saved is None and "lock timeout" in unsaved
+
+
+def test_a_statement_holds_the_locks_that_it_would_without_gmonk(world, elsewhere):
+    world.start(LINKED)
+    elsewhere.write(LINKED)
+    statements = [
+        "create or replace view v as table p",
+        "grant select on all tables in schema public to public",
+        "drop policy mine on t",
+        "alter table t set (fillfactor = 50), alter n set statistics 5",
+        "alter table t add constraint again foreign key (n) references p, validate constraint fk",
+        "alter table t drop constraint fk, add constraint fk foreign key (n) references p on delete cascade",
+        "alter table t add cluster_id int",
+    ]
+    with world.connect() as conn, elsewhere.connect() as twin:
+        for statement in statements:
+            held = []
+            for each in (conn, twin):
+                with each.transaction(force_rollback=True):
+                    each.execute(statement)
+                    held.append(set(each.execute(HELD)))
+            assert held[0] == held[1], statement
 
 
 def test_the_agents_own_role_can_list_the_untagged_ddl_of_its_period(world):

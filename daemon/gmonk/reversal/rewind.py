@@ -42,6 +42,7 @@ class Known:
     incomplete: dict[int, Obstacle] = field(default_factory=dict)  # under --partial: a part is left out from the start
     names: dict[int, str] = field(default_factory=dict)  # of the selected actions, oldest first
     relative: set[int] = field(default_factory=set)  # the actions with relative ops
+    lasting: set[int] = field(default_factory=set)  # the schema steps whose enum labels stay, as their type does
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Rewind:
         self._context, self._worklist, self._selected, self._known = context, worklist, worklist.selected, known
         self._begun: set[int] = set()
         self.result = Rewound(obstacles=dict(known.incomplete), incomplete=set(known.incomplete))
-        self._schema_steps = SchemaSteps(context, known.names, self.result.obstacles)
+        self._schema_steps = SchemaSteps(context, known.names, self.result.obstacles, known.lasting)
         self._stay(dict(known.staying))
 
     def run(self) -> Rewound:
@@ -82,6 +83,9 @@ class Rewind:
                     self._rows(self._worklist.between(step.pos, before, self.result.staying))
                     before = step.pos
                 self._schema(step)
+        if lasting := self._schema_steps.with_lasting_labels():
+            self._known.lasting |= lasting
+            raise StartAgain
         if self._worklist.schema and not self._context.log:
             self._context.catch_up()  # a table may have been altered between the snapshot and its lock
         if self._schema_steps.assumed:

@@ -1,7 +1,7 @@
 """Judging and undoing one TRUNCATE or schema change at a time. The rules are in sql/ddl/."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from gmonk.reversal.model import ConflictEntry, ConflictGroup, Status
 from gmonk.reversal.worklist import SchemaStep
 
 JUDGE = "SELECT * FROM gmonk.schema_change_status(%s, %s, %s::bigint[], %s::int8multirange, %s, %s, %s, %s::bigint[])"
+LASTING = "SELECT * FROM gmonk.changes_with_lasting_labels(%s::bigint[], %s)"
 OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
 UNDO = """SELECT left_off, gmonk.count_undone(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
           FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s, %(partial)s)"""
@@ -59,9 +60,13 @@ class SchemaSteps:
     """The schema steps of one pass, taken newest first. A preview only assumes them undone.
 
     `names` are those of the selected actions, and `obstacles` is what the pass has found in their way so far.
+    `lasting` is what earlier passes got from `with_lasting_labels`.
     """
 
-    def __init__(self, context: Context, names: Mapping[int, str], obstacles: Mapping[int, Obstacle]) -> None:
+    def __init__(
+        self, context: Context, names: Mapping[int, str], obstacles: Mapping[int, Obstacle], lasting: Set[int]
+    ) -> None:
+        self._lasting = lasting
         self._context, self._request, self._names, self._obstacles = context, context.request, names, obstacles
         self._passed: list[str] = [*BY_VALUE] if self._request.by_value or self._request.force else []
         self._passed += [Status.DRIFT, ConflictKind.CHANGED] if self._request.force else []
@@ -111,6 +116,12 @@ class SchemaSteps:
             outcome.overwritten = conn.execute(OVERWRITTEN, [step.id, step.pos, undone]).fetchall()
         return outcome
 
+    def with_lasting_labels(self) -> set[int]:
+        """The steps that added an enum label, and were undone in the belief that its type would be dropped too."""
+        if not (ids := self._applied or self.assumed_ids):
+            return set()
+        return {id for (id,) in self._context.conn.execute(LASTING, [ids, not self._applied])}
+
     def finish(self, rows_changed: bool) -> None:
         """Call once the pass has written everything."""
         if self._applied and rows_changed:
@@ -122,6 +133,7 @@ class SchemaSteps:
         request, selected = self._request, step.selected
         options: dict[str, object] = {"passed": self._passed, "partial": request.partial, **more}
         options |= {"listed": request.lists_conflicts, "script": request.writes_script}
+        options |= {"lasting": step.id in self._lasting}
         options |= {"columns": selected.columns} if selected else {}
         rows = literal(selected.rows) if selected and selected.rows is not None else None
         asked = [step.id, step.pos, assumed, undone, preview, self._cleared.get((step, undone)), Jsonb(options), rows]

@@ -227,6 +227,27 @@
     - {gmonk: reverse-run r1, statuses: [blocked, blocked], reason: was built on}
     - {gmonk: reverse-run r1 --partial, statuses: [blocked, ready], without: [2], reason: add value}
 
+- name: an enum's new value goes with the enum, and only then
+  setup: create type e as enum ('a'); create table t(id int primary key, v e); insert into t values (1, 'a')
+  steps:
+    - r1: drop table t; drop type e
+    - r1: create type e as enum ('a')
+    - r1: alter type e add value 'b'
+    - other: create table u(v e)
+    - {gmonk: reverse-run r1 --seq 3, statuses: [blocked], reason: cannot be removed}
+    - {gmonk: reverse-run r1 --seq 2-3, statuses: [blocked, blocked]}
+    - other: drop table u
+    - r1: create table t(id int primary key, v e default 'b'); insert into t values (2)
+    - {gmonk: reverse-run r1, again: true}
+
+- name: under partial too, an enum's new value stays if the enum does
+  steps:
+    - r1: create type e as enum ('a')
+    - r1: alter type e add value 'b'
+    - r1: update t set n = 0
+    - other: create table u(v e)
+    - {gmonk: reverse-run r1 --partial, statuses: [blocked, blocked, ready], without: [3]}
+
 - name: excise takes a drop out of the middle
   setup: *family
   steps:
