@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gmonk.reversal import engine
-from gmonk.reversal.model import Mode, Status
+from gmonk.reversal.model import Mode, ScriptParts, Status
 from tests.histories.model import Excise, Redo, Repair, Sql, Undo, Write
 from tests.histories.schemas import Design
 from tests.histories.search import Findings
@@ -33,7 +33,7 @@ def only_say(monkeypatch):
         def saying(conn, dsn, settings, request):
             plan = reverse_run(conn, dsn, settings, replace(request, mode=Mode.PREVIEW))
             plan.verdicts = [replace(verdict, status=status, left=left, reason="So.") for verdict in plan.verdicts]
-            return plan
+            return replace(plan, script=ScriptParts())
 
         monkeypatch.setattr(engine, "reverse_run", saying)
 
