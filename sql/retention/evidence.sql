@@ -171,11 +171,37 @@ BEGIN
     RETURN QUERY SELECT pos, relation, subject, false, bytes FROM gmonk.packed_evidence(expired, @LAST_POSITION@);
 END $$;
 
+-- Any write to a table with triggers can be in an action's way: a trigger might have refused it without the action, or
+-- the action may have redefined the trigger. One such write shows that as well as a million. So these are the positions,
+-- after the oldest kept action, of each such table's last write of each kind before each change of definitions, and of all.
+CREATE OR REPLACE FUNCTION gmonk.last_triggered_writes(expired bigint[]) RETURNS bigint[] LANGUAGE plpgsql STABLE
+@PIN_PATH@ SET enable_nestloop = on SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    owned int8multirange := gmonk.owned_positions(expired);
+    starts bigint[] := lower(owned) || ARRAY(
+        SELECT min(pos) FROM gmonk.event WHERE kind = 'definition' AND pos > lower(owned) GROUP BY at ORDER BY 1);
+    own integer[] := ARRAY(SELECT DISTINCT relation FROM gmonk.layout WHERE NOT isempty(owned) AND relid IN (
+        SELECT ref FROM gmonk.event WHERE kind = 'definition' AND detail #> '{body,triggers}' <> '[]'));
+    tables integer[] := ARRAY(SELECT DISTINCT relation FROM gmonk.layout WHERE relation || ancestors && own);
+BEGIN
+    RETURN ARRAY(
+        SELECT max(pos) FROM gmonk.change
+        WHERE tables <> '{}' AND pos > starts[1] AND relation + 0 = ANY (tables) AND root IS NULL AND NOT owned @> pos
+        GROUP BY relation, kind, width_bucket(pos, starts)
+        UNION ALL
+        SELECT w.pos FROM unnest(tables) t, unnest(starts, starts[2:] || @LAST_POSITION@::bigint) period (since, until),
+                          unnest('{i,u,d}'::"char"[]) wanted, LATERAL (
+            SELECT c.pos FROM (SELECT first, offsets, kinds FROM gmonk.packs_between(t, since, until) WHERE wanted = ANY (kinds)
+                               ORDER BY first DESC LIMIT 2) p,  -- the first of them may have it only after the period
+                 LATERAL (SELECT first + unnest(offsets), unnest(kinds)) c (pos, kind)
+            WHERE c.kind = wanted AND c.pos BETWEEN since AND until ORDER BY c.pos DESC LIMIT 1) w);
+END $$;
+
 -- The indexed changes up to `last` that are in no action and are no evidence.
 CREATE OR REPLACE FUNCTION gmonk.unneeded_changes(expired bigint[], last bigint) RETURNS SETOF bigint
 LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ SET enable_nestloop = off AS $$
 DECLARE
-    owned int8multirange := gmonk.owned_positions(expired);
+    kept int8multirange := gmonk.owned_positions(expired) + gmonk.as_ranges(gmonk.last_triggered_writes(expired));
 BEGIN
     RETURN QUERY EXECUTE $e$
         WITH w AS MATERIALIZED (SELECT * FROM gmonk.evidence_keys($1))
@@ -183,7 +209,7 @@ BEGIN
            AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key = c.key AND since < pos)
            AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key = c.moved AND since < pos)
            AND NOT EXISTS (SELECT FROM w WHERE w.relation = c.relation AND w.key IS NULL AND since < pos) $e$
-    USING expired, last, owned;
+    USING expired, last, kept;
 END $$;
 
 -- The same for each pack that holds any: ranges that cover them and no other of its changes, their number, and the newest.
@@ -195,13 +221,15 @@ BEGIN
         SELECT relation, first, positions, u.*
         FROM gmonk.packs_across(int8multirange(int8range(0, $2, '[]'))) p LEFT JOIN (
             SELECT relation, first, range_agg(int8range(pos, pos, '[]')) AS kept, count(*) AS needed
-            FROM gmonk.packed_evidence($1, $2) GROUP BY 1, 2) e USING (relation, first),
+            FROM (SELECT relation, first, pos FROM gmonk.packed_evidence($1, $2) UNION
+                  SELECT relation, first, first + o FROM gmonk.packs_across($3), unnest(offsets) o WHERE first + o <@ $3) e
+            GROUP BY 1, 2) e USING (relation, first),
         LATERAL (SELECT int8multirange(int8range(first, least(last, $2), '[]')) - coalesce(kept, '{}') OFFSET 0) r (positions),
         LATERAL (SELECT changes::bigint, last WHERE kept IS NULL AND last <= $2 UNION ALL
                  SELECT count(*), max(first + o) FROM unnest(offsets) o WHERE (kept IS NOT NULL OR last > $2) AND first + o <@ positions
                  HAVING count(*) > 0) u
         WHERE needed IS DISTINCT FROM p.changes ORDER BY 1, 2 $e$
-    USING expired, last;
+    USING expired, last, gmonk.as_ranges(gmonk.last_triggered_writes(expired));
 END $$;
 
 -- The actions that need a change at or before `lasts` of any of these rows (a null key: of a whole table only).

@@ -45,3 +45,20 @@ def test_definitions_are_kept_from_the_one_in_force_for_the_oldest_action(world)
     prune(world)
     held = [word for word in ("replaced-early", "in-force", "replaced-later", "present") if holders(world, word)]
     assert held == ["in-force", "replaced-later", "present"]
+
+
+def test_the_last_write_that_a_trigger_let_pass_is_evidence(world):
+    world.start("""
+        create table seat(id int primary key); insert into seat values (1);
+        create table booking(id int primary key);
+        create function has_room() returns trigger language plpgsql as
+            $$ begin if (select count(*) from seat) < 2 then raise 'full'; end if; return new; end $$;
+        create trigger has_room before insert on booking for each row execute function has_room()""")
+    world.write("insert into seat values (2)", "r1")
+    world.write("insert into booking select generate_series(1, 20)")
+    world.write("drop trigger has_room on booking")
+    world.write("insert into booking select generate_series(21, 40)")
+    assert statuses(world, "r1") == {"r1": "drift"}
+    age(world, days=2)
+    for pruned in 38, 0:  # the second time, what is left of the packs has become indexed rows
+        assert (prune(world).changes, statuses(world, "r1")) == (pruned, {"r1": "drift"})
