@@ -283,11 +283,12 @@ class Player:
         mode = Mode.PREVIEW if work is engine.reverse_run else Mode.DRY_RUN
         preview, seen = self._attempt(work, replace(request, mode=mode), "direct", args)
         self.log.append(f"{request.command} {request.run} {args or ''}".replace(self._suffix, ""))
-        possible = sorted(seen.possible)
+        is_thorough = choice < 6  # the spill and the script are slow, so half of the commands go without
+        possible = sorted(seen.possible if is_thorough else seen.possible - {"spilled"})
         last = possible.pop(choice % len(possible))
         if last in ("composed", "spilled"):  # a large preview takes these too
             preview, _ = self._attempt(work, replace(request, mode=mode), last, args)
-        scripted = self._scripted(request, last) if work is engine.reverse_run else None
+        scripted = self._scripted(request, last) if is_thorough and work is engine.reverse_run else None
         rehearsals = {}
         for path in possible:
             rehearsed, observed = self._attempt(work, request, path, args, self._read)
