@@ -18,12 +18,14 @@ CREATE OR REPLACE FUNCTION gmonk.owned_positions(expired bigint[]) RETURNS int8m
 RETURN (SELECT coalesce(range_agg(int8range(id, last_pos, '[]')), '{}') FROM gmonk.action
         WHERE NOT EXISTS (SELECT FROM unnest(expired) e WHERE e = id));
 
--- The tables whose later writes gmonk.data_in_the_way reads for a schema change.
+-- The tables whose later writes gmonk.data_in_the_way and gmonk.why_relied_on read for a schema change.
 CREATE OR REPLACE FUNCTION gmonk.tables_checked_for(judged bigint) RETURNS SETOF integer LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
     RETURN QUERY
     SELECT s.relation FROM gmonk.schema_change c JOIN gmonk.saved_copy s ON s.change IN (c.id, c.undoes) WHERE c.id = judged
     UNION SELECT (after).relation FROM gmonk.schema_part WHERE change = judged AND facet = '' AND (before).id IS NULL
+    UNION SELECT (coalesce(before, after)).relation FROM gmonk.schema_part
+          WHERE change = judged AND facet = 'default' AND NOT gmonk.same(before, after)
     UNION SELECT r.id FROM gmonk.schema_part p,
                  unnest(gmonk.relations_among(gmonk.dependents(ARRAY[gmonk.address_of(p.id)], detached => true))) t
           JOIN gmonk.relation r ON r.relid = t::regclass
@@ -79,6 +81,36 @@ BEGIN
         WHERE (p.after).id IS NULL $e$ USING actions;
 END $$;
 
+-- The tables written by a later statement that names a function or view which one of these actions defined, or names
+-- another that may use it. This covers what gmonk/reversal/redefinitions.py reads, but for triggers: see last_triggered_writes.
+CREATE OR REPLACE FUNCTION gmonk.users_of_definitions(actions bigint[]) RETURNS TABLE (action bigint, relation integer)
+LANGUAGE sql STABLE SET enable_seqscan = on SET enable_nestloop = on SET jit = off
+BEGIN ATOMIC
+    WITH RECURSIVE defined AS MATERIALIZED (
+        SELECT pos, at, lower(body ->> 'name') AS name, lower(concat(body ->> 'source', body ->> 'defaults', body ->> 'query')) AS meaning
+        FROM gmonk.event, LATERAL (SELECT detail -> 'body') b (body)
+        WHERE kind = 'definition' AND body ? 'name'
+          AND (ref < 0 AND body ->> 'returns' IS DISTINCT FROM 'trigger' OR body ->> 'query' IS NOT NULL)
+    ), named (action, name) AS (
+        SELECT a.id, d.name FROM defined d JOIN gmonk.action a ON a.committed_at = d.at AND d.pos <= a.last_pos
+        WHERE a.id IN (SELECT unnest(actions))
+        UNION SELECT n.action, d.name FROM named n JOIN defined d ON strpos(d.meaning, n.name) > 0
+    ), used AS MATERIALIZED (
+        SELECT n.name, s.relation, max(s.id) AS last
+        FROM (SELECT name, min(action) AS since FROM named GROUP BY 1) n
+        JOIN gmonk.statement s ON s.id > n.since JOIN gmonk.statement t ON t.id = s.source
+        WHERE s.kind IN ('i', 'u', 'd') AND strpos(lower(concat(t.text, s.stack)), n.name) > 0 GROUP BY 1, 2)
+    SELECT DISTINCT n.action, l.relation FROM named n JOIN used u ON u.name = n.name AND u.last > n.action
+    JOIN gmonk.layout l ON u.relation = ANY (l.relation || l.ancestors);
+END;
+
+-- The other tables that have ever shared an ancestor with this one.
+CREATE OR REPLACE FUNCTION gmonk.siblings(of_relation integer) RETURNS SETOF integer LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT DISTINCT other.relation FROM gmonk.layout own, gmonk.layout other
+    WHERE own.relation = of_relation AND own.ancestors <> '{}' AND other.relation <> own.relation AND other.ancestors && own.ancestors;
+END;
+
 -- From where on each action that is not yet given up watches which row; with a null key, the whole table.
 CREATE OR REPLACE FUNCTION gmonk.rows_of_kept_actions(expired bigint[])
 RETURNS TABLE (action bigint, relation integer, key text, pos bigint) LANGUAGE sql STABLE
@@ -104,12 +136,15 @@ BEGIN ATOMIC
     SELECT a.id, t, NULL, e.pos FROM gmonk.event e, gmonk.action_at(e.pos) a, unnest(gmonk.pieces_of(e.ref)) piece, gmonk.tables_checked_for(piece) t
     WHERE e.kind = 'schema' AND a.id IN (SELECT id FROM kept) AND t IS NOT NULL
     UNION ALL
+    SELECT u.action, u.relation, NULL, u.action FROM gmonk.users_of_definitions(ARRAY(SELECT id FROM kept)) u
+    UNION ALL
     SELECT t.action, t.relation, k.key, t.action FROM gmonk.key_takers(ARRAY(SELECT id FROM kept)) t,
            LATERAL (VALUES (t.key), (t.moved)) k (key) WHERE k.key IS NOT NULL;
 END;
 
 -- The same for all actions together, following each row to the keys that it has moved to. In a table with no key
 -- every update is such a move. The walk ignores time, which keeps it linear and at worst keeps too much.
+-- A key is also watched in each sibling partition that it was inserted into, which shows that a delete only moved the row.
 CREATE OR REPLACE FUNCTION gmonk.evidence_keys(expired bigint[]) RETURNS TABLE (relation integer, key text, since bigint)
 LANGUAGE sql STABLE SET enable_nestloop = on
 BEGIN ATOMIC
@@ -125,8 +160,17 @@ BEGIN ATOMIC
         UNION
         SELECT r.relation, c.moved, r.first FROM reached r, LATERAL (
             SELECT x.moved FROM gmonk.change x
-            WHERE (x.relation, x.key) = (r.relation, r.key) AND x.moved IS NOT NULL AND x.pos + 0 > r.first OFFSET 0) c)
-    SELECT w.relation, w.key, min(w.since) FROM (SELECT * FROM seed UNION ALL SELECT * FROM reached) w GROUP BY 1, 2;
+            WHERE (x.relation, x.key) = (r.relation, r.key) AND x.moved IS NOT NULL AND x.pos + 0 > r.first OFFSET 0) c
+    ), watched AS MATERIALIZED (
+        SELECT * FROM seed UNION ALL SELECT * FROM reached
+    ), arrived AS (
+        SELECT sibling, c.key, t.first FROM (
+            SELECT w.relation, array_agg(w.key) AS wanted, min(w.since) AS first FROM watched w
+            WHERE w.key IS NOT NULL AND w.relation IN (SELECT l.relation FROM gmonk.layout l WHERE l.ancestors <> '{}') GROUP BY 1) t,
+        gmonk.siblings(t.relation) sibling, LATERAL (
+            SELECT x.key FROM gmonk.change x WHERE x.relation = sibling AND x.key = ANY (t.wanted) AND x.kind = 'i' AND x.pos + 0 > t.first
+            UNION SELECT x.key FROM gmonk.packed_at_keys(sibling, t.wanted, t.first + 1, @LAST_POSITION@, '{i}') x) c)
+    SELECT w.relation, w.key, min(w.since) FROM (SELECT * FROM watched UNION ALL SELECT * FROM arrived) w GROUP BY 1, 2;
 END;
 
 -- The evidence among the packed changes up to `last`, each with its pack's `first` and its share of that pack's size.
@@ -240,7 +284,10 @@ BEGIN
     RETURN QUERY
     WITH RECURSIVE given AS (
         SELECT relation, key COLLATE "C", last, max(last) OVER (PARTITION BY relation) AS latest
-        FROM unnest(relations, keys, lasts) u (relation, key, last)
+        FROM unnest(relations, keys, lasts) u (own, key, last) JOIN (  -- a sibling partition's action may watch the key here
+            SELECT own, relation FROM (SELECT DISTINCT unnest(relations)) r (own),
+                                      LATERAL (SELECT own UNION ALL SELECT gmonk.siblings(own)) s (relation)) family USING (own)
+        WHERE relation = own OR key IS NOT NULL
     ), source (relation, key, last) AS (  -- the keys that those rows had before
         SELECT relation, c.key, latest FROM given g, LATERAL (
             SELECT key FROM gmonk.change WHERE relation = g.relation AND moved = g.key AND pos + 0 <= g.last OFFSET 0) c
@@ -249,7 +296,7 @@ BEGIN
             SELECT key FROM gmonk.change WHERE relation = s.relation AND moved = s.key AND pos + 0 <= s.last OFFSET 0) c
     ), lost AS (
         SELECT relation, key, last FROM given WHERE key IS NOT NULL UNION ALL SELECT * FROM source
-        UNION ALL SELECT DISTINCT relation, @ABSENT@, latest FROM given)  -- no key holds this byte
+        UNION ALL SELECT DISTINCT relation, @ABSENT@, latest FROM given WHERE relation = ANY (relations))  -- no key holds this byte
     SELECT DISTINCT relation, a.action FROM gmonk.rows_of_kept_actions(expired) a JOIN lost l USING (relation)
     WHERE coalesce(a.key, @ABSENT@) COLLATE "C" = l.key AND a.pos <= l.last;
 END $$;

@@ -13,6 +13,7 @@ from gmonk.settings import Settings
 
 # Whatever could hold a value: all of the journal, as text.
 TABLES = "select oid::regclass::text from pg_class where relnamespace = 'gmonk'::regnamespace and relkind = 'r'"
+AGE_EVENTS = "update gmonk.event set at = at - %s * interval '1 day' where kind in ('ddl', 'definition', 'layout')"
 AGE_PACKS = """
 update gmonk.pack set earliest = earliest - %(by)s, latest = latest - %(by)s,
                       times = array(select unnest(times) - %(by)s)"""
@@ -27,7 +28,7 @@ def age(world, days):
     world.journal("select")
     for table, column in ("change", "committed_at"), ("action", "committed_at"), ("reversal", "started_at"):
         world.write(f"update gmonk.{table} set {column} = {column} - %s * interval '1 day'", params=[days])
-    world.write("update gmonk.event set at = at - %s * interval '1 day' where kind = 'ddl'", params=[days])
+    world.write(AGE_EVENTS, params=[days])
     world.write(AGE_PACKS, params={"by": timedelta(days=days)})
 
 

@@ -1,0 +1,60 @@
+"""Pruning keeps the later writes that are in an action's way although they are to none of its rows."""
+
+from tests.retention.stories import age, prune, statuses
+
+
+def test_an_insert_into_a_sibling_partition_is_evidence(world):
+    world.start("""
+        create table item(id int primary key, n int) partition by range (id);
+        create table old_item partition of item for values from (0) to (100);
+        create table new_item partition of item for values from (100) to (200)""")
+    world.write("insert into item values (1, 0)", "r1")
+    world.write("""
+        alter table item detach partition new_item;
+        delete from old_item;
+        alter table item detach partition old_item; alter table item attach partition new_item default;
+        alter table item attach partition old_item for values from (-100) to (0)""")
+    world.write("insert into new_item select generate_series(1, 20), 0")
+    before = statuses(world, "r1")
+    assert before != {"r1": "ready"}
+    age(world, days=2)
+    for pruned in 19, 0:  # the second time, what is left of the packs has become indexed rows
+        changes = prune(world).changes
+        assert (statuses(world, "r1"), changes) == (before, pruned)
+
+
+def test_writes_that_used_a_redefinition_are_evidence(world):
+    world.start("""
+        create table priced(id int primary key, n int); insert into priced values (1, 0);
+        create table viewed(id int primary key, n int); insert into viewed values (1, 0);
+        create table nested(id int primary key, n int); insert into nested values (1, 0);
+        create table fired(id int primary key, n int);
+        create table defaulted(id int primary key, n int default 1);
+        create table other(id int primary key);
+        create function price() returns int language sql as 'select 1';
+        create function fee() returns int language sql as 'select 1';
+        create function charge() returns void language plpgsql as 'begin update nested set n = fee(); end';
+        create view rate as select 1 as n;
+        create function fill() returns trigger language plpgsql as 'begin new.n = 1; return new; end';
+        create trigger fill before insert on fired for each row execute function fill()""")
+    redefinitions = {
+        "function": "create or replace function price() returns int language sql as 'select 2'",
+        "nested": "create or replace function fee() returns int language sql as 'select 2'",
+        "view": "create or replace view rate as select 2 as n",
+        "trigger": "create or replace function fill() returns trigger language plpgsql"
+        " as 'begin new.n = 2; return new; end'",
+        "default": "alter table defaulted alter n set default 2",
+    }
+    for run, definition in redefinitions.items():
+        world.write(definition, run)
+    world.write("update priced set n = price()")
+    world.write("select charge()")
+    world.write("update viewed set n = (select n from rate)")
+    world.write("insert into fired values (1)")
+    world.write("insert into defaulted values (1)")
+    world.write("insert into other values (1)")
+    drifted = dict.fromkeys(redefinitions, "drift")
+    assert statuses(world, *redefinitions) == drifted
+    age(world, days=2)
+    changes = prune(world).changes
+    assert (statuses(world, *redefinitions), changes) == (drifted, 1)
