@@ -44,7 +44,7 @@ DECLARE
     c record;
 BEGIN
     SELECT relkind, relowner INTO c FROM pg_class WHERE oid = rel;
-    SELECT * INTO was FROM gmonk.relation WHERE relid = rel::regclass;
+    SELECT * INTO was FROM gmonk.relation_by_oid(rel);
     IF NOT FOUND THEN
         INSERT INTO gmonk.relation (relid) VALUES (rel) RETURNING * INTO was;
     END IF;
@@ -74,7 +74,7 @@ BEGIN
         END IF;
     END IF;
     IF (r.capture, r.reason, r.excluded) IS DISTINCT FROM (was.capture, was.reason, was.excluded) THEN
-        UPDATE gmonk.relation SET capture = r.capture, reason = r.reason, excluded = r.excluded WHERE id = r.id;
+        PERFORM gmonk.update_relation(r.id, jsonb_build_object('capture', r.capture, 'reason', r.reason, 'excluded', r.excluded));
     END IF;
     IF was.layout IS NOT NULL AND NOT restored AND (was.capture IS NULL) <> (r.capture IS NULL) THEN
         PERFORM gmonk.post('gap', r.id, body => jsonb_build_object('reason', coalesce(was.reason, r.reason)));
@@ -92,7 +92,7 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     failure := format('covering it failed (%s): run gmonk install', SQLERRM);
     RAISE WARNING 'gmonk no longer journals writes to %, because %', rel::regclass, failure;
-    PERFORM gmonk.post('gap', id, body => jsonb_build_object('reason', failure)) FROM gmonk.relation WHERE relid = rel::regclass;
+    PERFORM gmonk.post('gap', id, body => jsonb_build_object('reason', failure)) FROM gmonk.relation_by_oid(rel);
     BEGIN
         INSERT INTO gmonk.relation (relid, reason) VALUES (rel, failure)
         ON CONFLICT (relid) DO UPDATE SET capture = NULL, reason = failure RETURNING * INTO r;

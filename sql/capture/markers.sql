@@ -140,6 +140,6 @@ BEGIN
         PERFORM gmonk.probe('marker', relation, marker, NULL, NULL);
     ELSIF uncaptured AND gmonk.current_run() IS NOT NULL THEN
         PERFORM gmonk.post('uncaptured', relation, body => jsonb_build_object(
-            'reason', (SELECT reason FROM gmonk.relation x WHERE id = relation)));
+            'reason', (SELECT reason FROM gmonk.relation_by_id(relation))));
     END IF;
 END $$;

@@ -29,7 +29,7 @@ BEGIN
         WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (family)) AND EXISTS (
             SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = rel AND NOT indisprimary AND (
                 indisreplident OR gmonk.replica_identity(rel) = 'FULL' AND format('USING INDEX %I', i.relname) = (
-                    SELECT own_identity FROM gmonk.relation WHERE relid = rel::regclass)))
+                    SELECT own_identity FROM gmonk.relation_by_oid(rel))))
         THEN 'a subscription finds its rows by its replica identity index'
     END;
 END $$;
@@ -57,7 +57,7 @@ BEGIN
         END LOOP;
     END IF;
     IF published AND identity <> 'FULL' THEN
-        UPDATE gmonk.relation SET own_identity = identity WHERE id = r.id;
+        PERFORM gmonk.update_relation(r.id, jsonb_build_object('own_identity', identity));
         EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', r.relid);
     END IF;
     IF published AND NOT was_published THEN
@@ -72,7 +72,7 @@ BEGIN
         EXECUTE format('ALTER PUBLICATION %I DROP TABLE ONLY %s', gmonk.publication_of(r.relid), r.relid);
     END IF;
     IF r.own_identity IS NOT NULL THEN
-        UPDATE gmonk.relation SET own_identity = NULL WHERE id = r.id;
+        PERFORM gmonk.update_relation(r.id, '{"own_identity": null}');
         IF (SELECT relreplident FROM pg_class WHERE oid = r.relid) = 'f' THEN
             BEGIN
                 EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', r.relid, r.own_identity);
@@ -90,8 +90,8 @@ DECLARE
     t record;
 BEGIN
     SELECT relid, tgname, nullif(coalesce(own_identity, 'FULL'), 'DEFAULT') AS identity, description INTO t
-    FROM gmonk.relation r JOIN pg_trigger g ON (tgrelid, tgname) = (relid::oid, ('gmonk_write_' || r.id)::name)
-    LEFT JOIN pg_description ON (objoid, classoid) = (g.oid, g.tableoid) WHERE r.id = relation;
+    FROM gmonk.relation_by_id(relation) r JOIN pg_trigger g ON (tgrelid, tgname) = (relid::oid, ('gmonk_write_' || r.id)::name)
+    LEFT JOIN pg_description ON (objoid, classoid) = (g.oid, g.tableoid);
     IF t.identity IS DISTINCT FROM t.description THEN
         EXECUTE format('COMMENT ON TRIGGER %I ON %s IS %L', t.tgname, t.relid, t.identity);
     END IF;

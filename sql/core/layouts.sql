@@ -70,7 +70,7 @@ BEGIN
         known_as := ARRAY[l.schema_name || '.' || l.table_name];
     ELSE
         known_as := gmonk.setting_names(r.relid);
-        l.ancestors := ARRAY(SELECT id FROM gmonk.relation WHERE relid = ANY (parents) ORDER BY 1);
+        l.ancestors := ARRAY(SELECT id FROM unnest(parents) parent, gmonk.relation_by_oid(parent) ORDER BY 1);
     END IF;
     FOR c IN SELECT attnum, attname::text COLLATE "default" AS name, atttypid, atttypmod AS typmod, attgenerated,
                     (SELECT typname::text COLLATE "default" FROM pg_type
@@ -108,16 +108,15 @@ DECLARE
     known gmonk.layout;
     l gmonk.layout;
 BEGIN
-    SELECT * INTO r FROM gmonk.relation x WHERE id = relation;
-    SELECT * INTO known FROM gmonk.layout WHERE id = r.layout;
+    SELECT * INTO r FROM gmonk.relation_by_id(relation);
+    SELECT * INTO known FROM gmonk.layout_by_id(r.layout);
     l := gmonk.describe(r);
     l.id := known.id;
     IF l IS DISTINCT FROM known THEN
         l.id := nextval('gmonk.layout_id_seq');
         INSERT INTO gmonk.layout SELECT l.*;
-        UPDATE gmonk.relation SET layout = l.id,
-            hidden = ARRAY(SELECT c FROM unnest(l.column_ids, l.declared) u (c, d) WHERE d = 'hidden')
-        WHERE id = r.id;
+        PERFORM gmonk.update_relation(r.id, jsonb_build_object(
+            'layout', l.id, 'hidden', ARRAY(SELECT c FROM unnest(l.column_ids, l.declared) u (c, d) WHERE d = 'hidden')));
     ELSIF NOT always THEN
         RETURN l;
     END IF;
@@ -160,7 +159,7 @@ CREATE OR REPLACE FUNCTION gmonk.live_columns(relation integer)
 RETURNS TABLE (id integer, attnum smallint, name text, type text, generated boolean, is_key boolean)
 LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 DECLARE
-    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE x.id = relation);
+    r gmonk.relation := (SELECT x FROM gmonk.relation_by_id(relation) x);
     key smallint[] := (SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indexrelid = (SELECT gmonk.key_index(r.relid)));
 BEGIN
     -- Without its modifier, since an explicit cast to varchar(n) would cut a value short in silence.
@@ -170,8 +169,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.table_name(relation integer) RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT format('%I.%I', schema_name, table_name) FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout
-        WHERE r.id = table_name.relation);
+RETURN (SELECT format('%I.%I', schema_name, table_name) FROM gmonk.relation_by_id(relation) r, gmonk.layout_by_id(r.layout));
 
 -- Whether the settings exclude the table, or some of its columns.
 CREATE OR REPLACE FUNCTION gmonk.hides_values(r gmonk.relation) RETURNS boolean LANGUAGE sql IMMUTABLE

@@ -68,10 +68,10 @@ CREATE OR REPLACE FUNCTION gmonk.new_columns(tables oid[])
 RETURNS TABLE (relation integer, column_id integer, partitioned boolean, a pg_attribute) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT r.id, gmonk.column_id(r, a.attnum), relkind = 'p', a.whole
-    FROM gmonk.relation r JOIN gmonk.layout l ON l.id = r.layout JOIN pg_class t ON t.oid = r.relid, LATERAL (
+    FROM pg_class t, gmonk.relation_by_oid(t.oid) r, gmonk.layout_by_id(r.layout) l, LATERAL (
         SELECT x AS whole, attnum, attname, attisdropped, attgenerated FROM pg_attribute x
         WHERE attrelid = t.oid AND attnum > cardinality(l.record) OFFSET 0) a
-    WHERE r.relid = ANY (tables::regclass[]) AND NOT attisdropped AND attgenerated = ''
+    WHERE t.oid = ANY (tables) AND NOT attisdropped AND attgenerated = ''
       AND gmonk.column_id(r, a.attnum) <> ALL (l.column_ids) AND attname <> ALL (l.generated) AND NOT r.excluded
       AND attname NOT IN (SELECT substring(name FROM '[^.]*$') FROM jsonb_array_elements_text(gmonk.setting('exclude', 'columns')) name);
 END;
@@ -104,8 +104,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.added_column_named(rel regclass, name name) RETURNS gmonk.added_column LANGUAGE sql STABLE
-RETURN (SELECT x FROM gmonk.relation r JOIN pg_attribute ON attrelid = r.relid AND attname = added_column_named.name
-        JOIN gmonk.added_column x ON x.relation = r.id AND x.column_id = gmonk.column_id(r, attnum) WHERE r.relid = rel);
+RETURN (SELECT x FROM gmonk.relation_by_oid(rel) r JOIN pg_attribute ON attrelid = r.relid AND attname = added_column_named.name
+        JOIN gmonk.added_column x ON x.relation = r.id AND x.column_id = gmonk.column_id(r, attnum));
 
 CREATE OR REPLACE FUNCTION gmonk.unknown_value(label text) RETURNS text LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN

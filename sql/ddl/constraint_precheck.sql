@@ -6,7 +6,7 @@
 CREATE OR REPLACE FUNCTION gmonk.column_ids(rel oid, attnums smallint[]) RETURNS jsonb LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
     RETURN (SELECT jsonb_agg(gmonk.column_id(r, attnum) ORDER BY n)
-            FROM gmonk.relation r, unnest(attnums) WITH ORDINALITY u (attnum, n) WHERE relid = rel::regclass);
+            FROM gmonk.relation_by_oid(rel) r, unnest(attnums) WITH ORDINALITY u (attnum, n));
 END $$;
 
 -- What a constraint or index asks of its `relation`: a `check`, or of some `columns` that they be `unique`, or be
@@ -35,13 +35,13 @@ BEGIN
         THEN jsonb_build_object('unique', true, 'columns', gmonk.column_ids(rel, i.indkey[0:i.indnkeyatts - 1]))
         WHEN k.contype = 'f' THEN jsonb_build_object(
             'columns', gmonk.column_ids(rel, k.conkey), 'key', gmonk.column_ids(k.confrelid, k.confkey),
-            'parent', (SELECT p.id FROM gmonk.relation p WHERE p.relid = k.confrelid::regclass),
+            'parent', (SELECT p.id FROM gmonk.relation_by_oid(k.confrelid) p),
             'unvalidated', NOT k.convalidated, 'loose', EXISTS (
                 SELECT FROM pg_attribute
                 WHERE (attrelid = rel AND attnum = ANY (k.conkey) OR attrelid = k.confrelid AND attnum = ANY (k.confkey))
                   AND (atttypid <> ALL ('{int2,int4,int8,uuid,text,varchar}'::regtype[]) OR attcollation >= 16384)))
         ELSE '{}' END
-        FROM gmonk.relation WHERE relid = rel AND (k.oid IS NOT NULL OR i.indisunique OR computes));
+        FROM gmonk.relation_by_oid(rel) WHERE k.oid IS NOT NULL OR i.indisunique OR computes);
 END $$;
 
 -- Whether a row of the table or of a partition passes the test.

@@ -61,7 +61,7 @@ BEGIN
     END IF;
     IF o.kind IN ('table', 'column') THEN
         SELECT id, CASE WHEN a.objsubid > 0 THEN gmonk.column_id(r, a.objsubid::smallint) END INTO p.relation, p.column_id
-        FROM gmonk.relation r WHERE relid = a.objid::regclass;
+        FROM gmonk.relation_by_oid(a.objid) r;
         p.filler := (SELECT array_to_string(attmissingval, '') FROM pg_attribute WHERE attrelid = a.objid AND attnum = a.objsubid);
     END IF;
     IF o.kind IN ('constraint', 'index') THEN

@@ -177,7 +177,7 @@ BEGIN
         'objects', (array_agg(object_identity ORDER BY original DESC) FILTER (WHERE original OR object_type = 'table'))[:20],
         -- The statistics of a dropped table last until the commit.
         'removed', (SELECT jsonb_object_agg(id, coalesce((d.estimates -> relid::oid::text)::bigint, pg_stat_get_live_tuples(relid)))
-                    FROM gmonk.relation WHERE relid = ANY (gone)),
+                    FROM unnest(gone) rel, gmonk.relation_by_oid(rel)),
         'dropped', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE original),
         'lost', jsonb_agg(gmonk.at(classid, objid, objsubid)) FILTER (WHERE object_type IN ('table', 'table column',
                                                                                             'composite type column')),
@@ -186,11 +186,12 @@ BEGIN
             WHEN 'trigger' THEN gmonk.relation_named(address_names) END)))
     FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary HAVING count(*) > 0;
     PERFORM gmonk.end_attribution();
-    PERFORM gmonk.post('unseen', id, body => '{"what": "drop"}') FROM gmonk.relation
-    WHERE relid = ANY (gone) AND capture IS NOT NULL AND gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
+    PERFORM gmonk.post('unseen', id, body => '{"what": "drop"}') FROM unnest(gone) rel, gmonk.relation_by_oid(rel)
+    WHERE capture IS NOT NULL AND gmonk.current_run() IS NULL AND gmonk.reversing() IS NULL;
     PERFORM gmonk.follow_dropped_definitions();
     BEGIN
-        UPDATE gmonk.relation SET relid = NULL, capture = NULL, reason = 'dropped', own_identity = NULL WHERE relid = ANY (gone);
+        PERFORM gmonk.update_relation(id, '{"relid": null, "capture": null, "reason": "dropped", "own_identity": null}')
+        FROM unnest(gone) rel, gmonk.relation_by_oid(rel);
     EXCEPTION WHEN serialization_failure THEN NULL;  -- the next install notices
     END;
 END $$;

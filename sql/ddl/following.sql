@@ -25,7 +25,7 @@ CREATE OR REPLACE FUNCTION gmonk.prepare_capture_for(d gmonk.ddl) RETURNS gmonk.
 @PIN_PATH@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
     relations oid[] := gmonk.relations_among(d.targets);
-    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = relations[1]::regclass);
+    r gmonk.relation := (SELECT x FROM gmonk.relation_by_oid(relations[1]) x);
 BEGIN
     IF d.tag = 'DROP INDEX' THEN
         d.tables := gmonk.descendants(ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = ANY (relations)));
@@ -41,7 +41,7 @@ BEGIN
         IF d.words || ' ,' LIKE '% set unlogged ,%' THEN
             PERFORM gmonk.unpublish(r);
         ELSIF d.words || ' ,' LIKE '% replica identity full ,%' THEN
-            UPDATE gmonk.relation SET own_identity = NULL WHERE id = r.id;
+            PERFORM gmonk.update_relation(r.id, '{"own_identity": null}');
         END IF;
         IF d.words NOT LIKE ALL ('{% drop %,% type %}') THEN
             RETURN d;
@@ -104,8 +104,8 @@ BEGIN
     IF d.tag IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN
         PERFORM gmonk.warn_if_journal_is_published();
     ELSIF d.tag = 'ALTER INDEX' AND d.words ~ ' rename to ' THEN
-        UPDATE gmonk.relation SET own_identity = (SELECT format('USING INDEX %I', relname) FROM pg_class WHERE oid = indexrelid)
-        FROM pg_index WHERE indexrelid = (touched[1]).objid AND relid = indrelid::regclass
+        PERFORM gmonk.update_relation(r.id, jsonb_build_object('own_identity', format('USING INDEX %I', relname)))
+        FROM pg_index JOIN pg_class i ON i.oid = indexrelid, gmonk.relation_by_oid(indrelid) r WHERE indexrelid = (touched[1]).objid
           AND own_identity = format('USING INDEX %I', (gmonk.name_parts(substring(d.words FROM '(\S+) rename to ')))[1]);
     END IF;
     tables := d.tables || gmonk.tables_to_follow(d, touched);
@@ -116,8 +116,8 @@ BEGIN
     END IF;
     IF cardinality(tables) = 1 THEN
         PERFORM gmonk.try_to_cover(tables[1]) WHERE gmonk.is_user_table(tables[1]);
-    ELSIF d.tag = 'ALTER TABLE' AND d.words NOT LIKE ALL ('{% trigger %,%tach partition %}') THEN
-        PERFORM gmonk.cover_by_shape(tables);
+    ELSIF d.tag = 'ALTER TABLE' AND d.words NOT LIKE ALL ('{% trigger %,%tach partition %}') AND NOT gmonk.is_serializable() THEN
+        PERFORM gmonk.cover_by_shape(tables);  -- its queries would take predicate locks
     ELSE
         -- Parents first, so that a partition's layout can name them.
         FOR rel IN SELECT t FROM unnest(tables) t WHERE gmonk.is_user_table(t)
@@ -181,5 +181,5 @@ BEGIN
     PERFORM gmonk.attribute();
     PERFORM gmonk.post_unseen(r.id, jsonb_build_object(
         'what', 'rewrite', 'columns', jsonb_agg(gmonk.column_id(r, c.objsubid::smallint))), change, untagged)
-    FROM unnest(columns) c JOIN gmonk.relation r ON r.relid = c.objid::regclass GROUP BY r.id;
+    FROM unnest(columns) c, gmonk.relation_by_oid(c.objid) r GROUP BY r.id;
 END $$;

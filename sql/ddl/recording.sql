@@ -82,10 +82,13 @@ CREATE OR REPLACE FUNCTION gmonk.save_losses(d gmonk.ddl, losses gmonk.address[]
 BEGIN
     IF losses = '{}' THEN
         RETURN d;
+    ELSIF d.untagged AND gmonk.is_serializable() THEN  -- even an empty copy would take predicate locks on gmonk.saved_copy
+        d.unsaved := 'under SERIALIZABLE a copy could miss rows, or make the transaction fail; use READ COMMITTED';
+        RETURN d;
     END IF;
     -- Neither a generated column nor an excluded table is copied.
     SELECT reason, bytes INTO d.unsaved, d.bytes FROM gmonk.why_unsaved(ARRAY(
-        SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation r ON r.relid = l.objid::regclass
+        SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation_by_oid(l.objid) r ON true
         WHERE r.excluded IS NOT TRUE AND NOT EXISTS (
             SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), coalesce(d.bytes, 0));
     IF d.untagged THEN  -- no bytes need be spent on copies that could not be used
@@ -224,7 +227,7 @@ BEGIN
                                                      OR EXISTS (SELECT FROM gmonk.saved_copy WHERE change = d.change AND rows > 0)) THEN
         PERFORM gmonk.refuse_unsaved(d.tag, c.blocked);
     END IF;
-    PERFORM gmonk.drop_needless_copies(d.change, destroyed);
+    PERFORM gmonk.drop_needless_copies(d.change, destroyed) WHERE d.change IS NOT NULL;
     c.blocked := coalesce(c.blocked, CASE WHEN destroyed <> '{}' THEN d.withheld END);
     IF differences = '{}' AND c.blocked IS NULL THEN
         PERFORM gmonk.post_assignments(d, touched) WHERE NOT d.untagged;  -- gmonk.follow_ddl posts those of the others
@@ -247,7 +250,7 @@ CREATE OR REPLACE FUNCTION gmonk.drop_needless_copies(change bigint, destroyed g
 @PIN_PATH@ AS $$
 BEGIN
     PERFORM gmonk.drop_copies(ARRAY(
-        SELECT c.id FROM gmonk.saved_copy c JOIN gmonk.relation r ON r.id = c.relation
+        SELECT c.id FROM gmonk.saved_copy c, gmonk.relation_by_id(c.relation) r
         WHERE c.change = drop_needless_copies.change AND r.relid IS NOT NULL
             AND r.relid <> ALL (gmonk.relations_among(destroyed))));
 END $$;

@@ -22,7 +22,9 @@ BEGIN
         SELECT jsonb_build_object('rows', sum(n), 'estimated', bool_or(s.id IS NULL),
                                   'tables', jsonb_object_agg(coalesce(gmonk.table_name(key::integer), key), n))
         FROM jsonb_each_text(estimates)
-        LEFT JOIN gmonk.saved_copy s ON s.change = removal.change AND s.relation = key::integer AND s.kind <> 'cells',
+        -- Under SERIALIZABLE no row is copied, and looking would take a predicate lock.
+        LEFT JOIN (SELECT * FROM gmonk.saved_copy x WHERE x.change = removal.change AND NOT gmonk.is_serializable() OFFSET 0) s
+               ON s.relation = key::integer AND s.kind <> 'cells',
         coalesce(s.rows, value::bigint) n
         WHERE n > 0 HAVING count(*) > 0);
 END $$;

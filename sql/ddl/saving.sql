@@ -16,7 +16,7 @@ CREATE OR REPLACE FUNCTION gmonk.new_copy(change bigint, relation integer, kind 
                                           like_copy gmonk.saved_copy DEFAULT NULL)
 RETURNS gmonk.saved_copy LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
-    hidden integer[] := (SELECT r.hidden FROM gmonk.relation r WHERE id = relation);
+    hidden integer[] := (SELECT r.hidden FROM gmonk.relation_by_id(relation) r);
     every integer[] := ARRAY(SELECT id FROM gmonk.live_columns(relation) WHERE NOT generated);
     key integer[] := ARRAY(SELECT id FROM gmonk.live_columns(relation) WHERE is_key);
     keyed boolean := coalesce(like_copy.keyed, key <> '{}' AND NOT key && (cells || hidden));
@@ -39,7 +39,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.fill_copy(copy gmonk.saved_copy, test text DEFAULT 'true') RETURNS bigint LANGUAGE plpgsql
 @PIN_PATH@ @PIN_OUTPUT@ SET row_security = off SET constraint_exclusion = off SET jit = off AS $$
 DECLARE
-    rel regclass := (SELECT relid FROM gmonk.relation WHERE id = copy.relation);
+    rel regclass := (SELECT relid FROM gmonk.relation_by_id(copy.relation));
     back text := CASE WHEN gmonk.reversing() IS NULL THEN '' ELSE gmonk.lift_row_security(rel) END;  -- an undo has that lock
     copied bigint;
 BEGIN
@@ -126,7 +126,7 @@ DECLARE
 BEGIN
     FOR loss IN SELECT objid::regclass AS rel, array_agg(objsubid) AS attnums
     FROM unnest(losses) GROUP BY objid ORDER BY objid LOOP
-        SELECT * INTO r FROM gmonk.relation WHERE relid = loss.rel;
+        SELECT * INTO r FROM gmonk.relation_by_oid(loss.rel);
         IF NOT FOUND THEN
             RAISE '% is not known to gmonk; run gmonk install', loss.rel;
         END IF;

@@ -22,7 +22,7 @@ DECLARE
     trees text := concat((SELECT partexprs FROM pg_partitioned_table WHERE partrelid = rel), (
         SELECT string_agg(adbin::text, '') FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
         WHERE adrelid = rel AND attgenerated <> ''));
-    identity text := coalesce((SELECT own_identity FROM gmonk.relation WHERE relid = rel AND c.relreplident = 'f'),
+    identity text := coalesce((SELECT own_identity FROM gmonk.relation_by_oid(rel) WHERE c.relreplident = 'f'),
                               gmonk.replica_identity(rel));
 BEGIN
     RETURN ARRAY[

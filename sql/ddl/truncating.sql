@@ -72,7 +72,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.on_truncate(rel oid, claimed_id integer, stack text) RETURNS void LANGUAGE plpgsql
 @PIN_PATH@ @PIN_INPUT@ SET quote_all_identifiers = off SET jit = off AS $$
 DECLARE
-    r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE relid = rel::regclass);
+    r gmonk.relation := (SELECT x FROM gmonk.relation_by_oid(rel) x);
     untagged boolean := NOT gmonk.is_recorded();
     open jsonb := gmonk.get_signed('gmonk.truncating');
     is_first boolean := open IS NULL;

@@ -155,7 +155,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.store_untagged_change(c gmonk.schema_change, removed jsonb) RETURNS void LANGUAGE plpgsql
 @PIN_PATH@ AS $$
 BEGIN
-    IF c.blocked IS NOT NULL THEN
+    IF c.blocked IS NOT NULL AND NOT gmonk.is_serializable() THEN  -- where there are none, and looking takes a predicate lock
         PERFORM gmonk.drop_copies(ARRAY(SELECT id FROM gmonk.saved_copy WHERE change = c.id));
     END IF;
     IF removed IS NOT NULL THEN
