@@ -173,6 +173,7 @@ BEGIN
         FROM (SELECT *, row_number() OVER () AS n FROM (
             SELECT status, reason, CASE WHEN object IS NOT NULL THEN 'object' END, object, NULL::integer, blocker
             FROM gmonk.schema_in_the_way(c, assumed)
+            UNION ALL SELECT 'blocked', reason, NULL, NULL, NULL, NULL FROM gmonk.why_keys_unlockable(c) reason
             UNION ALL SELECT *, NULL FROM gmonk.data_in_the_way(c, since, undone, assumed, cleared) WHERE reason IS NOT NULL
             UNION ALL SELECT 'blocked', reason, level, object, NULL, NULL FROM gmonk.precheck_constraints(c, since, undone, assumed)
                       WHERE preview

@@ -91,8 +91,9 @@ BEGIN
         SELECT DISTINCT l.objid FROM unnest(losses) l LEFT JOIN gmonk.relation_by_oid(l.objid) r ON true
         WHERE r.excluded IS NOT TRUE AND NOT EXISTS (
             SELECT FROM pg_attribute WHERE attrelid = l.objid AND attnum = l.objsubid AND attgenerated <> '')), coalesce(d.bytes, 0));
-    IF d.untagged THEN  -- no bytes need be spent on copies that could not be used
-        d.unsaved := coalesce(d.unsaved, gmonk.why_over_limit(d.bytes, NULL));
+    IF d.untagged AND d.unsaved IS NULL THEN  -- no bytes need be spent on copies that could not be used
+        d.bytes := gmonk.with_compressed(d.bytes, losses);
+        d.unsaved := gmonk.why_over_limit(d.bytes, NULL);
     END IF;
     IF d.unsaved IS NULL THEN
         d.change := nextval('gmonk.schema_change_id_seq');

@@ -161,6 +161,31 @@ RETURN EXISTS (SELECT FROM pg_cast JOIN pg_proc p ON p.oid = castfunc JOIN pg_ro
                WHERE castcontext = 'i' AND castfunc >= 16384 AND NOT rolsuper)
     OR EXISTS (SELECT FROM unnest(gmonk.descendants(tables)) t WHERE gmonk.planning_runs_code(t));
 
+-- The foreign keys that rows can break by going into `filled` and out of `emptied`.
+CREATE OR REPLACE FUNCTION gmonk.foreign_keys_to_check(filled oid[], emptied oid[]) RETURNS SETOF pg_constraint LANGUAGE plpgsql STABLE
+@PIN_PATH@ AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND convalidated
+        AND (conrelid IN (SELECT unnest(t || gmonk.ancestors(t)) FROM unnest(filled) t)
+             OR confrelid IN (SELECT unnest(t || gmonk.ancestors(t)) FROM unnest(emptied) t));
+END $$;
+
+-- The tables that the change has saved whole rows of, and that are still there.
+CREATE OR REPLACE FUNCTION gmonk.tables_with_saved_rows(change bigint) RETURNS oid[] LANGUAGE sql STABLE
+RETURN ARRAY(SELECT relid::oid FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation
+             WHERE s.change = tables_with_saved_rows.change AND kind = 'rows' AND rows > 0 AND relid IS NOT NULL);
+
+-- Why gmonk.check_foreign_keys would be denied a lock when the change is undone, if it would.
+CREATE OR REPLACE FUNCTION gmonk.why_keys_unlockable(c gmonk.schema_change) RETURNS SETOF text LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
+BEGIN
+    RETURN QUERY
+    SELECT format('checking the foreign key %I needs a lock on %s, which %I may not take: GRANT %s TO %3$I',
+                  k.conname, t::regclass, current_user, gmonk.owner_of(t)::regrole)
+    FROM gmonk.foreign_keys_to_check(gmonk.tables_with_saved_rows(c.id), gmonk.tables_with_saved_rows(c.undoes)) k,
+         unnest(gmonk.descendants(ARRAY[k.conrelid, k.confrelid])) t
+    WHERE gmonk.is_user_table(t) AND NOT has_table_privilege(t, 'UPDATE, DELETE, TRUNCATE') LIMIT 1;
+END $$;
+
 -- Foreign keys were not checked while rows went into `filled` and out of `emptied`.
 CREATE OR REPLACE FUNCTION gmonk.check_foreign_keys(filled oid[], emptied oid[]) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
@@ -169,9 +194,7 @@ DECLARE
     back text;
     orphan text;
 BEGIN
-    FOR k IN SELECT * FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND convalidated
-             AND (conrelid IN (SELECT unnest(t || gmonk.ancestors(t)) FROM unnest(filled) t)
-                  OR confrelid IN (SELECT unnest(t || gmonk.ancestors(t)) FROM unnest(emptied) t)) LOOP
+    FOR k IN SELECT * FROM gmonk.foreign_keys_to_check(filled, emptied) LOOP
         PERFORM gmonk.lock_tables(gmonk.descendants(ARRAY[k.conrelid, k.confrelid]), 'SHARE');
         SELECT format($e$SELECT %L || concat_ws(', ', %s) || ')' FROM %s f WHERE %s AND NOT EXISTS (SELECT FROM %s t WHERE %s) LIMIT 1$e$,
                       format('(%s)=(', child), child, gmonk.own_rows(k.conrelid), needs_parent, gmonk.own_rows(k.confrelid), to_parent)
@@ -242,9 +265,6 @@ BEGIN
         PERFORM gmonk.restore_copies(c.id, undo);
         PERFORM gmonk.apply_parts(gmonk.lacking(aside), making => true), gmonk.verify_parts(aside);
     END;
-    PERFORM gmonk.check_foreign_keys(
-        ARRAY(SELECT relid FROM gmonk.saved_copy s JOIN gmonk.relation r ON r.id = s.relation
-              WHERE change = c.id AND kind = 'rows' AND rows > 0),
-        ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (emptied)));
+    PERFORM gmonk.check_foreign_keys(gmonk.tables_with_saved_rows(c.id), ARRAY(SELECT relid FROM gmonk.relation WHERE id = ANY (emptied)));
     RETURN emptied;
 END $$;

@@ -113,6 +113,50 @@ BEGIN
             WHERE classid = 'pg_class'::regclass AND objid = ANY (filled) AND deptype = 'e' LIMIT 1)) END;
 END $$;
 
+-- A copy holds values in full, so `bytes` grows by what compression saves in those among the `losses`. The count stops once
+-- it is over the limit. Measuring a text reads only its header; a value of another type is decompressed.
+--   For each row: CASE WHEN pg_column_compression(t.v) IS NOT NULL THEN octet_length(t.v::text) - pg_column_size(t.v) ELSE 0 END + ...
+CREATE OR REPLACE FUNCTION gmonk.with_compressed(bytes bigint, losses gmonk.address[]) RETURNS bigint LANGUAGE plpgsql
+@PIN_PATH@ @PIN_OUTPUT@ SET row_security = off SET constraint_exclusion = off SET jit = off AS $$
+DECLARE
+    bytes_between_checks constant integer := 65536;
+    checked bigint := bytes;
+    query text;
+    gains refcursor;
+    gain bigint;
+BEGIN
+    FOR query IN
+        SELECT format('SELECT cells[1]::bigint FROM %s r (cells)', gmonk.rows_sql(
+            r.relid, format('ARRAY[(0::bigint + %s)::text]', string_agg(format(
+                'CASE WHEN %s THEN octet_length(%s) - pg_column_size(t.%I) ELSE 0 END', compressed, gmonk.text_sql(c.name, c.type), c.name), ' + ')),
+            string_agg(compressed, ' OR ')))
+        FROM (SELECT objid, array_agg(objsubid) AS attnums FROM unnest(losses) GROUP BY objid) loss,
+             gmonk.relation_by_oid(loss.objid) r,
+             -- Without a key that stays, the other columns are copied too: see gmonk.new_copy.
+             LATERAL (SELECT *, bool_and(attnum <> ALL (attnums)) FILTER (WHERE is_key) OVER () AS keyed FROM gmonk.live_columns(r.id)) c,
+             format('pg_column_compression(t.%I) IS NOT NULL', c.name) compressed
+        WHERE pg_relation_size(r.relid) > 0 AND NOT r.excluded AND NOT c.generated
+          AND (keyed IS NOT TRUE OR attnums && ARRAY[0, c.attnum])
+          AND (SELECT attlen = -1 FROM pg_attribute a WHERE attrelid = r.relid AND a.attnum = c.attnum)
+        GROUP BY r.relid
+    LOOP
+        OPEN gains FOR EXECUTE query;  -- a FOR loop would decompress fifty rows ahead
+        LOOP
+            FETCH gains INTO gain;
+            EXIT WHEN NOT FOUND;
+            bytes := bytes + greatest(gain, 0);
+            CONTINUE WHEN bytes < checked + bytes_between_checks;
+            checked := bytes;
+            IF gmonk.why_over_limit(bytes, NULL) IS NOT NULL THEN
+                CLOSE gains;
+                RETURN bytes;
+            END IF;
+        END LOOP;
+        CLOSE gains;
+    END LOOP;
+    RETURN bytes;
+END $$;
+
 -- Copy these tables and columns, which the caller has locked. The result says what the settings did not let it copy.
 CREATE OR REPLACE FUNCTION gmonk.save(change bigint, losses gmonk.address[], whole_kind text DEFAULT 'table',
                                       like_change bigint DEFAULT NULL)

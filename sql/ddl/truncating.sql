@@ -57,6 +57,10 @@ BEGIN
             SELECT coalesce(gmonk.why_withheld(r, NULL), w.reason), w.bytes INTO c.blocked, bytes
             FROM gmonk.why_unsaved(ARRAY[r.relid::oid], gmonk.bytes_saved()) w;
             IF c.blocked IS NULL THEN
+                bytes := gmonk.with_compressed(bytes, ARRAY[gmonk.at('pg_class', r.relid)]);
+                c.blocked := gmonk.why_over_limit(bytes, ARRAY[r.relid]);
+            END IF;
+            IF c.blocked IS NULL THEN
                 PERFORM gmonk.save(c.id, ARRAY[gmonk.at('pg_class', r.relid)], 'rows'), gmonk.note_bytes_saved(bytes);
             END IF;
         END IF;

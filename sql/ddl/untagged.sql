@@ -80,6 +80,29 @@ BEGIN
                    AND attname = ANY (columns));
 END $$;
 
+-- A view cannot be locked without its tables, so another session may replace it after it has been described. This cursor
+-- keeps hold of the version from before the description, whose xmax will tell who replaced it.
+CREATE OR REPLACE FUNCTION gmonk.watch_view(rel oid) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    described refcursor := 'gmonk_described_view';
+BEGIN
+    IF EXISTS (SELECT FROM pg_cursors WHERE name = described::text) THEN  -- its statement made a temporary view
+        CLOSE described;
+    END IF;
+    OPEN described FOR SELECT xmax FROM pg_rewrite WHERE ev_class = rel AND rulename = '_RETURN';
+END $$;
+
+-- After the statement: whether the version that it replaced is a newer one than gmonk.watch_view saw.
+CREATE OR REPLACE FUNCTION gmonk.was_replaced_meanwhile(rel oid) RETURNS boolean LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    described refcursor := 'gmonk_described_view';
+    replacer xid;
+BEGIN
+    FETCH described INTO replacer;
+    CLOSE described;
+    RETURN replacer <> '0' AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel AND rulename = '_RETURN' AND xmin = replacer);
+END $$;
+
 -- Describe what the statement may change, and copy its `losses`. The caller has locked their tables.
 CREATE OR REPLACE FUNCTION gmonk.save_within_limits(d gmonk.ddl, losses gmonk.address[]) RETURNS gmonk.ddl LANGUAGE plpgsql
 @PIN_PATH@ @PLAN_ONCE@ SET lock_timeout = '100ms' AS $$
@@ -109,6 +132,7 @@ BEGIN
     d := gmonk.save_losses(d, losses);
     d.unsaved := coalesce(d.unsaved, d.withheld, gmonk.why_over_limit(d.bytes, NULL));
     IF d.unsaved IS NULL THEN
+        PERFORM gmonk.watch_view((d.targets[1]).objid) WHERE d.tag = 'CREATE VIEW' AND scope <> '{}';
         d := gmonk.describe_scope(d, scope);
         PERFORM gmonk.note_bytes_saved(d.bytes);
     END IF;
@@ -206,6 +230,10 @@ CREATE OR REPLACE FUNCTION gmonk.finish_untagged_change(d gmonk.ddl, touched gmo
 DECLARE
     c gmonk.schema_change;
 BEGIN
+    IF d.tag = 'CREATE VIEW' AND d.scope <> '{}' AND gmonk.was_replaced_meanwhile((d.targets[1]).objid) THEN
+        d.scope := NULL;
+        d.unsaved := 'another transaction replaced the view at the same time';
+    END IF;
     RETURN CASE WHEN d.additions IS NOT NULL OR gmonk.only_creates(d) THEN gmonk.record_additions(d, touched)
                 ELSE gmonk.finish_schema_change(d, touched) END;
 EXCEPTION WHEN OTHERS THEN

@@ -73,7 +73,7 @@ BEGIN
         ELSE 'ROW EXCLUSIVE' END);
     SELECT * INTO r FROM gmonk.relation x WHERE id = relation;
     IF NOT gmonk.is_captured(r) THEN
-        RETURN jsonb_build_object('problem', format('is not covered any more (%s)', coalesce(r.reason, 'its capture was switched off')));
+        RETURN jsonb_build_object('problem', format('is not covered any more: %s', coalesce(r.reason, 'its capture was switched off')));
     END IF;
     live := gmonk.describe(r);
     live.id := r.layout;

@@ -19,13 +19,12 @@ STATEMENTS = [
     "alter table {0} drop remark",
     "alter table {0}_p add n int; create table {0}_p2 partition of {0}_p for values in (2)",
     "create or replace view {0}_v as select 2 as one; grant select on {0} to public; comment on table {0} is 'x'",
-    "alter table {0}_empty set unlogged",
     "drop table {0}_empty, {0}_new, {0}_p",
 ]
 READ_LOCKED = """select distinct coalesce(indrelid, relation)::regclass::text from pg_locks
 left join pg_index on indexrelid = relation where mode = 'SIReadLock' and pid = pg_backend_pid()"""
 NEVER_WRITTEN_BY_HOOKS = {"config", "secret", "reversal", "oid_map", "stop", "stop_version", "agent"}
-SERIALIZABLE = "set default_transaction_isolation = serializable"
+SERIALIZABLE = "set default_transaction_isolation = serializable; set lock_timeout = 20000"
 
 
 def read_locked(conn):

@@ -54,6 +54,37 @@ def test_what_cannot_be_saved_goes_ahead_and_is_blocked_with_the_reason(world):
     assert plan.statuses == ["blocked"] * 7 and all(wanted in plan.reasons for wanted in cases.values())
 
 
+def test_compressed_values_count_at_their_full_length(world):
+    values = {"a": "repeat('x', 300000)", "b": "to_jsonb(repeat('x', 300000))", "c": "repeat('x', 300000)::bytea"}
+    tables = (
+        f"create table {name} as select g as id, {value} as v, 1 as n from generate_series(1, 10) g;"
+        for name, value in values.items()
+    )
+    small = "alter table c add primary key (id); create table d as select repeat('x', 300000) as v"
+    world.start("".join(tables) + small, Settings(schema_changes=SchemaChanges(save_untagged_mb=1)))
+    for statement in "truncate a", "drop table b", "alter table c drop n", "alter table c drop v", "truncate d":
+        world.write(statement)
+    found = [reason and "save_untagged_mb is 1" in reason for reason in reasons(world)]
+    assert found == [True, True, None, True, None]
+
+
+def test_a_view_that_another_replaced_meanwhile_is_not_saved_with_its_older_definition(world):
+    world.start("create view v as select 1 as n")
+    with ThreadPoolExecutor() as pool, world.connect() as first:
+        with first.transaction():
+            first.execute("table v")  # lets the other describe the view, but not replace it
+            second = pool.submit(world.write, "create or replace view v as select 3 as n")
+            while world.query(WAITING, "v") == [(0,)]:
+                time.sleep(0.01)
+            first.execute("create or replace view v as select 2 as n")
+        second.result()
+        with first.transaction():
+            first.execute("create or replace temp view v as select 0 as n; drop view v")
+            first.execute("create or replace view v as select 4 as n; create or replace view v as select 5 as n")
+    saved, overtaken, later = reasons(world)
+    assert (saved, later) == (None, None) and "replaced the view at the same time" in overtaken
+
+
 def test_locks_neither_deadlock_nor_fail_the_statement(world):
     world.start("".join(FILLED.format(name, 1) for name in "abcd"))
     with ThreadPoolExecutor() as pool, world.connect() as other:

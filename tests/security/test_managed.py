@@ -102,3 +102,16 @@ def test_what_such_a_role_cannot_do_is_said_and_changes_nothing(managed):
     assert managed.gmonk("prune").code == 0
     managed.kill_daemon()
     assert managed.gmonk("uninstall").json == {"removed": True}
+
+
+def test_the_preview_knows_that_a_truncated_tables_parent_cannot_be_locked(managed):
+    managed.write("select gmonk.install_hooks()")
+    managed.write(
+        f"""create table parent(id int primary key); insert into parent values (1); grant select on parent to public;
+        grant references on parent to {managed.shop}; set role {managed.shop};
+        create table child(id int primary key references parent); insert into child values (1)"""
+    )
+    managed.write("truncate child", "r1")
+    for command in ("reverse-plan", "reverse-run"):
+        answer = managed.gmonk(command, "r1")
+        assert answer.statuses == ["blocked"] and "needs a lock on public.parent" in answer.reasons

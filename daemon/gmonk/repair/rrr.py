@@ -11,6 +11,7 @@ from gmonk.graph import dependents
 from gmonk.journal import actions
 from gmonk.journal.actions import Action
 from gmonk.journal.reader import open_journal
+from gmonk.next_command import command
 from gmonk.repair.forward import Forward
 from gmonk.repair.scope import Repair, ScopeChanged, reconsider
 from gmonk.repair.statement_tables import StatementTables
@@ -51,12 +52,13 @@ def repair_run(
             tables={relation for action in seeds if repairs[action.seq] is not None for relation in action.relations},
         )
         repair.rules.locked |= repair.tables
-        _require_size(seeds)
+        excise = command("excise", request.run, *sorted(repairs))
+        _require_size(seeds, excise)
         while True:
             graph = dependents(conn, seeds + [a for a in later if a.id in repair.beneath], in_the_way=False)
             # A replay never repeats an external call, so an effect is rewound only to be excluded.
             selected = [a for a in graph.affected if a.kind != "effect" or a.id in repair.overrides]
-            _require_size(selected)
+            _require_size(selected, excise)
             repair.rewound = {action.id for action in selected}
             repair.declared = declared = defaultdict(list)
             for edge in graph.edges:
@@ -73,11 +75,11 @@ def repair_run(
                 continue
 
 
-def _require_size(rewound: Collection[Action]) -> None:
+def _require_size(rewound: Collection[Action], excise: str) -> None:
     if (changes := sum(action.changes for action in rewound if not action.undone)) > MOST_CHANGES:
         raise GmonkError(
             f"This repair would rewind {changes:,} row changes. rrr holds them in memory, and takes at most "
-            f"{MOST_CHANGES:,}. Nothing was changed. gmonk excise undoes an action and its dependents at any size."
+            f"{MOST_CHANGES:,}. Nothing was changed. To undo the actions and their dependents, at any size: {excise}"
         )
 
 

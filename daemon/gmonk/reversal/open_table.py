@@ -8,6 +8,7 @@ from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import Journal
 from gmonk.journal.row_history import Frame, UnseenWrite
 from gmonk.journal.spans import Span
+from gmonk.next_command import completed
 from gmonk.reversal.refusals import Refusal
 
 OPEN = """
@@ -68,7 +69,7 @@ def open_table(
             0
         ]
         if "problem" in opened:
-            raise Untrusted(opened["problem"])
+            raise Untrusted(completed(opened["problem"]))
         if hidden and not may_be_hidden:
             raise Untrusted("forces row security on its owner, so its live rows cannot be read without locking it")
         layout, stage, stamps = (
