@@ -230,7 +230,7 @@ CREATE OR REPLACE FUNCTION gmonk.finish_untagged_change(d gmonk.ddl, touched gmo
 DECLARE
     c gmonk.schema_change;
 BEGIN
-    IF d.tag = 'CREATE VIEW' AND d.scope <> '{}' AND gmonk.was_replaced_meanwhile((d.targets[1]).objid) THEN
+    IF (CASE WHEN d.tag = 'CREATE VIEW' AND d.scope <> '{}' THEN gmonk.was_replaced_meanwhile((d.targets[1]).objid) END) THEN
         d.scope := NULL;
         d.unsaved := 'another transaction replaced the view at the same time';
     END IF;

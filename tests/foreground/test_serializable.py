@@ -47,7 +47,9 @@ def test_concurrent_statements_on_different_tables_commit(world):
         first.execute("drop index concurrently a_i")
     assert world.journal("select detail from gmonk.event where kind = 'gap' and relation is null") == []
     world.write("insert into b(n) values (5)", "r2")
-    assert world.journal("select after - 'id' from gmonk.changes where table_name = 'public.b'") == [({"n": 5, "m": 2},)]
+    assert world.journal("select after - 'id' from gmonk.changes where table_name = 'public.b'") == [
+        ({"n": "5", "m": "2"},)
+    ]
     assert reverse(world, "r2").verdicts[0].applied
     ((reason,),) = world.query("select distinct blocked from gmonk.schema_change where op = 'drop-table'")
     assert "nothing was saved" in reason and "SERIALIZABLE" in reason
