@@ -17,6 +17,17 @@ BEGIN
         OR kinds ~ '[id]' AND gmonk.has_foreign_keys(rel);
 END $$;
 
+-- Whether an update of these columns could fail for any other reason: a check, a NOT NULL, a domain, a generated column,
+-- an index or a partition's bounds.
+CREATE OR REPLACE FUNCTION gmonk.may_refuse_values(relation integer, written integer[]) RETURNS boolean LANGUAGE sql STABLE
+SECURITY DEFINER @PIN_PATH@
+RETURN EXISTS (
+    SELECT FROM gmonk.relation r JOIN pg_class t ON t.oid = r.relid, gmonk.columns(r.id) c
+    JOIN LATERAL (SELECT * FROM pg_attribute WHERE attrelid = t.oid AND attnum = c.attnum) a ON true
+    WHERE r.id = relation AND (t.relispartition OR c.n IS NULL OR c.n = ANY (written) AND (
+        a.attnotnull OR c.type <> c.base OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = t.oid AND contype = 'c')
+        OR EXISTS (SELECT FROM pg_index WHERE indrelid = t.oid AND c.attnum = ANY (gmonk.index_attnums(indexrelid))))));
+
 -- A view of the rows of one kind of undo, and the statement that writes them from it as `q`.
 --   UPDATE ONLY public.t t SET n = gmonk.value(q.v2)::integer FROM <rows> q
 --   WHERE t.id = gmonk.value(q.k1)::integer AND t.n::text = q.e2      (k: key, e: expected, v: value to write)

@@ -138,3 +138,10 @@ def test_many_actions_with_a_conflict_each_are_planned_again_without_the_index(s
     s.other("update t set n = 7 where id = 9")
     assert s.undo() == "drift ready"
     s.is_as_if(2)
+
+
+@pytest.mark.parametrize(("constraint", "conflicts"), [("check (n <> 9)", 2), ("unique (id, team)", 1)])
+def test_a_drifted_action_also_counts_the_constraints_that_its_other_rows_would_break(story, constraint, conflicts):
+    s = story(TABLES).agent("update t set n = 0").other("update t set doc = '1'; update t set n = 77 where id = 1")
+    s.other(f"alter table t add {constraint}")
+    assert s.undo() == "drift" and s.plan.verdicts[0].conflicts == conflicts

@@ -115,6 +115,12 @@ class BulkChanges:
         query = "SELECT gmonk.needs_staging(%s, %s, %s::integer[])"
         return UNDECIDED in kinds or bool(scalar(self._conn, query, self.relation, kinds, self.written))
 
+    def is_unconstrained(self) -> bool:
+        """Whether these are updates of columns on which nothing could refuse a value that they once had."""
+        if not self.counts.keys() <= {UPDATE, NO_WRITE} or self.needs_staging():
+            return False
+        return not scalar(self._conn, "SELECT gmonk.may_refuse_values(%s, %s::integer[])", self.relation, self.written)
+
     def write(self) -> bool:
         """Write the undos straight from the journal. Returns False if a row was not as the journal left it."""
         counts = {kind: count for kind, count in self.counts.items() if kind != NO_WRITE}

@@ -17,7 +17,7 @@ from gmonk.reversal.open_table import Assumed, Untrusted, open_table
 from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import TableWork, size
 
-IN_MEMORY = 100_000_000  # the contested rows of all the tables, by gmonk.weight
+IN_MEMORY = 150_000_000  # the contested rows of all the tables, by gmonk.weight
 MANY_TABLES = 8
 PLANNING_ROUNDS = 5
 SHORT_ROUND = 0.2  # seconds; what is written in so short a time is quickly planned under the locks

@@ -4,7 +4,7 @@ Many rows share each fact, so it is enough to number the facts, and to count the
 """
 
 from collections.abc import Iterator, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from gmonk.journal.layouts import Layout
@@ -15,7 +15,7 @@ from gmonk.reversal.steps import Choice
 from gmonk.reversal.unwind import Unwinding
 
 
-class Says(Enum):
+class Says(IntEnum):
     UNPLANNED = auto()  # the row has yet to be planned, or to be planned again
     ASSUMES = auto()  # it was planned with the action in this standing: see `standing_of`
     STOPS = auto()  # it made the action stay, so each new plan must meet it again

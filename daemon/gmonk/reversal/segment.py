@@ -131,16 +131,20 @@ class Segment:
 
     def _constraints_behind_drift(self) -> dict[int, Obstacle]:
         """The constraints that a drifted action's other rows would break. This only counts, and decides nothing."""
-        drifted, tables = self._choice.conflicted, self.tables.values()
+        drifted, tables = self._choice.conflicted, list(self.tables.values())
         if not drifted or self._choice.force or self._choice.partial or self._orphans is not None:
+            return {}
+        tables = [table for table in tables if table.may_break_constraints()]
+        if not tables:
             return {}
         if any(table.direct and table.reinserts(drifted) for table in tables):
             raise MustStage
         forced = replace(self._given(), force=True, partial=True, staying=self._choice.staying - drifted)
         tally = self._tally()
         with self._context.conn.transaction(force_rollback=True), ExitStack() as restored:
-            for table in tables:
+            for table in self.tables.values():
                 restored.enter_context(table.tentatively())
+            for table in tables:
                 table.unwind(forced, drifted)
             found = self._violations(forced, thorough=True, lock=False)
             for table, history, finding, others, _ in at_fault(self.tables, found, 1, force=False):

@@ -165,6 +165,14 @@ class TableWork:
             yield
         self.contested.unwound, self.planned, self.stage = saved
 
+    def may_break_constraints(self) -> bool:
+        """Whether a forced undo might. To rule that out is far quicker than to walk spilled rows once more."""
+        if not (self.spill and self._has_bulk) or self.history.changes:
+            return True
+        every = BulkChanges(self._conn, self.frame.layout.relation)
+        every.select(self.spans)
+        return any(fact.detail.column is None for fact in self._spilled(Says.COUNTS)) or not every.is_unconstrained()
+
     def reinserts(self, actions: Collection[int]) -> bool:
         """Whether the undo of these actions' bulk changes would insert rows."""
         return any(tally.kind == INSERT and tally.action in actions for tally in self._bulk.tallies)
