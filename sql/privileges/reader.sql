@@ -3,7 +3,7 @@
 GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_needing, gmonk.are_two_rows, gmonk.as_stored,
     gmonk.await_journal, gmonk.barrier, gmonk.base_type, gmonk.blind_spots, gmonk.breaks_in, gmonk.bulk_without_spilled,
     gmonk.capture_fault, gmonk.cells_sql, gmonk.change_near, gmonk.change_of_holder, gmonk.changes_of,
-    gmonk.changes_with_lasting_labels, gmonk.column_id, gmonk.complete_from, gmonk.compose, gmonk.copies_of,
+    gmonk.changes_with_lasting_labels, gmonk.column_id, gmonk.complete_from, gmonk.compose, gmonk.copies_of, gmonk.default_callers,
     gmonk.definitions_version, gmonk.equal_rows, gmonk.evidence, gmonk.expired_runs, gmonk.find_spilled, gmonk.folded,
     gmonk.follows_ddl, gmonk.foreign_key_subscripts, gmonk.harmless_functions, gmonk.has_hooks, gmonk.hides_values,
     gmonk.history(text, bigint), gmonk.history(text, jsonb), gmonk.history(text, text), gmonk.history_breaks, gmonk.identity,

@@ -101,7 +101,8 @@ BEGIN ATOMIC
         JOIN gmonk.statement s ON s.id > n.since JOIN gmonk.statement t ON t.id = s.source
         WHERE s.kind IN ('i', 'u', 'd') AND strpos(lower(concat(t.text, s.stack)), n.name) > 0 GROUP BY 1, 2)
     SELECT DISTINCT n.action, l.relation FROM named n JOIN used u ON u.name = n.name AND u.last > n.action
-    JOIN gmonk.layout l ON u.relation = ANY (l.relation || l.ancestors);
+    JOIN gmonk.layout l ON u.relation = ANY (l.relation || l.ancestors)
+    UNION SELECT n.action, gmonk.default_callers(array_agg(n.name)) FROM named n GROUP BY 1;
 END;
 
 -- The other tables that have ever shared an ancestor with this one.

@@ -58,3 +58,14 @@ def test_writes_that_used_a_redefinition_are_evidence(world):
     age(world, days=2)
     changes = prune(world).changes
     assert (statuses(world, *redefinitions), changes) == (drifted, 1)
+
+
+def test_an_insert_whose_default_calls_a_replaced_function_is_in_the_way_and_is_evidence(world):
+    world.start("""create function f() returns int language sql as 'select 1';
+                   create table a(id int primary key, n int default f())""")
+    world.write("create or replace function f() returns int language sql as 'select 2'", "r1")
+    assert statuses(world, "r1") == {"r1": "ready"}
+    world.write("insert into a values (1)")
+    age(world, days=2)
+    prune(world)
+    assert statuses(world, "r1") == {"r1": "drift"}

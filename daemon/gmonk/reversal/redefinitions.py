@@ -72,6 +72,8 @@ def _uses(
         relations = named.union(*map(definitions.descendants, named))
         if using:
             yield f"{new.schema}.{new.name}", list(relations), "", [statement.id for statement in using]
+        if old and (callers := scalar(journal.conn, "SELECT ARRAY(SELECT gmonk.default_callers(%s))", names)):
+            yield f"{new.schema}.{new.name}, which a column default calls", callers, INSERT, []
 
 
 def _leading_to(name: str, bodies: list[Function | Relation]) -> list[str]:
