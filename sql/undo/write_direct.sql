@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION gmonk.may_refuse_values(relation integer, written int
 SECURITY DEFINER @PIN_PATH@
 RETURN EXISTS (
     SELECT FROM gmonk.relation r JOIN pg_class t ON t.oid = r.relid, gmonk.columns(r.id) c
-    JOIN LATERAL (SELECT * FROM pg_attribute WHERE attrelid = t.oid AND attnum = c.attnum) a ON true
+    JOIN LATERAL (SELECT attnotnull FROM pg_attribute WHERE attrelid = t.oid AND attnum = c.attnum) a ON true
     WHERE r.id = relation AND (t.relispartition OR c.n IS NULL OR c.n = ANY (written) AND (
         a.attnotnull OR c.type <> c.base OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = t.oid AND contype = 'c')
         OR EXISTS (SELECT FROM pg_index WHERE indrelid = t.oid AND c.attnum = ANY (gmonk.index_attnums(indexrelid))))));

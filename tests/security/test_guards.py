@@ -40,7 +40,7 @@ def test_it_cannot_alter_the_journal_or_hide_its_writes(world, agent):
             "delete from gmonk.change",
             "delete from gmonk.pack",
             "select * from gmonk.secret",
-            "insert into gmonk.audit (command, outcome) values ('x', 'y', false)",
+            "insert into gmonk.audit (command, outcome) values ('x', 'y')",
             "insert into gmonk.inbox (kind) values ('gap')",
             "select gmonk.post('gap', 1)",
             f"select gmonk.set_agent('{agent}', false)",
