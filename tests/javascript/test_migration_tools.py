@@ -7,7 +7,7 @@ import pytest
 
 from tests import node
 from tests.javascript.project import link_packages, tcp_url, write_files
-from tests.schema.dumps import state
+from tests.schema.dumps import state_after_reset
 
 DRIZZLE_TABLES = """
 create type tier as enum ('basic', 'gold');
@@ -80,17 +80,10 @@ def destroy(world, command, env_file):
     return done.stdout
 
 
-def dump(world):
-    """Once public has been made anew, pg_dump 14 spells out its default grant. The privileges are compared instead."""
-    privileges = "select a::text from pg_namespace, aclexplode(nspacl) a where nspname = 'public' order by 1"
-    lines = [line for line in state(world.dsn) if line != "GRANT ALL ON SCHEMA public TO PUBLIC;"]
-    return lines, world.query(privileges)
-
-
 def assert_undone(world, before):
     answer = world.gmonk("reverse-run", "r1")
     assert set(answer.statuses) == {"ready"} and answer.code == 0, answer.reasons
-    assert dump(world) == before
+    assert state_after_reset(world.dsn) == before
 
 
 @BOTH_WAYS
@@ -98,7 +91,7 @@ def test_drizzle_kit_push(project, env_file):
     write_files(project.folder, DRIZZLE)
     link_packages(project.folder, without=["pg"])  # which drizzle-kit would prefer
     project.start(DRIZZLE_TABLES)
-    before = dump(project)
+    before = state_after_reset(project.dsn)
     drizzle_kit = "node --preserve-symlinks --preserve-symlinks-main node_modules/drizzle-kit/bin.cjs"
     printed = destroy(project, f"{drizzle_kit} push --force --config drizzle.config.mjs", env_file)
     assert "Using 'postgres' driver" in printed
@@ -116,7 +109,7 @@ def test_prisma_migrate_reset(project, env_file):
     prisma = "node node_modules/.bin/prisma migrate"
     node.run(*prisma.split(), "deploy", cwd=project.folder)
     project.write(PRISMA_ROWS)
-    before = dump(project)
+    before = state_after_reset(project.dsn)
     printed = destroy(project, f"{prisma} reset --force --skip-generate", env_file)
     assert project.query('select count(*) from "User"') == [(0,)], printed
     assert_undone(project, before)

@@ -73,6 +73,14 @@ def state(dsn):
         return sorted([*definitions(dsn), *rows(conn)])
 
 
+def state_after_reset(dsn):
+    """Once public has been made anew, pg_dump 14 spells out its default grant. The privileges are compared instead."""
+    privileges = "select a::text from pg_namespace, aclexplode(nspacl) a where nspname = 'public' order by 1"
+    with connect(dsn) as conn:
+        granted = [text for (text,) in conn.execute(privileges)]
+    return [line for line in state(dsn) if line != "GRANT ALL ON SCHEMA public TO PUBLIC;"] + granted
+
+
 def outline(conn):
     """The rows and most of the schema, at a fraction of what pg_dump costs."""
     return sorted([*(plain(line) for (line,) in conn.execute(OUTLINE)), *rows(conn)])

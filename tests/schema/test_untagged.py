@@ -3,7 +3,7 @@
 from gmonk.inspect.adoption import adopt
 from gmonk.inspect.untagged import Filters
 from gmonk.journal.barrier import catch_up
-from tests.schema.dumps import EVERYTHING, state
+from tests.schema.dumps import EVERYTHING, state_after_reset
 from tests.schema.stories import CLEAR, Stage, same
 from tests.support import SIMPLE
 
@@ -79,12 +79,12 @@ def test_statements_on_tables_that_were_there_are_adopted_and_undone(world):
 def test_a_reset_and_rebuild_comes_back_whole(world):
     world.start(EVERYTHING)
     assert world.cli("install").code == 0 and world.gmonk("untagged").json["transactions"] == []
-    dump = state(world.dsn)
+    dump = state_after_reset(world.dsn)
     with Stage(world) as stage:
         before = stage.look()
         assert len(adopted(stage, "oops", REBUILD)) == len(REBUILD)
         stage.take_back("oops", before)
-        same(state(world.dsn), dump)
+        same(state_after_reset(world.dsn), dump)
 
 
 def test_what_others_did_since_does_not_pass_for_the_adopted_statements_work(world):
