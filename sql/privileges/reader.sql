@@ -14,11 +14,11 @@ GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_
     gmonk.partitions, gmonk.past_rows, gmonk.possible_backup_roles, gmonk.publication_of, gmonk.publications, gmonk.refused_writes,
     gmonk.renamed_tables, gmonk.renew_wait_limit, gmonk.rewritten, gmonk.roles_without_hooks, gmonk.row_positions,
     gmonk.rows_with_live_cells, gmonk.saved_rows, gmonk.schema_change_cancelled, gmonk.schema_change_status,
-    gmonk.schema_footprints, gmonk.script_facts, gmonk.setting, gmonk.shown_names, gmonk.stage_bulk, gmonk.staged_images,
-    gmonk.staged_needs, gmonk.staged_writes, gmonk.standing_changes, gmonk.start_limiting_waits, gmonk.start_of, gmonk.state_at,
-    gmonk.statements_since, gmonk.table_name, gmonk.tables_named, gmonk.tally_bulk, gmonk.typed_key, gmonk.unneeded_changes,
-    gmonk.unrecorded_definitions, gmonk.untagged_schema_changes, gmonk.untagged_size, gmonk.violations, gmonk.waived_rules,
-    gmonk.wanted_keys, gmonk.weight, gmonk.with_cells TO gmonk_reader;
+    gmonk.schema_footprints, gmonk.script_facts, gmonk.setting, gmonk.shown_names, gmonk.siblings, gmonk.stage_bulk,
+    gmonk.staged_images, gmonk.staged_needs, gmonk.staged_writes, gmonk.standing_changes, gmonk.start_limiting_waits,
+    gmonk.start_of, gmonk.state_at, gmonk.statements_since, gmonk.table_name, gmonk.tables_named, gmonk.tally_bulk, gmonk.typed_key,
+    gmonk.unneeded_changes, gmonk.unrecorded_definitions, gmonk.untagged_schema_changes, gmonk.untagged_size, gmonk.violations,
+    gmonk.waived_rules, gmonk.wanted_keys, gmonk.weight, gmonk.with_cells TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION gmonk.has_undone_step, gmonk.journaled_as, gmonk.piece_holding, gmonk.pieces_of, gmonk.position_of, gmonk.saved_row_id,
     gmonk.schema_change_tables, gmonk.standing_schema_change TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION gmonk.avoids_predicate_locks, gmonk.is_serializable, gmonk.layout_by_id, gmonk.layout_by_upsert,

@@ -51,9 +51,7 @@ SELECTED_AMONG = (
 
 HAS_PARENT = "SELECT FROM gmonk.layout WHERE relation = %(relation)s AND ancestors <> '{}' LIMIT 1"
 IN_SIBLINGS = f"""
-WITH sibling AS MATERIALIZED (
-    SELECT DISTINCT other.relation FROM gmonk.layout own, gmonk.layout other
-    WHERE own.relation = %(relation)s AND other.relation <> own.relation AND other.ancestors && own.ancestors)
+WITH sibling (relation) AS MATERIALIZED (SELECT gmonk.siblings(%(relation)s::integer))
 SELECT key FROM {KEYS} WHERE EXISTS (
     SELECT FROM gmonk.change WHERE key = k.key AND kind = 'i' AND undoes IS NULL AND pos + 0 > %(first)s
        AND relation = ANY (ARRAY(TABLE sibling)) OFFSET 0)

@@ -30,7 +30,7 @@ class ConflictTally:
         for finding in distinct(findings):
             self.add_count(finding.change.action or 0, group_of(layout, finding), 1)
             if self._lists:
-                self._entries[finding.change.action or 0].extend([entry_of(layout, history, finding)])
+                self._entries[finding.change.action or 0].extend([listed(layout, history, finding)])
 
     def add_worst(self, layout: Layout, finding: RowConflict) -> None:
         """Let a conflict stand for its action, if it is worse than those so far. It is not counted."""
@@ -82,7 +82,7 @@ def group_of(layout: Layout, finding: RowConflict) -> ConflictGroup:
     return ConflictGroup(layout.name, column, finding.listed_kind)
 
 
-def entry_of(layout: Layout, history: RowHistory, finding: RowConflict) -> ConflictEntry:
+def listed(layout: Layout, history: RowHistory, finding: RowConflict) -> ConflictEntry:
     own = [change for change in history.changes if change.action == finding.change.action]
     table, column, kind = group_of(layout, finding)
     shown = finding.columns or range(len(layout.names))

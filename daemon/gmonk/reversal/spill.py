@@ -8,7 +8,7 @@ memory, where the journal is followed.
 
 import gc
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ from gmonk.reversal.open_table import Opened
 from gmonk.reversal.references import linked_steps, linked_subscripts
 from gmonk.reversal.row_facts import Fact, Says
 from gmonk.reversal.spill_tables import SpilledRow, SpillTables
-from gmonk.reversal.staging import Live, Stage, staged_write
+from gmonk.reversal.staging import Stage, by_identity, staged_write
 from gmonk.reversal.steps import Choice, UndoStep, overwrites
 from gmonk.reversal.undo_log import entry_of, logged_fields
 from gmonk.reversal.unwind import Unwinding, unwind
@@ -156,7 +156,7 @@ class Spill:
         self._overwrites.extend((self._planned, each) for each in overwrites(self._layout, row.steps))
         if self._conflicts is not None:
             for finding in conflict_tally.distinct(row.findings):
-                entry = conflict_tally.entry_of(self._layout, history, finding)
+                entry = conflict_tally.listed(self._layout, history, finding)
                 self._conflicts[finding.change.action or 0].extend([(self._planned, entry)])
 
     def _stored(
@@ -202,13 +202,8 @@ class Spill:
         if not self._is_found:
             rows.assume_as_journaled()
             return
-        live: dict[Hashable, list[Live]] = {}
-        identify = self._opened.frame.identify
-        for tid, image in found:
-            if tid and image is not None:
-                row = self._codec.decode(image)
-                live.setdefault(identify(row), []).append((tid, row))
-        rows.pair(live)
+        live = ((tid, image) for tid, image in found if tid and image is not None)
+        rows.pair(by_identity(self._opened.frame, self._codec, live))
 
     def rows(self, places: Collection[int] | None = None) -> Iterator[tuple[int, RowHistory, Unwinding]]:
         """Walk the rows at these places again, or all of them, to see what the last plan made of them."""

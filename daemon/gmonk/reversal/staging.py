@@ -57,14 +57,10 @@ class Stage:
     def look_up(self, rows: Collection[Row]) -> dict[Hashable, list[Live]]:
         """The live rows that have these rows' identities, locked if this is for a write."""
         frame, codec, images = self._frame, self._codec, map(self.wanted, rows)
-        identity, identify = frame.identity, frame.identify
+        identity = frame.identity
         query = f"SELECT * FROM gmonk.look_up(%s, %s::integer[], %s, (string_to_array(%s, '{ABSENT}'))[2:], %s)"
         params = [self._relation, [i + 1 for i in identity], not frame.keyed, ABSENT.join(["-", *images]), self._lock]
-        live: dict[Hashable, list[Live]] = {}
-        for tid, image in dict(self._conn.execute(query, params, binary=True).fetchall()).items():
-            row = codec.decode(image)
-            live.setdefault(identify(row), []).append((tid, row))
-        return live
+        return by_identity(frame, codec, dict(self._conn.execute(query, params, binary=True).fetchall()).items())
 
     def add_bulk(self, spans: Jsonb) -> list[int]:
         """Stage the bulk changes. Returns the positions of those whose rows are not as the journal left them."""
@@ -113,6 +109,16 @@ class Stage:
             yield row_write(
                 self._frame.layout, present, merged(present, resulting) if present and resulting else resulting
             )
+
+
+def by_identity(frame: Frame, codec: Codec, found: Iterable[tuple[str, str]]) -> dict[Hashable, list[Live]]:
+    """Decode live rows, each given as its ctid and image, and group those that have the same identity."""
+    live: dict[Hashable, list[Live]] = {}
+    identify = frame.identify
+    for tid, image in found:
+        row = codec.decode(image)
+        live.setdefault(identify(row), []).append((tid, row))
+    return live
 
 
 def staged_write(
