@@ -1,6 +1,8 @@
 """Connections whose text forms and behaviour do not depend on the role's or the database's defaults."""
 
 import re
+from collections.abc import Iterator
+from itertools import count
 from typing import Any, Self
 
 import psycopg
@@ -11,6 +13,7 @@ from gmonk import raw_text
 from gmonk.errors import GmonkError
 
 Connection = psycopg.Connection[Any]
+_cursor_numbers = count()
 
 # Images are compared as text, so whatever shapes a value's text is the same everywhere.
 OUTPUT_SETTINGS = {
@@ -114,3 +117,11 @@ def scalar(conn: Connection, query: str | sql.Composed, *params: Any) -> Any:
     """The first column of the first row; None if there is no row."""
     row = conn.execute(query, params or None).fetchone()
     return row[0] if row else None
+
+
+def fetch_pages(conn: Connection, query: str | sql.Composed, params: Any, size: int) -> Iterator[list[Any]]:
+    """The query's rows, so many at a time. It needs a transaction. The connection is free between two pages."""
+    with conn.cursor(f"gmonk_rows_{next(_cursor_numbers)}") as cursor:
+        cursor.execute(query, params)
+        while page := cursor.fetchmany(size):
+            yield page

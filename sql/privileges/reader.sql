@@ -1,10 +1,10 @@
 -- What gmonk_reader may do: read the journal, and preview a reversal.
 
 GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_needing, gmonk.are_two_rows, gmonk.as_stored,
-    gmonk.await_journal, gmonk.barrier, gmonk.base_type, gmonk.blind_spots, gmonk.breaks_in, gmonk.bulk_without_spilled,
+    gmonk.await_journal, gmonk.barrier, gmonk.base_type, gmonk.blind_spots, gmonk.breaks_in, gmonk.bulk_without,
     gmonk.capture_fault, gmonk.cells_sql, gmonk.change_near, gmonk.change_of_holder, gmonk.changes_of,
     gmonk.changes_with_lasting_labels, gmonk.column_id, gmonk.complete_from, gmonk.compose, gmonk.copies_of, gmonk.default_callers,
-    gmonk.definitions_version, gmonk.equal_rows, gmonk.evidence, gmonk.expired_runs, gmonk.find_spilled, gmonk.folded,
+    gmonk.definitions_version, gmonk.equal_rows, gmonk.evidence, gmonk.expired_runs, gmonk.find_needs, gmonk.find_spilled, gmonk.folded,
     gmonk.follows_ddl, gmonk.foreign_key_subscripts, gmonk.harmless_functions, gmonk.has_hooks, gmonk.hides_values,
     gmonk.history(text, bigint), gmonk.history(text, jsonb), gmonk.history(text, text), gmonk.history_breaks, gmonk.identity,
     gmonk.image_json, gmonk.image_of_json, gmonk.is_captured, gmonk.is_harmless_function, gmonk.is_hidden, gmonk.is_user_table,
@@ -15,7 +15,7 @@ GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_
     gmonk.renamed_tables, gmonk.renew_wait_limit, gmonk.rewritten, gmonk.roles_without_hooks, gmonk.row_positions,
     gmonk.rows_with_live_cells, gmonk.saved_rows, gmonk.schema_change_cancelled, gmonk.schema_change_status,
     gmonk.schema_footprints, gmonk.script_facts, gmonk.setting, gmonk.shown_names, gmonk.siblings, gmonk.stage_bulk,
-    gmonk.staged_images, gmonk.staged_needs, gmonk.staged_writes, gmonk.standing_changes, gmonk.start_limiting_waits,
+    gmonk.staged_images, gmonk.staged_writes, gmonk.standing_changes, gmonk.start_limiting_waits,
     gmonk.start_of, gmonk.state_at, gmonk.statements_since, gmonk.table_name, gmonk.tables_named, gmonk.tally_bulk, gmonk.typed_key,
     gmonk.unneeded_changes, gmonk.unrecorded_definitions, gmonk.untagged_schema_changes, gmonk.untagged_size, gmonk.violations,
     gmonk.waived_rules, gmonk.wanted_keys, gmonk.weight, gmonk.with_cells TO gmonk_reader;

@@ -12,9 +12,9 @@ BEGIN ATOMIC
         evaluates, ARRAY[gmonk.scratch('need'), gmonk.final(r), gmonk.stage((r).relid)]);
 END;
 
--- Each row `ref` that would break a constraint if the row `needed` were left as it is. The rest is as in gmonk.violations.
-CREATE OR REPLACE FUNCTION gmonk.staged_needs(relation integer)
-RETURNS TABLE (ref bigint, needed bigint, subscripts integer[], is_key boolean, why text)
+-- Put in pg_temp.gmonk_need each row `ref` that would break a constraint if the row `needed` were left as it is. Its other
+-- columns are as in gmonk.violations. Returns the needed rows that are the planner's.
+CREATE OR REPLACE FUNCTION gmonk.find_needs(relation integer) RETURNS SETOF bigint
 LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ SET enable_nestloop = off AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
@@ -49,5 +49,6 @@ BEGIN
             gmonk.final(r), gmonk.on_final_row(r, i.keys, i.predicate), gmonk.touches(r.id, i.attnums),
             format(live, gmonk.staged(r, 'ud'), i.keys, r.relid, i.predicate), i.equal), i.indexprs IS NOT NULL OR i.indpred IS NOT NULL);
     END LOOP;
-    RETURN QUERY EXECUTE format('TABLE %s', needs);
+    EXECUTE format('CREATE INDEX IF NOT EXISTS gmonk_need_needed ON %s (needed)', needs);
+    RETURN QUERY EXECUTE format('SELECT DISTINCT needed FROM %s WHERE needed < 0', needs);
 END $$;

@@ -47,18 +47,19 @@ BEGIN
     RETURN surprises;
 END $$;
 
--- Leave the spilled changes out of the bulk ones. Spans with so many holes would be too long, so the remaining changes
--- are copied to where gmonk.compose puts them, unless they are there already.
-CREATE OR REPLACE FUNCTION gmonk.bulk_without_spilled(relation integer, spans jsonb) RETURNS void LANGUAGE plpgsql
+-- Leave the changes at these positions, or else the spilled ones, out of the bulk ones. Spans with so many holes would be
+-- too long, so the remaining changes are copied to where gmonk.compose puts them, unless they are there already.
+CREATE OR REPLACE FUNCTION gmonk.bulk_without(relation integer, spans jsonb, positions bigint[] DEFAULT NULL) RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER @PIN_PATH@ SET enable_seqscan = off AS $$
 DECLARE
     composed regclass := gmonk.composed_table();
-    is_spilled text := format('EXISTS (SELECT FROM %s s WHERE s.pos = c.pos OFFSET 0)', gmonk.scratch('spilled_change'));
+    goes text := CASE WHEN positions IS NOT NULL THEN '(pos = ANY ($2)) IS TRUE'  -- NOT would make it <> ALL, which 14 does not hash
+                      ELSE format('EXISTS (SELECT FROM %s s WHERE s.pos = c.pos OFFSET 0)', gmonk.scratch('spilled_change')) END;
 BEGIN
-    EXECUTE format('DELETE FROM %s c WHERE relation = $1 AND %s', composed, CASE WHEN spans ? 'composed' THEN is_spilled ELSE 'true' END)
-    USING relation;
+    EXECUTE format('DELETE FROM %s c WHERE relation = $1 AND %s', composed, CASE WHEN spans ? 'composed' THEN goes ELSE 'true' END)
+    USING relation, positions;
     IF NOT spans ? 'composed' THEN
         EXECUTE format('INSERT INTO %s SELECT action, pos, statement, root, owner, NULL, relation, negated, kind, key, before, after, ops
-                        FROM %s c WHERE NOT %s', composed, gmonk.bulk_changes(relation, spans), is_spilled);
+                        FROM %s c WHERE NOT %s', composed, gmonk.bulk_changes(relation, spans), goes) USING relation, positions;
     END IF;
 END $$;

@@ -14,6 +14,7 @@ from gmonk.graph.table import TableTaints
 from gmonk.graph.taint import Match
 from gmonk.journal.actions import Action
 from gmonk.journal.images import ABSENT, SEPARATOR
+from gmonk.journal.position_set import PositionSet
 from gmonk.journal.spans import literal
 
 # The keys of changes that gained or lost one of some values, or any value, in a column.
@@ -40,15 +41,16 @@ class InTheWay:
     def __init__(self) -> None:
         self.count = 0
         self.unseen: dict[int, UntaggedWrite] = {}
-        self._met: dict[int, int] = {}  # a bitmap of positions, in words of 1,024
+        self._met = PositionSet()
         self._kept: dict[int, tuple[Action, Kind, EdgeReason]] = {}
 
     def is_new(self, pos: int) -> bool:
         """Count the write at this position, unless it has been met before."""
-        word, bit = self._met.get(pos >> 10, 0), 1 << (pos & 1023)
-        self._met[pos >> 10] = word | bit
-        self.count += not word & bit
-        return not word & bit
+        if pos in self._met:
+            return False
+        self._met.add(pos)
+        self.count += 1
+        return True
 
     def add(self, pos: int, match: Match) -> None:
         if self.is_new(pos):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 
@@ -26,7 +27,8 @@ def without(spans: Iterable[Span], holes: Sequence[int]) -> list[Span]:
 
 def literal(numbers: Iterable[int]) -> str:
     """An array parameter. As text it costs a tenth of what the driver's list adapter does."""
-    return "{" + ",".join(map(str, numbers)) + "}"
+    texts = map(str, numbers)  # joined a few at a time, since each takes 60 bytes until then
+    return "{" + ",".join(iter(lambda: ",".join(islice(texts, 10_000)), "")) + "}"
 
 
 def arrays(spans: Sequence[Span]) -> list[str]:

@@ -9,12 +9,14 @@ from psycopg.types.json import Jsonb
 from gmonk.analysis import UNWRITTEN
 from gmonk.database import Connection, scalar
 from gmonk.journal.images import ABSENT, SEPARATOR
-from gmonk.journal.spans import Span, arrays, multirange
+from gmonk.journal.position_set import PositionSet
+from gmonk.journal.spans import Span, arrays, literal, multirange, without
 from gmonk.journal.table_history import KeyQuery, TableHistory
 from gmonk.kinds import NO_WRITE, OTHER_HALF, UNDECIDED, UPDATE
 
 WORTH_COMPOSING = 1000  # changes; below this the planner is as quick, and copes better with a row that keeps moving
 WORTH_READING = 2  # changes for each statement
+FEW_HOLES = 10_000  # in the spans. Beyond that, it is better to copy the changes that remain.
 SINCE = "%s, %s, %s::bigint, %s::bigint, %s"
 UNCOMPOSED = """
 SELECT key FROM pg_temp.gmonk_composed WHERE relation = %(relation)s
@@ -36,10 +38,12 @@ class BulkChanges:
     def __init__(self, conn: Connection, relation: int) -> None:
         self._conn, self.relation = conn, relation
         self._composed = False
+        self._holes: list[int] = []
         self._spans: list[Span] | None = None
         self.tallies: list[BulkCount] = []
 
     def select(self, spans: list[Span]) -> None:
+        spans = without(spans, self._holes) if self._holes else spans
         if spans != self._spans:
             self._spans = spans
             query = "SELECT * FROM gmonk.tally_bulk(%s, %s)"
@@ -107,8 +111,17 @@ class BulkChanges:
 
     def leave_out_spilled(self, spans: list[Span]) -> None:
         self._spans = spans
-        self._conn.execute("SELECT gmonk.bulk_without_spilled(%s, %s)", [self.relation, self.spans])
+        self._conn.execute("SELECT gmonk.bulk_without(%s, %s)", [self.relation, self.spans])
         self._composed, self._spans = True, None
+
+    def leave_out_positions(self, positions: PositionSet) -> None:
+        """Leave these changes out for good. Call `select` afterwards."""
+        if len(self._holes) + len(positions) <= FEW_HOLES:
+            self._holes = sorted([*self._holes, *positions])
+        else:
+            query = "SELECT gmonk.bulk_without(%s, %s, %s::bigint[])"
+            self._conn.execute(query, [self.relation, self.spans, literal(positions)])
+            self._composed, self._spans = True, None
 
     def needs_staging(self) -> bool:
         kinds = "".join(self.counts)

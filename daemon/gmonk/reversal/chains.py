@@ -1,29 +1,32 @@
 """Following a broken constraint along a chain of one table's rows, each of which needs the one before."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
-from gmonk.database import Connection
-from gmonk.reversal.staging import from_ref, row_ref
+from gmonk.database import Connection, fetch_pages
+from gmonk.journal.spans import literal
+from gmonk.reversal.staging import row_ref
 from gmonk.reversal.table import TableWork
-from gmonk.reversal.writer import Violation
+from gmonk.reversal.writer import VIOLATIONS_AT_ONCE, Violations
+
+NEEDED = "SELECT * FROM gmonk.find_needs(%s)"
+UNLINK = "DELETE FROM pg_temp.gmonk_need WHERE needed IN (SELECT unnest(%s::bigint[]))"
+FOLLOWING = """
+WITH RECURSIVE reached (ref) AS (
+    SELECT unnest((SELECT %(refs)s::bigint[]))
+    UNION SELECT n.ref FROM reached,
+    LATERAL (SELECT ref FROM pg_temp.gmonk_need WHERE needed = reached.ref OFFSET 0) n),
+further AS (SELECT ref FROM reached EXCEPT SELECT unnest((SELECT %(refs)s::bigint[])))
+SELECT DISTINCT ON (n.ref) %(relation)s::integer, n.ref, subscripts, is_key, why
+FROM (SELECT n.* FROM reached, LATERAL (SELECT * FROM pg_temp.gmonk_need WHERE needed = reached.ref OFFSET 0) n) n
+FULL JOIN further f ON f.ref = n.ref WHERE num_nulls(n.ref, f.ref) = 0 ORDER BY n.ref, why"""
 
 
-def following(conn: Connection, tables: Mapping[int, TableWork], found: Sequence[Violation]) -> Iterator[Violation]:
-    """The violations that later rounds of --partial would find, one link at a time, once these rows are left."""
-    for relation in {violation.relation for violation in found}:
-        needed_by: dict[int, list[tuple[int, Violation]]] = defaultdict(list)
-        for ref, needed, *rest in conn.execute("SELECT * FROM gmonk.staged_needs(%s)", [relation]):
-            needed_by[needed].append((ref, Violation(relation, *from_ref(ref), *rest)))
+def add_following(conn: Connection, tables: Mapping[int, TableWork], found: Violations) -> None:
+    """Add the violations that later rounds of --partial would find, one link at a time, once these rows are left."""
+    for relation in found.relations:
         # A row that several actions changed may be undone in part, so a chain is not followed beyond it.
-        for place, _, row in tables[relation].rows({row_ref(ref) for ref in needed_by if ref < 0}):
-            if len({step.change.action for step in row.steps}) > 1:
-                del needed_by[row_ref(place)]
-        waiting = [v.pos or row_ref(v.row or 0) for v in found if v.relation == relation]
-        reached = set(waiting)
-        while waiting:
-            for ref, violation in needed_by.get(waiting.pop(), ()):
-                if ref not in reached:
-                    reached.add(ref)
-                    waiting.append(ref)
-                    yield violation
+        for page in fetch_pages(conn, NEEDED, [relation], VIOLATIONS_AT_ONCE):
+            rows = tables[relation].rows({row_ref(ref) for (ref,) in page})
+            shared = [row_ref(place) for place, _, row in rows if len({s.change.action for s in row.steps}) > 1]
+            conn.execute(UNLINK, [literal(shared)])
+        found.fetch(conn, FOLLOWING, {"relation": relation, "refs": literal(found.refs(relation))})

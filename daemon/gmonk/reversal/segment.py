@@ -1,12 +1,14 @@
 """Deciding and writing the undo of a segment: the row changes between two schema changes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+from gmonk.journal.position_set import PositionSet
 from gmonk.kinds import INSERT
 from gmonk.reversal.blame import at_fault
-from gmonk.reversal.chains import following
+from gmonk.reversal.chains import add_following
 from gmonk.reversal.conflict_tally import ConflictTally
 from gmonk.reversal.conflicts import Obstacle, worst
 from gmonk.reversal.context import Context
@@ -14,7 +16,7 @@ from gmonk.reversal.model import Status
 from gmonk.reversal.references import parents_may_have_changed, planned_steps
 from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, TableWork
-from gmonk.reversal.writer import Violation, violations, write
+from gmonk.reversal.writer import Violation, Violations, violations, write
 
 SHORT_CHAIN = 3  # rounds of --partial, after which it is worth asking which rows need which
 SECOND_CHANCES = 8  # each costs a whole new plan
@@ -60,7 +62,7 @@ class Segment:
         self._lock = context.log is not None
         self._blamed: dict[int, Obstacle] = {}
         self._refused: dict[int, Obstacle] = {}
-        self._left: set[int] = set()  # under --partial, the positions of the changes that break a constraint
+        self._left = PositionSet()  # under --partial, the planner's changes that break a constraint
         self._left_for = self._tally()
         self._promoted: set[int] = set()
         self._choice = Choice()
@@ -89,8 +91,8 @@ class Segment:
         blame = 1
         while found := self._attempt(thorough):
             if self._context.request.partial and blame >= 2**SHORT_CHAIN:
-                found += [*following(self._context.conn, self.tables, found)]
-            if not self._promote(found):
+                add_following(self._context.conn, self.tables, found)
+            if self._context.request.partial or not self._promote(found):
                 self._blame(found, blame)
                 self._promoted.clear()
                 blame *= 2
@@ -101,10 +103,10 @@ class Segment:
                     self._blamed[action] = obstacle
             self._attempt(thorough)
 
-    def _attempt(self, thorough: bool) -> list[Violation]:
+    def _attempt(self, thorough: bool) -> Violations:
         choice = self._choice = self._given()
         choice.staying.update(self._refused, self._blamed, () if choice.partial else self._untrusted)
-        choice.left |= self._left
+        choice.left = self._left.copy()
         staying = set(choice.staying)
         self._found = {}
         fresh: set[int] | None = None
@@ -121,7 +123,7 @@ class Segment:
         found = self._violations(choice, thorough, self._lock)
         return found if self._orphans is None else self._excuse_removals(found, self._orphans)
 
-    def _violations(self, choice: Choice, thorough: bool, lock: bool) -> list[Violation]:
+    def _violations(self, choice: Choice, thorough: bool, lock: bool) -> Violations:
         for table in self.tables.values():
             table.restage(choice)
         conn = self._context.conn
@@ -155,17 +157,18 @@ class Segment:
     def _tally(self) -> ConflictTally:
         return ConflictTally(self._context.request.lists_conflicts)
 
-    def _excuse_removals(self, found: list[Violation], orphans: dict[int, Violation]) -> list[Violation]:
+    def _excuse_removals(self, found: Violations, orphans: dict[int, Violation]) -> Violations:
         """Move the violations of rows that go into `orphans`, as those can only be foreign keys. Returns the rest."""
         inserts: dict[tuple[int, int | None, int | None], int] = {}
-        for relation, table in self.tables.items():
+        for relation in found.relations:
+            table = self.tables[relation]
             own = [violation for violation in found if violation.relation == relation]
             bulk = table.history.at([v.pos for v in own if v.pos])
             inserts |= {(relation, change.pos, None): change.pos for change in bulk if change.kind == INSERT}
             gone = (v.row for v in own if v.row is not None and table.contested.unwound[v.row].result is None)
             inserts |= {(relation, None, row): table.contested.unwound[row].steps[-1].change.pos for row in gone}
         orphans |= {inserts[v[:3]]: v for v in found if v[:3] in inserts}
-        return [violation for violation in found if violation[:3] not in inserts]
+        return found.only(lambda violation: violation[:3] not in inserts)
 
     def _obstacles(self) -> dict[int, Obstacle]:
         tally = self._tally()
@@ -180,7 +183,7 @@ class Segment:
             if table.stage and (table.planned or (table.bulk and not table.direct))
         ]
 
-    def _promote(self, found: list[Violation]) -> bool:
+    def _promote(self, found: Violations) -> bool:
         """Hand the bulk changes that break a constraint to the planner, which finds the action at fault. One for each
         action is enough.
         """
@@ -188,7 +191,7 @@ class Segment:
         for violation in found:
             if violation.pos:
                 action = self.tables[violation.relation].history.action_at(violation.pos) or 0
-                if self._context.request.partial or action not in self._promoted:
+                if action not in self._promoted:
                     self._promoted.add(action)
                     wanted.setdefault(violation.relation, []).append(violation.pos)
         for relation, positions in wanted.items():
@@ -196,17 +199,20 @@ class Segment:
             self.tables[relation].find_contested()
         return bool(wanted)
 
-    def _blame(self, found: list[Violation], how_many: int) -> None:
+    def _blame(self, found: Violations, how_many: int) -> None:
         """Make the changes at fault stay or, unless --partial, their actions."""
         request = self._context.request
         tally = self._left_for if request.partial else self._tally()
         blamed = set()
+        bulk: dict[TableWork, PositionSet] = defaultdict(PositionSet)
         for table, history, finding, _, is_bulk in at_fault(self.tables, found, how_many, request.force):
             tally.add_row(table.frame.layout, history, [finding])
             if request.partial:
-                self._left.add(finding.change.pos)
+                (bulk[table] if is_bulk else self._left).add(finding.change.pos)
             elif not is_bulk:  # a bulk change is only counted
                 blamed.add(finding.change.action)
+        for table, positions in bulk.items():
+            table.leave_bulk(positions)
         self._blamed |= {action: obstacle for action, obstacle in tally.obstacles().items() if action in blamed}
 
     def _outcome(self) -> Decisions:

@@ -121,7 +121,7 @@ class Spill:
             for keys in self.tables.pages(outdated) if self._outdated(choice) else ():
                 self._plan_page(keys, choice, older)
         self._choice = replace(
-            choice, staying=set(choice.staying), conflicted=set(choice.conflicted), left=set(choice.left)
+            choice, staying=set(choice.staying), conflicted=set(choice.conflicted), left=choice.left.copy()
         )
         return self._planned > older
 

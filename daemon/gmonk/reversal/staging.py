@@ -67,7 +67,7 @@ class Stage:
         self._conn.execute("SELECT gmonk.stage_bulk(%s, %s, %s)", [self._relation, spans, self._lock])
         return [ref for (ref,) in self._run("SELECT ref FROM {} WHERE relation = %s AND kind = '?'")]
 
-    def remove_bulk(self, positions: Collection[int]) -> None:
+    def remove_bulk(self, positions: Iterable[int]) -> None:
         self._run("DELETE FROM {} WHERE relation = %s AND ref IN (SELECT unnest(%s::bigint[]))", literal(positions))
 
     def switch_off(self, actions: set[int]) -> None:

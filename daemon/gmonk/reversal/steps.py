@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gmonk.journal.images import Row
 from gmonk.journal.layouts import Layout
 from gmonk.journal.naming import key_of, named
+from gmonk.journal.position_set import PositionSet
 from gmonk.journal.reader import Change
 from gmonk.journal.row_history import image
 from gmonk.kinds import ChangeKind
@@ -24,7 +25,7 @@ class Choice:
     columns: Mapping[int, frozenset[int]] = field(default_factory=dict)  # as in Worklist
     staying: set[int] = field(default_factory=set)
     conflicted: set[int] = field(default_factory=set)  # those staying for a conflict, whose others are still sought
-    left: set[int] = field(default_factory=set)  # the positions of single changes that stay, under --partial
+    left: PositionSet = field(default_factory=PositionSet)  # single changes that stay, under --partial
 
 
 class UndoStep(NamedTuple):

@@ -11,6 +11,7 @@ from itertools import count, islice
 from gmonk.database import Connection
 from gmonk.journal import actions
 from gmonk.journal.images import Row
+from gmonk.journal.position_set import PositionSet
 from gmonk.journal.reader import Budget, Journal
 from gmonk.journal.row_history import RowHistory
 from gmonk.journal.spans import Span, without
@@ -117,6 +118,13 @@ class TableWork:
         self._removed = set(self.history.changes)
         self._bulk.select(without(self.spans, sorted(self._removed)))
         self.bulk = self._bulk.by_action()
+
+    def leave_bulk(self, positions: PositionSet) -> None:
+        """These staged bulk changes stay."""
+        assert self.stage
+        self.stage.remove_bulk(positions)
+        self._bulk.leave_out_positions(positions)
+        self._select_bulk()
 
     def _is_apart(self) -> bool:
         """Whether the checks of the contested rows come out the same without the bulk ones."""

@@ -5,12 +5,12 @@ later write for the older ones.
 """
 
 from bisect import bisect_left
-from collections.abc import Collection
 
 from gmonk.analysis import UNWRITTEN
 from gmonk.journal.cancellation import Undos, is_partial, only_columns, without_idle_pairs
 from gmonk.journal.images import ABSENT, HIDDEN, Row
 from gmonk.journal.layouts import BOOKKEEPING
+from gmonk.journal.position_set import PositionSet
 from gmonk.journal.reader import PENDING, Change
 from gmonk.journal.row_history import Frame, RowHistory, UnseenWrite, image
 from gmonk.kinds import ALREADY_BACK, DELETE, FORCED, INSERT, MOVED_IN, MOVED_OUT, NO_WRITE, OTHER_HALF, UPDATE
@@ -97,9 +97,13 @@ class Unwinding:
             left |= torn
             found = [finding for finding in found if finding.change.action in held]
             self._walk(left)
-        self.findings = found
+        # A change that was left for a constraint has been counted. That it is in its own action's way adds nothing.
+        counted = {change: change.action for change in changes if change.pos in self._choice.left}
+        self.findings = [
+            f for f in found if not (isinstance(f.blocker, Change) and counted.get(f.blocker) == f.change.action)
+        ]
 
-    def _walk(self, left: Collection[int]) -> None:
+    def _walk(self, left: PositionSet | set[int]) -> None:
         history, frame, choice = self._history, self._frame, self._choice
         self._bumped, self._trial, self._exists = False, False, history.live is not None
         # A row that is gone is kept as it last was, for --force to bring back.

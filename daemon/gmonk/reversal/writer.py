@@ -1,18 +1,24 @@
 """Checking the staged rows against the constraints, and writing them. Undo and replay both end here."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from psycopg.types.json import Jsonb
 
-from gmonk.database import Connection
+from gmonk.database import Connection, fetch_pages
 from gmonk.reversal.context import Context, each
 from gmonk.reversal.model import Mode
 from gmonk.reversal.staging import from_ref
+from gmonk.spool import Spool
 
-VIOLATIONS = (
-    "SELECT * FROM gmonk.violations(%s::integer[], %s, %s, %s, gmonk.waived_rules(%s::bigint[]), %s::integer[])"
-)
+VIOLATIONS_AT_ONCE = 50_000
+# A row has one violation for each set of columns. The planner's rows come first, and then the bulk changes.
+VIOLATIONS = """
+SELECT relation, ref, subscripts, is_key, why FROM (
+    SELECT DISTINCT ON (relation, ref, subscripts) *
+    FROM gmonk.violations(%s::integer[], %s, %s, %s, gmonk.waived_rules(%s::bigint[]), %s::integer[]) WITH ORDINALITY
+    ORDER BY relation, ref, subscripts, ordinality) v
+ORDER BY ref > 0, relation, abs(ref), ordinality"""
 
 
 class Violation(NamedTuple):
@@ -24,6 +30,40 @@ class Violation(NamedTuple):
     why: str
 
 
+class Violations:
+    """What one round of checks found. There may be millions, so they wait in a spool."""
+
+    def __init__(self) -> None:
+        self._pages: Spool[list[Any]] = Spool()
+        self.relations: list[int] = []
+
+    def fetch(self, conn: Connection, query: str, params: Any) -> None:
+        """Add those of a query with the columns of gmonk.violations."""
+        for page in fetch_pages(conn, query, params, VIOLATIONS_AT_ONCE):
+            self._add(page)
+
+    def _add(self, page: list[Any]) -> None:
+        self._pages.extend([page])
+        self.relations = sorted({*self.relations, *(row[0] for row in page)})
+
+    def __bool__(self) -> bool:
+        return bool(self.relations)
+
+    def __iter__(self) -> Iterator[Violation]:
+        return (Violation(relation, *from_ref(ref), *rest) for page in self._pages for relation, ref, *rest in page)
+
+    def refs(self, relation: int) -> Iterator[int]:
+        """How the stage numbers one table's rows at fault."""
+        return (row[1] for page in self._pages for row in page if row[0] == relation)
+
+    def only(self, kept: Callable[[Violation], bool]) -> "Violations":
+        others = Violations()
+        for page in self._pages:
+            if rows := [row for row in page if kept(Violation(row[0], *from_ref(row[1]), *row[2:]))]:
+                others._add(rows)
+        return others
+
+
 def violations(
     conn: Connection,
     relations: list[int],
@@ -32,9 +72,10 @@ def violations(
     steps: Jsonb | None = None,
     assumed: Sequence[int] = (),
     spilled: Sequence[int] = (),
-) -> list[Violation]:
-    rows = conn.execute(VIOLATIONS, [relations, thorough, lock, steps, list(assumed), list(spilled)])
-    return [Violation(relation, *from_ref(ref), *rest) for relation, ref, *rest in rows]
+) -> Violations:
+    found = Violations()
+    found.fetch(conn, VIOLATIONS, [relations, thorough, lock, steps, list(assumed), list(spilled)])
+    return found
 
 
 def write(context: Context, staged: list[int], direct: Mapping[int, Callable[[], None]]) -> None:
