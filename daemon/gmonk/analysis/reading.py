@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import partial
 
+from gmonk.analysis.coding import Fits
 from gmonk.analysis.row_uses import Use
 from gmonk.analysis.shape import Candidate
 from gmonk.analysis.template import Template
@@ -114,16 +116,17 @@ class Reading:
     def _adds(self, index: int) -> bool:
         return index in self._forms and self._forms[index][0].op is Op.ADDITIVE
 
-    def codes(self, before: Image, after: Image) -> str:
-        codes = ""
-        for (same, changed, forms), old, new in zip(self._plan, before, after):  # noqa: B905 (slow, per row)
-            if forms is None or (same == UNWRITTEN and old == new):
-                codes += same if old == new else changed
-            elif forms[0].fits(old, new) if len(forms) == 1 else _choose(forms, old, new):
-                codes += forms[0].op.code
+    def coding(self, changed: Set[int]) -> tuple[str, list[tuple[int, bool, Fits]]]:
+        """The fields `fitting` and `tests` of the Coding for rows in which these columns changed."""
+        codes, tests = "", list[tuple[int, bool, Fits]]()
+        for index, (same, other, forms) in enumerate(self._plan):
+            is_changed = index in changed
+            if forms is None or (same == UNWRITTEN and not is_changed):
+                codes += other if is_changed else same
             else:
-                codes += _SET
-        return codes
+                codes += forms[0].op.code
+                tests.append((index, is_changed, forms[0].fits if len(forms) == 1 else partial(_choose, forms)))
+        return codes, tests
 
     def writes(self, before: Image, after: Image, codes: str, inverse: bool) -> list[Write]:
         writes = []

@@ -6,7 +6,7 @@ from gmonk import kinds
 from gmonk.capture.batch import Batch
 from gmonk.capture.packs import KINDS, LARGEST_CHANGE
 from gmonk.capture.tables import ABSENT, HIDDEN, SEPARATOR, Table
-from gmonk.journal.images import LONGEST_KEY, Codec, digest, merged
+from gmonk.journal.images import LONGEST_KEY, Codec, digest
 from gmonk.journal.layouts import Layout
 from gmonk.journal.statements import Statement
 
@@ -30,7 +30,7 @@ def field(value: bytes | None) -> bytes:
 class Rows:
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding
-        self._decode = Codec(encoding, {}).decode
+        self._decode = Codec(encoding, {}).value
         self.known_large: set[bytes] = set()
         self.committed_at = self.xid = b""  # the transaction's, as fields
         self.leaving: tuple[Layout, Batch, int] | None = None  # the last MOVED_OUT, until its insert is seen
@@ -83,10 +83,12 @@ class Rows:
         self, batch: Batch, pos: int, table: Table, cells: list[bytes], statement: Statement, tagged: bool
     ) -> str:
         """Returns the op codes, which are inferred now only for a run's write."""
-        old, new = cells[: table.width], cells[table.width :]
-        for index, cell in enumerate(old):
-            if new[index] == cell:
+        old, new, changed = cells[: table.width], cells[table.width :], []
+        for index, cell in enumerate(new):
+            if cell in (old[index], ABSENT):
                 new[index] = ABSENT
+            else:
+                changed.append(index)
         before, after = SEPARATOR.join(old), SEPARATOR.join(new)
         at = table.key_at
         moved = None
@@ -95,11 +97,7 @@ class Rows:
         else:
             key, moved = table.key(old), table.key([a if b == ABSENT else b for a, b in zip(old, new, strict=True)])
             moved = None if moved == key else moved
-        codes = ""
-        if tagged:
-            both = self._decode(SEPARATOR.join(cells).decode(self._encoding))
-            row, then = both[: table.width], both[table.width :]
-            codes = statement.inference(table.layout).codes(row, merged(row, then) if ABSENT in cells else then)
+        codes = statement.inference(table.layout).coding(tuple(changed)).codes(old, new, self._value) if tagged else ""
         if table.hidden:
             after = after.replace(HIDDEN + HIDDEN, HIDDEN)
         if len(before) > LARGE:
@@ -114,6 +112,9 @@ class Rows:
             field(codes.encode()) if tagged else _NULL, _NULL if moved is None else field(moved),
         )  # fmt: skip
         return codes
+
+    def _value(self, cell: bytes) -> str | None:
+        return self._decode(cell.decode(self._encoding))
 
     def _share_large(self, batch: Batch, pos: int, table: Table, old: list[bytes], new: list[bytes]) -> bytes:
         for index, cell in enumerate(old):

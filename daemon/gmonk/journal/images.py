@@ -33,9 +33,9 @@ class Codec:
 
     def decode(self, image: str) -> Row:
         cells: Row = image.split(SEPARATOR)  # type: ignore[assignment]
-        return [self._value(cell) for cell in image.split(SEPARATOR)] if _coded(image) else cells
+        return [self.value(cell) for cell in image.split(SEPARATOR)] if _coded(image) else cells
 
-    def _value(self, cell: str) -> str | None:
+    def value(self, cell: str) -> str | None:
         if cell >= FIRST_PLAIN:
             return cell
         if cell == NULL:

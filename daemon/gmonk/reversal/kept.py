@@ -12,7 +12,7 @@ from gmonk.ops import Cell, Conflict, Op, Readers, Write, assignment
 class KeptWrites:
     """Each write is known by its position, its *tag*. With `by_value`, repeated values and reads are left out."""
 
-    __slots__ = ("_by_value", "_cancelled", "_cells", "_layout", "_readers", "_updates", "whole")
+    __slots__ = ("_by_value", "_cancelled", "_cells", "_layout", "_original", "_readers", "_updates", "whole")
 
     def __init__(self, layout: Layout, by_value: bool) -> None:
         self._layout, self._by_value = layout, by_value
@@ -22,6 +22,7 @@ class KeptWrites:
         self._updates: list[tuple[Change, list[Write]] | int] = []  # a number is the tag of a cancelled undo
         self._cancelled: set[int] = set()
         self._readers: dict[int, tuple[Readers, int]] = {}
+        self._original: KeptWrites | None = None  # of a trial
 
     def keep(self, change: Change) -> None:
         if change.before is None or change.after is None:
@@ -83,6 +84,8 @@ class KeptWrites:
         return self._readers_of(write.index).undo(write, current, value, cell is None) or value
 
     def _readers_of(self, index: int) -> Readers:
+        if self._original and index not in self._readers:
+            self._readers[index] = copy(self._original._readers_of(index)), len(self._updates)
         readers, done = self._readers.get(index) or (Readers(self._layout.columns[index]), 0)
         for update in self._updates[done:]:
             if isinstance(update, int):
@@ -103,9 +106,7 @@ class KeptWrites:
 
     def trial(self) -> "KeptWrites":
         """A copy to take writes out of, which leaves this as it is. Nothing may be kept in the copy."""
-        for index in range(len(self._layout.names)) if self._updates else ():
-            self._readers_of(index)
-        other = copy(self)
+        other = KeptWrites(self._layout, self._by_value)
+        other.whole, other._updates, other._cancelled, other._original = self.whole, self._updates, self._cancelled, self
         other._cells = {index: cell.trial() for index, cell in self._cells.items()}
-        other._readers = {index: (copy(readers), done) for index, (readers, done) in self._readers.items()}
         return other
