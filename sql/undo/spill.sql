@@ -41,7 +41,8 @@ BEGIN
             FROM (SELECT ctid AS place, wanted, rank, live FROM %1$s WHERE relation = $1 AND wanted IS NOT NULL) s
             FULL JOIN (SELECT *, row_number() OVER (PARTITION BY wanted) AS rank FROM %2$s) l USING (wanted, rank)),
         marked AS (
-            UPDATE %1$s s SET tid = p.tid, live = p.image, facts = CASE WHEN is_surprise THEN facts || 0 ELSE facts END
+            UPDATE %1$s s SET tid = p.tid, live = CASE WHEN is_surprise THEN p.image ELSE live END,
+                              facts = CASE WHEN is_surprise THEN facts || 0 ELSE facts END
             FROM paired p WHERE s.ctid = p.place AND (p.tid IS NOT NULL OR is_surprise) RETURNING is_surprise)
         SELECT count(*) FILTER (WHERE is_surprise) FROM marked $e$, rows, live) INTO surprises USING relation;
     RETURN surprises;

@@ -3,8 +3,9 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from typing import cast
 
-SEPARATOR, NULL, ABSENT, LARGE, HEX, HIDDEN = "\x01\x02\x03\x04\x05\x06"
+SEPARATOR, NULL, ABSENT, LARGE, HEX, HIDDEN = _RESERVED = "\x01\x02\x03\x04\x05\x06"
 FIRST_PLAIN = chr(ord(HIDDEN) + 1)  # a cell that sorts from here on is its own value
 RESERVED = f"[{SEPARATOR}-{HIDDEN}]"  # a value that holds one of these is stored in hex
 LONGEST_KEY = 40
@@ -14,7 +15,6 @@ PIECE_SEPARATOR = HEX + HEX  # between the images or keys of a pack; none of the
 # A value that is itself one of those two stays in its hex form, so the three cannot be confused.
 Row = list[str | None]
 
-_coded = re.compile(f"[{NULL}{LARGE}{HEX}]").search
 _needs_hex = re.compile(RESERVED).search
 _ONLY_HEX = (HEX + "03", HEX + "06")
 
@@ -32,8 +32,10 @@ class Codec:
         self.large_values = large_values
 
     def decode(self, image: str) -> Row:
-        cells: Row = image.split(SEPARATOR)  # type: ignore[assignment]
-        return [self.value(cell) for cell in image.split(SEPARATOR)] if _coded(image) else cells
+        cells = image.split(SEPARATOR)
+        if LARGE in image or HEX in image:
+            return [*map(self.value, cells)]
+        return [None if cell == NULL else cell for cell in cells] if NULL in image else cast(Row, cells)
 
     def value(self, cell: str) -> str | None:
         if cell >= FIRST_PLAIN:
@@ -47,7 +49,12 @@ class Codec:
         return cell
 
     def encode(self, row: Sequence[str | None]) -> str:
-        return SEPARATOR.join([NULL if v is None else self._coded_cell(v) if _needs_hex(v) else v for v in row])
+        cells = [NULL if value is None else value for value in row]
+        # One look at all the values together is far cheaper than one at each.
+        values = "".join([value for value in row if value and value != ABSENT])
+        if any(map(values.__contains__, _RESERVED)):
+            cells = [NULL if v is None else self._coded_cell(v) if _needs_hex(v) else v for v in row]
+        return SEPARATOR.join(cells)
 
     def keys(self, key: Sequence[int], before: Row | None, after: Row | None) -> tuple[str, str | None]:
         """A change's key in the journal, and its new key if it has one. `key` are the places of the key's columns."""
