@@ -145,3 +145,35 @@ def test_a_drifted_action_also_counts_the_constraints_that_its_other_rows_would_
     s = story(TABLES).agent("update t set n = 0").other("update t set doc = '1'; update t set n = 77 where id = 1")
     s.other(f"alter table t add {constraint}")
     assert s.undo() == "drift" and s.plan.verdicts[0].conflicts == conflicts
+
+
+@pytest.mark.parametrize(
+    ("earlier", "late", "status"),
+    [
+        ("update t set code = 'theirs' where id = 9", None, "drift"),
+        (None, "update t set code = 'theirs' where id = 9", "drift"),
+        ("insert into t (id, code) values (100, 'c9')", None, "blocked"),
+    ],
+)
+def test_a_large_action_that_stays_is_not_walked_under_the_locks(story, monkeypatch, earlier, late, status):
+    s = story(TABLES).agent("update t set code = code || 'x'; update t set n = 0").agent("update team set name = 'z'")
+    if earlier:
+        s.other(earlier)
+    find, unwind, locked, walked = spill.Spill.find, spill.unwind, [], []
+    fill, pending = spill.Spill.fill, [late] if late else []
+
+    def find_after_a_write(self):
+        if pending:
+            s.other(pending.pop())
+        locked.append(True)
+        find(self)
+
+    monkeypatch.setattr(spill, "LARGE_ACTION", ROWS // 2)
+    monkeypatch.setattr(spill.Spill, "fill", lambda *args: (locked.clear(), fill(*args)))
+    monkeypatch.setattr(spill.Spill, "find", find_after_a_write)
+    monkeypatch.setattr(spill, "unwind", lambda *args: (walked.extend(locked[:1]), unwind(*args))[1])
+    with connect(s.world.dsn) as conn:
+        plan = engine.reverse_run(conn, s.world.dsn, Settings(), Request("reverse-run", s.run_id("r1"), Mode.APPLY))
+    assert sorted(verdict.status for verdict in plan.verdicts) == [status, "ready"]
+    assert len(walked) < 10
+    s.is_as_if(2)

@@ -107,6 +107,11 @@ class KeptWrites:
     def trial(self) -> "KeptWrites":
         """A copy to take writes out of, which leaves this as it is. Nothing may be kept in the copy."""
         other = KeptWrites(self._layout, self._by_value)
-        other.whole, other._updates, other._cancelled, other._original = self.whole, self._updates, self._cancelled, self
+        other.whole, other._updates, other._cancelled, other._original = (
+            self.whole,
+            self._updates,
+            self._cancelled,
+            self,
+        )
         other._cells = {index: cell.trial() for index, cell in self._cells.items()}
         return other

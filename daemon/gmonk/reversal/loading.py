@@ -15,7 +15,7 @@ from gmonk.reversal.locking import Contention
 from gmonk.reversal.model import Status
 from gmonk.reversal.open_table import Assumed, Untrusted, open_table
 from gmonk.reversal.steps import Choice
-from gmonk.reversal.table import TableWork, size
+from gmonk.reversal.table import TableWork, conflicts_in, size
 
 IN_MEMORY = 150_000_000  # the contested rows of all the tables, by gmonk.weight
 MANY_TABLES = 8
@@ -67,8 +67,11 @@ class Loading:
         opened = replace(opened, uniform=False) if relation in self._by_column else opened
         self.tables[relation] = TableWork(conn, journal, opened, own, self._context.log is not None, last)
 
-    def plan_ahead(self, choice: Callable[[], Choice]) -> None:
-        """Before any lock: unwind the rows as the journal has them, and catch up, until little is left to do."""
+    def plan_ahead(self, choice: Callable[[], Choice]) -> dict[int, Obstacle]:
+        """Before any lock: unwind the rows as the journal has them, and catch up, until little is left to do.
+
+        Returns the large actions that have turned out to stay, whose rows are better not locked at all.
+        """
         busy: set[int] = set()
         previous = float("inf")
         for _ in range(PLANNING_ROUNDS):
@@ -83,6 +86,10 @@ class Loading:
             previous = spent
         for relation, table in self.tables.items():
             self._context.locks.escalate(relation, size(table.spans), relation in busy)
+        large = {action for table in self.tables.values() if table.spill for action in table.spill.large_actions()}
+        if not (staying := large & trial.conflicted):
+            return {}
+        return {a: obstacle for a, obstacle in conflicts_in(self.tables.values(), lists=False).items() if a in staying}
 
     def catch_up(self) -> list[int]:
         """Pass a barrier, and take in what came before it. Returns the tables to which that matters."""

@@ -20,6 +20,7 @@ from gmonk.reversal.schema_steps import SchemaSteps
 from gmonk.reversal.script.gather import table_writes
 from gmonk.reversal.script.rows import TableWrites
 from gmonk.reversal.segment import Decisions, RepairRules, Segment
+from gmonk.reversal.spill import LargeActionStays
 from gmonk.reversal.steps import Choice
 from gmonk.reversal.table import MustStage, size
 from gmonk.reversal.worklist import SchemaStep, Worklist, behind_gaps, behind_rewritten_keys, virtual_tables
@@ -27,7 +28,7 @@ from gmonk.spool import Spool
 
 
 class StartAgain(Exception):
-    """An action of which a newer part is already undone has turned out to stay, or a write was refused."""
+    """A write was refused, or an action has turned out to stay that is large or of which a part is already undone."""
 
 
 @dataclass
@@ -193,8 +194,9 @@ class Rewind:
         direct = known.final and not known.thorough and not known.must_stage
         loading = Loading(context, spans, virtual or {}, self._worklist.columns, spills=known.rules.orphans is None)
         if context.log:
-            if not context.locks.begun:
-                loading.plan_ahead(self._choice)
+            if not context.locks.begun and (large := loading.plan_ahead(self._choice)):
+                self._stay(large)
+                raise StartAgain
             if self._lock_tables(spans):
                 loading.catch_up()
         loading.find_rows(direct, self._choice)
@@ -208,7 +210,11 @@ class Rewind:
         )
         self._leave_out_rewritten_keys(segment)
         self._stay(behind_gaps(context.journal.conn, Worklist(spans), min(own[0].first for own in spans.values())))
-        outcome = segment.decide(self._known.thorough)
+        try:
+            outcome = segment.decide(self._known.thorough)
+        except LargeActionStays:
+            self._stay(segment.staying_so_far())
+            raise StartAgain from None
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
         self._check_across_rows(spans)
         self._note({action: each for action, each in outcome.obstacles.items() if action not in result.staying})

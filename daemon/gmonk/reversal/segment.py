@@ -15,7 +15,7 @@ from gmonk.reversal.context import Context
 from gmonk.reversal.model import Status
 from gmonk.reversal.references import parents_may_have_changed, planned_steps
 from gmonk.reversal.steps import Choice
-from gmonk.reversal.table import MustStage, TableWork
+from gmonk.reversal.table import MustStage, TableWork, conflicts_in
 from gmonk.reversal.writer import Violation, Violations, violations, write
 
 SHORT_CHAIN = 3  # rounds of --partial, after which it is worth asking which rows need which
@@ -85,6 +85,11 @@ class Segment:
         if self._choice.staying - self._given().staying - self._blamed.keys():
             return {}
         return self._blamed
+
+    def staying_so_far(self) -> dict[int, Obstacle]:
+        """For when `decide` has been cut short."""
+        known = self._obstacles() | self._found | self._blamed | self._untrusted | self._refused
+        return {action: known[action] for action in self._choice.staying - self._given().staying}
 
     def _settle(self, thorough: bool) -> None:
         """Repeat the plan, each time leaving out the actions that break a constraint, until none does."""
@@ -171,10 +176,7 @@ class Segment:
         return found.only(lambda violation: violation[:3] not in inserts)
 
     def _obstacles(self) -> dict[int, Obstacle]:
-        tally = self._tally()
-        for table in self.tables.values():
-            table.add_conflicts(tally)
-        return tally.obstacles()
+        return conflicts_in(self.tables.values(), self._context.request.lists_conflicts)
 
     def _staged(self) -> list[int]:
         return [

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Generic, TypeVar
 
 from gmonk.database import Connection
@@ -36,8 +37,13 @@ from gmonk.reversal.unwind import Unwinding, unwind
 from gmonk.spool import Spool
 
 UNPLANNED = 0  # the number of that fact, in SQL too
+LARGE_ACTION = 10_000  # spilled rows, which take about a second to walk
 
 T = TypeVar("T")
+
+
+class LargeActionStays(Exception):
+    """Its rows would have to be walked again, while they are locked."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ class Spill:
         self._samples: dict[int, RowConflict] = {}  # for each fact that says FINDS
         self._linked = linked_subscripts(conn, [self._layout.relation]).get(self._layout.relation)
         self._planned = 0  # the rows are numbered in the order in which they were planned
-        self._is_found = stage is None
+        self._is_found, self._is_locked = stage is None, False
         self._choice = Choice()
         self._is_current = bytearray(1)  # by number: the row has not since been planned again, or moved to memory
         self._conflicts: dict[int, Spool[tuple[int, ConflictEntry]]] | None = defaultdict(Spool) if lists else None
@@ -86,6 +92,12 @@ class Spill:
     @property
     def is_planned(self) -> bool:
         return not self._counts[UNPLANNED]
+
+    def large_actions(self) -> set[int]:
+        rows = Counter[int]()
+        for fact, count in self.facts(Says.ASSUMES):
+            rows[fact.action] += count
+        return {action for action, count in rows.items() if count >= LARGE_ACTION}
 
     def add_conflicts(self, tally: ConflictTally) -> None:
         for fact, _ in self.facts(Says.FINDS):
@@ -108,10 +120,12 @@ class Spill:
         """Find the planned rows' live ones, locking them unless this is a preview."""
         if self._stage and not self._is_found:
             self._counts[UNPLANNED] += self._stage.find_spilled()
-            self._is_found = True
+            self._is_found, self._is_locked = True, self._logs
 
     def plan(self, choice: Choice) -> bool:
         """Walk, once, each row that was not planned under this choice. Returns whether there were any."""
+        if self._is_locked and choice.staying & self.large_actions():
+            raise LargeActionStays
         if left := choice.left - self._choice.left:
             self._counts[UNPLANNED] += self.tables.mark(left, UNPLANNED)
         older = self._planned
@@ -147,10 +161,10 @@ class Spill:
             facts += row_facts.outcomes(self._layout, row, self._opened.refusals)
             facts += (Fact(Says.PUT_BACK, action) for pos, action in row.put_back.items() if pos in by_actions)
             numbers = [*map(self._number, facts), *self._sample(row.findings, sampled)]
-            self._counts.update(numbers)
             stored.append(self._stored(each, row, numbers, *ranks.get(each, (None, None))))
             entries += map(self._log_entry, row.steps if self._logs else ())
         self.tables.store(stored, history.keys - {row.key for row in stored}, entries)
+        self._counts.update(chain.from_iterable(row.facts for row in stored))
 
     def _keep_lists(self, history: RowHistory, row: Unwinding) -> None:
         self._overwrites.extend((self._planned, each) for each in overwrites(self._layout, row.steps))

@@ -20,6 +20,7 @@ from gmonk.kinds import DELETE, INSERT, NO_WRITE, UNDECIDED, UPDATE
 from gmonk.reversal import spill_tables
 from gmonk.reversal.bulk import BulkChanges
 from gmonk.reversal.conflict_tally import ConflictTally
+from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.contested import ContestedRows
 from gmonk.reversal.model import Overwrite, RowWrite
 from gmonk.reversal.open_table import Opened
@@ -258,6 +259,14 @@ class TableWork:
     def write_direct(self) -> None:
         if not self._bulk.write():
             raise MustStage
+
+
+def conflicts_in(tables: Iterable[TableWork], lists: bool) -> dict[int, Obstacle]:
+    """By action, those that the last walks have found."""
+    tally = ConflictTally(lists)
+    for table in tables:
+        table.add_conflicts(tally)
+    return tally.obstacles()
 
 
 def size(spans: Iterable[Span]) -> int:
