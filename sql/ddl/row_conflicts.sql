@@ -127,16 +127,18 @@ BEGIN
                  ORDER BY id, array_position('{constraint,changed}', kind), ordinality);
 END $$;
 
--- The conflicts as the planner takes them: one to a row if they are `listed`, and else one for each table and kind.
+-- The conflicts as the planner takes them: counted by table, kind and reason, with the key of one. If they are `listed`, each
+-- element has the `keys` of at most 1,000.
 CREATE OR REPLACE FUNCTION gmonk.describe_row_conflicts(c gmonk.schema_change, conflicts gmonk.row_conflict[], listed boolean)
 RETURNS jsonb[] LANGUAGE plpgsql @PIN_PATH@ SET enable_nestloop = off SET jit = off AS $$
 BEGIN
     RETURN CASE WHEN conflicts <> '{}' THEN ARRAY(
         WITH copy AS MATERIALIZED (SELECT *, gmonk.table_name(relation) AS name FROM gmonk.saved_copy WHERE change = c.id)
         SELECT jsonb_build_object('table', name, 'column', one_column, 'kind', x.kind, 'count', count(*), 'why', min(why),
-                                  'key', jsonb_object(names[:matched], min(cells[:matched])))
-        FROM copy s JOIN gmonk.saved_row r ON r.copy = s.id JOIN unnest(conflicts) x ON x.id = gmonk.saved_row_id(s.relation, cells),
+                                  'key', jsonb_object(names[:matched], min(cells[:matched])),
+                                  'keys', json_agg(json_object(names[:matched], cells[:matched])) FILTER (WHERE listed))
+        FROM copy s JOIN gmonk.saved_row r ON r.copy = s.id JOIN unnest(conflicts) WITH ORDINALITY x ON x.id = gmonk.saved_row_id(s.relation, cells),
              LATERAL (SELECT CASE WHEN s.kind = 'cells' AND cardinality(names) = matched + 1 THEN names[matched + 1] END) o (one_column)
         WHERE r.copy = ANY (ARRAY(SELECT id FROM copy))
-        GROUP BY name, names, matched, one_column, x.kind, why, CASE WHEN listed THEN r.ctid END ORDER BY name, min(r.ctid)) ELSE '{}' END;
+        GROUP BY name, names, matched, one_column, x.kind, why, CASE WHEN listed THEN x.ordinality / 1000 END ORDER BY name, min(r.ctid)) ELSE '{}' END;
 END $$;

@@ -22,6 +22,12 @@ BEGIN
     WHERE t.relation IS NOT NULL GROUP BY asked, c, c.id, t.relation;
 END $$;
 
+-- Empty pg_temp.gmonk_picked, in which the planner puts the ids of the selected rows a page at a time.
+CREATE OR REPLACE FUNCTION gmonk.open_picked() RETURNS void LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ AS $$
+BEGIN
+    EXECUTE format('DELETE FROM %s', gmonk.scratch('picked', 'id bigint'));
+END $$;
+
 -- Move all that is not selected to a remainder. `columns` maps each selected table to the ids of its selected columns,
 -- or to null for all. `rows` are the ids of the selected rows, or null for all. For cells they are made from the key alone.
 CREATE OR REPLACE FUNCTION gmonk.hold_unselected(c gmonk.schema_change, columns jsonb, rows bigint[]) RETURNS void

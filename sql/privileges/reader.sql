@@ -10,7 +10,7 @@ GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_
     gmonk.image_json, gmonk.image_of_json, gmonk.is_captured, gmonk.is_harmless_function, gmonk.is_hidden, gmonk.is_user_table,
     gmonk.is_whole, gmonk.journaled_rows, gmonk.key_index, gmonk.key_json, gmonk.key_of, gmonk.large_values_size, gmonk.layout_at,
     gmonk.layout_names, gmonk.layouts_before, gmonk.live_columns, gmonk.look_up, gmonk.may_refuse_values, gmonk.named_cells,
-    gmonk.names_in, gmonk.obstructed_tables, gmonk.open_spill, gmonk.open_stage, gmonk.ops_json, gmonk.own_triggers,
+    gmonk.names_in, gmonk.obstructed_tables, gmonk.open_picked, gmonk.open_spill, gmonk.open_stage, gmonk.ops_json, gmonk.own_triggers,
     gmonk.partitions, gmonk.past_rows, gmonk.possible_backup_roles, gmonk.publication_of, gmonk.publications, gmonk.refused_writes,
     gmonk.renamed_tables, gmonk.renew_wait_limit, gmonk.rewritten, gmonk.roles_without_hooks, gmonk.row_positions,
     gmonk.rows_with_live_cells, gmonk.saved_rows, gmonk.schema_change_cancelled, gmonk.schema_change_status,

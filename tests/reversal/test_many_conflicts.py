@@ -3,8 +3,11 @@
 import pytest
 
 from gmonk.display.conflict_list import in_order
+from gmonk.errors import GmonkError
+from gmonk.journal import row_conditions
 from gmonk.journal.position_set import PositionSet
-from gmonk.reversal import blame, bulk, chains, loading, table, writer
+from gmonk.reversal import blame, bulk, chains, loading, schema_steps, selection, table, writer
+from gmonk.reversal.model import Selection
 
 ROWS = 60
 USERS = f"""create table u(id int primary key, email text unique, boss int references u, n int default 0);
@@ -16,7 +19,9 @@ TAKE = f"insert into u select -g, 'u' || g from generate_series(1, {ROWS}) g whe
 def few_at_once(monkeypatch):
     for module in (writer, blame, chains):
         monkeypatch.setattr(module, "VIOLATIONS_AT_ONCE", 7)
-    monkeypatch.setattr(blame, "PAGE", 20)
+    for module in (blame, selection, row_conditions):
+        monkeypatch.setattr(module, "PAGE", 20)
+    monkeypatch.setattr(schema_steps, "ENTRIES_AT_ONCE", 1)
     monkeypatch.setattr(blame, "PAGE_WEIGHT", 15_000)
 
 
@@ -51,3 +56,27 @@ def test_partial_follows_a_chain_of_the_planners_rows_across_pages(story, monkey
     )
     assert s.undo(partial=True) == "blocked" and s.plan.verdicts[0].conflicts == ROWS - 8
     assert s.rows("select count(*), max(id), max(n) from u where id > 0") == [(8, 8, 0)]
+
+
+def test_the_conflicts_of_truncated_rows_are_listed_a_thousand_at_a_time(story, monkeypatch):
+    sizes, add = [], schema_steps.SchemaConflicts.add
+    monkeypatch.setattr(schema_steps.SchemaConflicts, "add", lambda s, e: (sizes.append(len(e["keys"])), add(s, e)))
+    s = story("create table t(id int primary key, n int); insert into t select generate_series(1, 2500), 0")
+    s.agent("truncate t").other("insert into t select generate_series(1, 2400), 1")
+    assert s.undo(lists_conflicts=True) == "drift" and max(sizes) == 1000
+    assert [int(entry.key["id"]) for _, entry in in_order(s.plan)] == list(range(1, 2401))
+
+
+@pytest.mark.parametrize("damage", ["truncate u", "update u set id = -id; update u set n = 1; delete from u"])
+def test_a_selection_picks_rows_from_every_page(story, damage):
+    s = story(USERS).agent(damage)
+    assert s.undo(selection=Selection(tables=["u"], where="id % 4 > 0")) == "ready"
+    assert s.rows("select count(*), min(id % 4), max(n) from u") == [(45, 1, 0)]
+
+
+def test_a_selection_of_too_many_separate_rows_is_refused(story, monkeypatch):
+    monkeypatch.setattr(selection, "MOST_SPANS", 10)
+    s = story(USERS).agent("update u set n = 1")
+    with pytest.raises(GmonkError, match=r"over 10 rows that lie apart.*narrower --where"):
+        s.undo(selection=Selection(tables=["u"], where="id % 2 = 0"))
+    assert s.undo(selection=Selection(tables=["u"], where="id > 2")) == "ready"

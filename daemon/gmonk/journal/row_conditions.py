@@ -1,15 +1,17 @@
 """Testing an operator's SQL condition on rows that the journal holds as text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import psycopg
 from psycopg import sql
 
-from gmonk.database import Connection
+from gmonk.database import Connection, fetch_pages
 from gmonk.errors import UsageError
 from gmonk.journal.layouts import Layout
 from gmonk.sqlparse.parser import is_expression
+
+PAGE = 10_000  # rows
 
 TYPES = """
 SELECT coalesce(nullif(format_type(type, -1), '???'), 'text') FROM unnest(%s::oid[]) WITH ORDINALITY u (oid, n),
@@ -41,12 +43,15 @@ def row_test(
     )
 
 
-def run_read_only(conn: Connection, query: sql.Composed) -> list[Any]:
-    """Run a query that holds a `row_test`, with the operator's own rights, and roll back whatever else it did."""
+def run_read_only(conn: Connection, query: sql.Composed) -> Iterator[list[Any]]:
+    """Run a query that holds a `row_test`, with the operator's own rights, and roll back whatever else it did.
+
+    Yields its rows a page at a time.
+    """
     try:
         with conn.transaction(force_rollback=True):
             conn.execute(AS_IN_PSQL)
-            return conn.execute(query, binary=True).fetchall()
+            yield from fetch_pages(conn, query, None, PAGE)
     except psycopg.DatabaseError as error:
         if conn.broken or isinstance(error, psycopg.errors.QueryCanceled):
             raise

@@ -15,13 +15,14 @@ class Span(NamedTuple):
 def without(spans: Iterable[Span], holes: Sequence[int]) -> list[Span]:
     """The spans with the positions in `holes`, which are sorted, cut out of them."""
     pieces = []
-    for first, last, action in spans:
+    for span in spans:
+        first, last, action = span
         for hole in holes[bisect_left(holes, first) : bisect_right(holes, last)]:
             if first < hole:
                 pieces.append(Span(first, hole - 1, action))
             first = hole + 1
         if first <= last:
-            pieces.append(Span(first, last, action))
+            pieces.append(span if first == span.first else Span(first, last, action))
     return pieces
 
 

@@ -13,9 +13,11 @@ from gmonk.errors import UsageError
 from gmonk.journal.layouts import Layout
 from gmonk.journal.naming import Values
 from gmonk.journal.row_conditions import row_test, run_read_only
+from gmonk.journal.spans import literal
 from gmonk.reversal.model import Selection
 from gmonk.reversal.selection_query import KEY, table_alias
 from gmonk.reversal.worklist import SavedSelection, SchemaStep
+from gmonk.spool import Spool
 
 TABLES = "SELECT * FROM gmonk.schema_change_tables(%s::bigint[])"
 # Each copy, with the newest layout that had its columns when it was made.
@@ -26,9 +28,8 @@ SELECT id, relation, kind, columns, CASE kind WHEN 'cells' THEN matched ELSE car
 FROM gmonk.saved_copy s WHERE id = ANY (%s::bigint[]) AND rows > 0"""
 # The operator's condition is inside this query. Its name is prefixed, so that it cannot take it for a column.
 ROWS = """
-SELECT ARRAY(SELECT gmonk.saved_row_id({relation}, gmonk_cells[:{width}])
-             FROM (SELECT cells FROM gmonk.saved_row WHERE copy = {copy} OFFSET 0) gmonk_saved (gmonk_cells)
-             WHERE {test})"""
+SELECT gmonk.saved_row_id({relation}, gmonk_cells[:{width}])
+FROM (SELECT cells FROM gmonk.saved_row WHERE copy = {copy} OFFSET 0) gmonk_saved (gmonk_cells) WHERE {test}"""
 
 
 class StepTable(NamedTuple):
@@ -58,7 +59,7 @@ def selected_steps(
         if selection.columns:
             own = [table for table in own if columns[table.relation].intersection(table.columns)]
         rows = _picked_rows(conn, selection, layouts, columns, own) if selection.picks_rows else None
-        if not own or rows == []:
+        if not own or (rows is not None and not rows):
             continue
         whole = rows is None and len(own) == len(tables[step.id])
         if whole and (not selection.columns or all(columns[t.relation].issuperset(t.columns) for t in own)):
@@ -80,17 +81,17 @@ def _picked_rows(
     layouts: Mapping[int, Layout],
     columns: Mapping[int, frozenset[int]],
     tables: Collection[StepTable],
-) -> list[int]:
+) -> Spool[str]:
     """The saved rows that pass --key and --where. A column's saved values count only if --column names it."""
     if any(columns[table.relation].intersection(table.retyped) for table in tables):
         raise UsageError("A column has one type for all its rows, so its change of type takes no --key or --where.")
-    picked: list[int] = []
+    picked: Spool[str] = Spool()
     copies = conn.execute(COPIES, [[copy for table in tables for copy in table.copies]]).fetchall()
     for copy, relation, kind, ids, width, layout_id in copies:
         if layout_id is not None and (kind == "cells") == bool(selection.columns):
             test = _test(conn, selection, layouts[layout_id], ids, table_alias(layouts))
             query = sql.SQL(ROWS).format(relation=relation, width=width, copy=copy, test=test)
-            picked += run_read_only(conn, query)[0][0]
+            picked.extend(literal(id for (id,) in page) for page in run_read_only(conn, query))
     return picked
 
 

@@ -1,28 +1,35 @@
 """Judging and undoing one TRUNCATE or schema change at a time. The rules are in sql/ddl/."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psycopg
 from psycopg.types.json import Jsonb
 
+from gmonk.database import fetch_pages
 from gmonk.journal import actions
 from gmonk.journal.naming import Values, shortened
-from gmonk.journal.spans import literal
 from gmonk.ops import ConflictKind
 from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.context import CONTENDED, Context
-from gmonk.reversal.model import ConflictEntry, ConflictGroup, Status
+from gmonk.reversal.model import Status
+from gmonk.reversal.schema_conflicts import SchemaConflicts
 from gmonk.reversal.worklist import SchemaStep
+from gmonk.spool import Spool
 
-JUDGE = "SELECT * FROM gmonk.schema_change_status(%s, %s, %s::bigint[], %s::int8multirange, %s, %s, %s, %s::bigint[])"
+JUDGE = """
+SELECT status, reason, goes, relations, maker, left_off, statements, restored, entry
+FROM gmonk.schema_change_status(%s, %s, %s::bigint[], %s::int8multirange, %s, %s, %s, {picked})
+LEFT JOIN unnest(entries) entry ON true"""
+PICK = "INSERT INTO pg_temp.gmonk_picked SELECT unnest(%s::bigint[])"
 LASTING = "SELECT * FROM gmonk.changes_with_lasting_labels(%s::bigint[], %s)"
 OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
 UNDO = """SELECT left_off, gmonk.count_undone(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
           FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s, %(partial)s)"""
 
+ENTRIES_AT_ONCE = 20  # each lists up to 1,000 keys
+OVERWRITTEN_AT_ONCE = 100  # whole rows
 WORTH_JUDGING_AHEAD = 1000  # changes since a schema change; fewer are read as quickly as its catalog rows
 BY_VALUE = [ConflictKind.REPEATED, ConflictKind.READ]
 # The status, in the words of gmonk.schema_conflict, that each kind of conflict gives. The worst comes first.
@@ -38,10 +45,10 @@ class Judgement(NamedTuple):
     goes: bool
     relations: list[int]
     maker: int | None
-    entries: list[dict[str, Any]]
     left_off: list[str]
     statements: list[str]
     restored: int
+    entries: SchemaConflicts
 
 
 @dataclass
@@ -53,7 +60,7 @@ class StepOutcome:
     whole: bool = False  # nothing that was selected is left
     restored: int = 0
     statements: list[str] = field(default_factory=list)
-    overwritten: Sequence[tuple[int, str, Values, Values | None]] = ()
+    overwritten: Iterable[tuple[int, str, Values, Values | None]] = ()
 
 
 class SchemaSteps:
@@ -113,7 +120,9 @@ class SchemaSteps:
         self._applied.append(step.id)
         outcome = self._outcome(_with_left_off(found, left_off))
         if request.force and found.status in (Status.DRIFT, Status.BLOCKED):
-            outcome.overwritten = conn.execute(OVERWRITTEN, [step.id, step.pos, undone]).fetchall()
+            overwritten = outcome.overwritten = Spool()
+            for page in fetch_pages(conn, OVERWRITTEN, [step.id, step.pos, undone], OVERWRITTEN_AT_ONCE):
+                overwritten.extend(page)
         return outcome
 
     def with_lasting_labels(self) -> set[int]:
@@ -135,9 +144,18 @@ class SchemaSteps:
         options |= {"listed": request.lists_conflicts, "script": request.writes_script}
         options |= {"lasting": step.id in self._lasting}
         options |= {"columns": selected.columns} if selected else {}
-        rows = literal(selected.rows) if selected and selected.rows is not None else None
-        asked = [step.id, step.pos, assumed, undone, preview, self._cleared.get((step, undone)), Jsonb(options), rows]
-        return Judgement(*self._context.conn.execute(JUDGE, asked).fetchall()[0])
+        conn, picked = self._context.conn, "NULL"
+        if selected and selected.rows is not None:
+            conn.execute("SELECT gmonk.open_picked()")
+            for ids in selected.rows:
+                conn.execute(PICK, [ids])
+            picked = "ARRAY(TABLE pg_temp.gmonk_picked)"
+        asked = [step.id, step.pos, assumed, undone, preview, self._cleared.get((step, undone)), Jsonb(options)]
+        entries = SchemaConflicts(request.lists_conflicts)
+        for page in fetch_pages(conn, JUDGE.format(picked=picked), asked, ENTRIES_AT_ONCE):
+            for described in filter(None, (row[-1] for row in page)):
+                entries.add(described)
+        return Judgement._make([*page[0][:-1], entries])
 
     def _refused(self, step: SchemaStep, undone: str, message: str) -> StepOutcome:
         """The server has named one row or object. Look for all the rows."""
@@ -153,16 +171,11 @@ class SchemaSteps:
         return StepOutcome(found.goes, obstacle, whole, found.restored, found.statements)
 
     def _obstacle(self, found: Judgement) -> Obstacle:
-        counts: Counter[ConflictGroup] = Counter()
-        entries = []
-        for each in found.entries:
-            group = ConflictGroup(each["table"], each["column"], ConflictKind(each["kind"]))
-            counts[group] += each["count"]
-            entries.append(ConflictEntry(group.table, each["key"], group.column, group.kind, each["why"]))
+        entries = found.entries
         status, reason = found.status, self._reason(found)
         # With the flags given, or under --partial, the rows can show what the verdict on the whole did not.
         if entries and (reason is None or status in self._passed):
-            first = min(entries, key=lambda entry: list(STATUS_OF).index(entry.kind))
+            first = min(entries.first.values(), key=lambda entry: list(STATUS_OF).index(entry.kind))
             status = STATUS_OF[first.kind]
             key = ", ".join(f"{name}={shortened(value)}" for name, value in first.key.items())
             reason = f"{first.table} ({key}) cannot come back: {first.why}" if key else first.why
@@ -170,8 +183,8 @@ class SchemaSteps:
             reason = f"{reason}. Left off: {', '.join(found.left_off)}"
         kind = ConflictKind(status) if status in BY_VALUE else ConflictKind.CHANGED
         obstacle = Obstacle(Status.BLOCKED if status == Status.BLOCKED else Status.DRIFT, str(reason), kind)
-        listed = entries if self._request.lists_conflicts else []
-        return obstacle._replace(conflicts=counts.total(), counts=counts, entries=listed) if entries else obstacle
+        counts = entries.counts
+        return obstacle._replace(conflicts=counts.total(), counts=counts, entries=entries) if entries else obstacle
 
     def _reason(self, found: Judgement) -> str | None:
         """Where a run made what is in the way, the cure lies with that action, and not in dropping anything by hand."""
@@ -198,11 +211,8 @@ def _with_left_off(found: Judgement, left_off: Sequence[Mapping[str, str]]) -> J
     """Add the constraints that the server refused."""
     if not left_off:
         return found
-    common: dict[str, Any] = {"column": None, "kind": ConflictKind.CONSTRAINT, "key": {}, "count": 1}
-    entries = [{"table": each["table"], "why": each["why"], **common} for each in left_off]
-    return found._replace(
-        status=Status.BLOCKED,
-        reason=found.reason if found.entries and found.reason else left_off[0]["why"],
-        entries=found.entries + entries,
-        left_off=found.left_off + [each["name"] for each in left_off],
-    )
+    reason = found.reason if found.entries and found.reason else left_off[0]["why"]
+    for each in left_off:
+        found.entries.add({**each, "column": None, "kind": ConflictKind.CONSTRAINT, "key": {}, "count": 1})
+    names = found.left_off + [each["name"] for each in left_off]
+    return found._replace(status=Status.BLOCKED, reason=reason, left_off=names)

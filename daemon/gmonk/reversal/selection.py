@@ -3,23 +3,26 @@
 What is not selected is from then on like anyone's later write, so the planner and its checks need know no more.
 """
 
+from array import array
 from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
-from gmonk.database import Connection, scalar
-from gmonk.errors import UsageError
+from gmonk.database import Connection, fetch_pages, scalar
+from gmonk.errors import GmonkError, UsageError
 from gmonk.journal import actions as journal_actions
 from gmonk.journal.actions import Action
 from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import Journal
 from gmonk.journal.spans import Span, arrays, without
-from gmonk.kinds import DELETE, INSERT, MOVED_IN, MOVED_OUT
 from gmonk.reversal.model import Selection
 from gmonk.reversal.saved_selection import selected_steps
-from gmonk.reversal.selection_query import TestedChange, tested_changes
+from gmonk.reversal.selected_rows import SelectedChanges
+from gmonk.reversal.selection_query import visits
 from gmonk.reversal.worklist import Worklist
+
+MOST_SPANS = 2_000_000  # the planner takes about 250 bytes for each
+PAGE = 10_000  # positions
 
 LAYOUTS = "SELECT ARRAY(SELECT id FROM gmonk.layout WHERE relation = ANY (%s::integer[]) ORDER BY id)"
 SIBLINGS = """
@@ -30,15 +33,6 @@ SELECT x.* FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) s (action, firs
     SELECT pos, relation, NULL::bigint FROM gmonk.change WHERE pos BETWEEN first AND last
     UNION ALL SELECT pos, NULL, ref FROM gmonk.event WHERE pos BETWEEN first AND last AND kind IN ('schema', 'unseen')
     OFFSET 0) x ORDER BY 1"""
-
-Place = tuple[int, int, str]  # an action, a table and a key
-
-
-class Arrival(NamedTuple):
-    """A row that a change has left at a key."""
-
-    first: int  # the position of the action's first change to it
-    moved_by: int | None  # the statement, if it came from another key
 
 
 def numbered(actions: Sequence[Action], selection: Selection) -> list[Action]:
@@ -63,15 +57,15 @@ def narrow(journal: Journal, selection: Selection, actions: Sequence[Action], wo
     family = relations.union(scalar(conn, SIBLINGS, list(relations))) & worklist.spans.keys()
     if selection.picks_rows or selection.columns or family - relations:
         spans = {relation: worklist.spans[relation] for relation in family}
-        chosen = list(_chosen(tested_changes(conn, selection, layouts, columns, spans)))
+        chosen = SelectedChanges(visits(conn, selection, layouts, columns, spans))
         worklist.spans = _spans_of(chosen)
-        worklist.columns = {each.relation: columns[each.relation] for each in chosen if not each.columns}
+        worklist.columns = {relation: columns[relation] for relation in chosen.in_part}
     else:
         worklist.spans = {relation: spans for relation, spans in worklist.spans.items() if relation in relations}
     worklist.schema = selected_steps(conn, selection, layouts, columns, worklist.schema)
     worklist.uncaptured = [each for each in worklist.uncaptured if each.relation in (None, *relations)]
     if worklist.schema:
-        worklist.selected = without(worklist.selected, list(_unselected_positions(conn, worklist)))
+        worklist.selected = without(worklist.selected, array("q", _unselected_positions(conn, worklist)))
 
     concerned = {span.action for spans in worklist.spans.values() for span in spans}
     concerned |= {step.action for step in worklist.schema} | {each.action for each in worklist.uncaptured}
@@ -89,59 +83,24 @@ def _column_ids(selection: Selection, layouts: Collection[Layout]) -> dict[int, 
     return {relation: frozenset(ids[n] for n in selection.columns if n in ids) for relation, ids in known.items()}
 
 
-def _chosen(changes: Sequence[TestedChange]) -> Iterator[TestedChange]:
-    """All of an action's changes to a row go together, whatever keys and partitions the row passed through."""
-    firsts = list(_first_changes(changes))
-    pairs = zip(changes, firsts, strict=True)
-    selected = {first for change, first in pairs if change.arrived or (change.found and first == change.pos)}
-    return (c for c, first in zip(changes, firsts, strict=True) if first in selected and c.columns is not None)
-
-
-def _first_changes(changes: Iterable[TestedChange]) -> Iterator[int]:
-    """For each change, the position of its action's first change to the same row.
-
-    A deferrable key, or the image of a row with no key, can be that of several rows at once. So `SET id = id + 1` moves
-    row 1 to 2, and then finds at 2 another row than the one that it has just put there.
-    """
-    arrivals: dict[Place, list[Arrival]] = {}
-    taken: Counter[Place] = Counter()  # how many of a place's arrivals have been changed again
-    deleted: dict[Place, int] = {}
-    leaving = 0
-    for change in changes:
-        place, first = (change.action, change.relation, change.key), change.pos
-        if change.half == MOVED_IN and leaving:
-            first = leaving
-        elif change.kind == INSERT:
-            first = deleted.pop(place, first)
-        elif taken[place] < len(arrivals.get(place, ())):
-            oldest = arrivals[place][taken[place]]
-            if oldest.moved_by is None or oldest.moved_by != change.statement:
-                first = oldest.first
-                taken[place] += 1
-        leaving = first if change.half == MOVED_OUT else 0
-        if change.kind != DELETE:
-            arrival = Arrival(first, None if change.moved is None else change.statement)
-            arrivals.setdefault(place if change.moved is None else (*place[:2], change.moved), []).append(arrival)
-        elif not leaving:
-            deleted[place] = first
-        yield first
-
-
-def _spans_of(changes: Iterable[TestedChange]) -> dict[int, list[Span]]:
+def _spans_of(chosen: SelectedChanges) -> dict[int, list[Span]]:
     spans: dict[int, list[Span]] = defaultdict(list)
-    for change in changes:
-        own = spans[change.relation]
-        if own and (own[-1].last + 1, own[-1].action) == (change.pos, change.action):
-            own[-1] = Span(own[-1].first, change.pos, change.action)
-        else:
-            own.append(Span(change.pos, change.pos, change.action))
+    for count, (relation, span) in enumerate(chosen.spans()):
+        if count == MOST_SPANS:
+            raise GmonkError(
+                f"The selection picks over {MOST_SPANS:,} rows that lie apart in the journal, which is more than gmonk "
+                "plans at once. Undo it in parts, each with a narrower --where, such as a range of keys."
+            )
+        spans[relation].append(span)
     return dict(spans)
 
 
 def _unselected_positions(conn: Connection, worklist: Worklist) -> Iterator[int]:
     steps = {step.id for step in worklist.schema}
-    for pos, relation, step in conn.execute(POSITIONS, arrays(worklist.selected), binary=True):
-        spans = worklist.spans.get(relation, [])
-        index = bisect_right(spans, pos, key=lambda span: span.first)
-        if step not in steps and not (index and pos <= spans[index - 1].last):
-            yield pos
+    with conn.transaction():
+        for page in fetch_pages(conn, POSITIONS, arrays(worklist.selected), PAGE):
+            for pos, relation, step in page:
+                spans = worklist.spans.get(relation, [])
+                index = bisect_right(spans, pos, key=lambda span: span.first)
+                if step not in steps and not (index and pos <= spans[index - 1].last):
+                    yield pos

@@ -1,7 +1,6 @@
 """Asking the journal which of some changes a selection's key, condition and columns pick."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
 
 from psycopg import sql
 from psycopg.types.json import Jsonb
@@ -12,8 +11,9 @@ from gmonk.journal.layouts import Layout
 from gmonk.journal.naming import Values
 from gmonk.journal.row_conditions import row_test, run_read_only
 from gmonk.journal.spans import Span, arrays, literal
-from gmonk.kinds import MOVED_IN
+from gmonk.kinds import MOVED_IN, MOVED_OUT
 from gmonk.reversal.model import Selection
+from gmonk.reversal.selected_rows import Visit
 
 # The operator's condition is inside this query. Its names are prefixed, so that it cannot take one for a column.
 CHANGES = """
@@ -24,27 +24,23 @@ FROM (SELECT pos, action, relation, statement, key, moved, CASE WHEN kind <> 'u'
       FROM {source} OFFSET 0
 ) gmonk_change (gmonk_pos, gmonk_action, gmonk_relation, gmonk_statement, gmonk_key, gmonk_moved, gmonk_half,
                 gmonk_layout, gmonk_kind, gmonk_old, gmonk_new)
-ORDER BY 1"""
+OFFSET 0"""
+# The fields of a Visit.
+VISITS = """
+SELECT n, total, row_number() OVER at_key = 1, pos, action, relation, kind, comes, leaves, statement, continues,
+       found, arrived, columns
+FROM (SELECT *, row_number() OVER in_order - 1 AS n, (SELECT count(*) FROM {source}) AS total,
+             (half = {moved_in} AND lag(half) OVER in_order = {moved_out}) IS TRUE AS continues
+      FROM ({changes}) c (pos, action, relation, statement, kind, key, moved, half, found, arrived, columns)
+      WINDOW in_order AS (ORDER BY pos)) c,
+LATERAL (VALUES (key, true, moved IS NULL AND half IS DISTINCT FROM {moved_out}), (moved, false, true)
+        ) v (place, comes, leaves) WHERE comes OR moved IS NOT NULL
+WINDOW at_key AS (PARTITION BY action, relation, place COLLATE "C" ORDER BY n, comes DESC)
+ORDER BY action, relation, place COLLATE "C", n, comes DESC"""
 SOURCE = """
 unnest({}::integer[], {}::bigint[], {}::bigint[], {}::bigint[]) s (rel, action, first, last),
 LATERAL (SELECT * FROM gmonk.change WHERE pos BETWEEN first AND last AND relation + 0 = rel OFFSET 0) c"""
 KEY = "SELECT gmonk.typed_key(l, %s, partial => true) FROM gmonk.layout l WHERE id = %s"
-
-
-class TestedChange(NamedTuple):
-    """A change, and what the selection makes of it."""
-
-    pos: int
-    action: int
-    relation: int
-    statement: int | None
-    kind: str
-    key: str
-    moved: str | None
-    half: str | None  # MOVED_OUT or MOVED_IN, if it is half of a move between partitions
-    found: bool  # the row as the change found it, or inserted it, is selected
-    arrived: bool  # it gave the row the selected key
-    columns: bool | None  # it changed only selected columns (True), some (False), or none
 
 
 def table_alias(layouts: Mapping[int, Layout]) -> str:
@@ -53,14 +49,14 @@ def table_alias(layouts: Mapping[int, Layout]) -> str:
     return layouts[max(id for id, each in layouts.items() if relations.isdisjoint(each.ancestors))].table_name
 
 
-def tested_changes(
+def visits(
     conn: Connection,
     selection: Selection,
     layouts: Mapping[int, Layout],
     columns: Mapping[int, frozenset[int]],
     spans: Mapping[int, list[Span]],
-) -> list[TestedChange]:
-    """Test the changes in the spans, oldest first. Each test is a CASE, with a branch for each layout."""
+) -> Iterator[Visit]:
+    """Test the changes in the spans. Each test is a CASE, with a branch for each layout."""
     relations = literal(relation for relation, own in spans.items() for _ in own)
     source = sql.SQL(SOURCE).format(relations, *arrays([span for own in spans.values() for span in own]))
     ids = conn.execute(sql.SQL("SELECT DISTINCT layout FROM {}").format(source))
@@ -100,7 +96,7 @@ def tested_changes(
         moves = sql.SQL("(gmonk_moved IS NOT NULL OR gmonk_half = {}) IS TRUE").format(MOVED_IN.value)
         return sql.SQL("{} AND {}").format(moves, has_key(layout, after=True))
 
-    query = sql.SQL(CHANGES).format(
+    changes = sql.SQL(CHANGES).format(
         found=by_layout(
             lambda layout: sql.SQL("{} AND {}").format(has_key(layout, after=False), passes(layout)), False
         ),
@@ -108,4 +104,5 @@ def tested_changes(
         columns=by_layout(changed, None) if selection.columns else True,
         source=source,
     )
-    return list(map(TestedChange._make, run_read_only(conn, query)))
+    query = sql.SQL(VISITS).format(changes=changes, source=source, moved_in=MOVED_IN.value, moved_out=MOVED_OUT.value)
+    return (Visit._make(row) for page in run_read_only(conn, query) for row in page)

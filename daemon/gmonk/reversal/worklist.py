@@ -14,6 +14,7 @@ from gmonk.journal.spans import Span, arrays, literal, without
 from gmonk.reversal.conflicts import Obstacle
 from gmonk.reversal.model import Status
 from gmonk.reversal.table import TableWork
+from gmonk.spool import Spool
 
 EVENTS = """
 SELECT pos, kind, relation, ref, detail FROM gmonk.event
@@ -57,7 +58,7 @@ class SavedSelection(NamedTuple):
     """The selected part of a schema change."""
 
     columns: dict[int, list[int] | None]  # by table: the ids of its selected columns, or None for all
-    rows: list[int] | None  # see gmonk.saved_row_id
+    rows: Spool[str] | None  # array literals of the ids that gmonk.saved_row_id gives
 
 
 class LeftOut(NamedTuple):
