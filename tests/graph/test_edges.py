@@ -1,5 +1,8 @@
 """Each story lists every edge that follows from its first action, so one too many fails it, as one too few does."""
 
+import pytest
+
+from gmonk.graph import paging, untagged
 from tests.graph.stories import edges, graph, play
 
 SETUP = """
@@ -362,7 +365,13 @@ def tell(world, stories):
     for name, (steps, expected) in stories.items():
         world.write(RESET)
         play(world, name, steps)
-        found[name], wanted[name] = edges(graph(world, name, 1)), expected
+        whole = graph(world, name, 1)
+        found[name], wanted[name] = edges(whole), expected
+        with pytest.MonkeyPatch.context() as patch:  # one row to a page, which must come to the same
+            for module, limit, value in (paging, "PAGE", 1), (paging, "SOME_SIZE", 0), (untagged, "WORTH_INDEXING", 0):
+                patch.setattr(module, limit, value)
+            paged = graph(world, name, 1)
+        assert (paged.affected, paged.untagged) == (whole.affected, whole.untagged), name
     assert found == wanted
 
 

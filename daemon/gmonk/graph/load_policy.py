@@ -17,17 +17,17 @@ class LoadPolicy:
         self.reading: set[int] = set()  # tables whose changes may have read a taint
         self.paged: set[int] = set()  # actions of whose taints this sweep has only a page, though others may seek them
 
-    def before_judging(self, host: Action) -> set[int]:
+    def before_judging(self, host: Action) -> list[int]:
         """A bulk write that can meet taints only on its own rows needs no more than the tainted rows' histories.
 
-        Returns the actions on which a dependency across rows might be missed, since both sides are paged.
+        Returns the tables in which it may meet other taints, and of which this sweep has only a page of it.
         """
-        is_part = False
+        in_part = []
         for relation in host.relations if self._loader.paging.is_bulky(host) else ():
             table = self._loader.tables.get(relation)
             if table and (table.wide or relation in self.reading or any(w.sought for w in table.across_rows)):
-                is_part |= self._loader.load_bulk(host, relation, whole=True)
-        return set(self.paged) if is_part else set()
+                in_part += [relation] if self._loader.load_bulk(host, relation, whole=True) else []
+        return in_part
 
     def before_tainting(self, host: Action) -> None:
         for relation in host.relations:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gmonk.graph.catalog import Catalog
 from gmonk.graph.constraints import Evaluated, key_dependencies_of
-from gmonk.graph.paging import Paging
+from gmonk.graph.paging import Paging, pages_of
 from gmonk.graph.table import TableTaints
 from gmonk.graph.uses import Uses
 from gmonk.journal.actions import Action
@@ -20,7 +20,7 @@ from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import Change, Journal
 from gmonk.journal.row_history import Frame, RowHistory, group
 from gmonk.journal.spans import Span
-from gmonk.journal.table_history import TableHistory
+from gmonk.journal.table_history import KeyQuery, TableHistory
 
 _PER_COLUMN = ("column_ids", "names", "type_oids", "types", "typmods", "declared")
 
@@ -32,6 +32,11 @@ class LoadedChange(NamedTuple):
     change: Change
     history: RowHistory
     table: TableTaints
+
+    @property
+    def owner(self) -> int | None:
+        """For a repair's replay or override, the action that it stands in for."""
+        return self.change.owner if self.change.undoes is None else None
 
 
 class Loader:
@@ -64,7 +69,7 @@ class Loader:
         known = self._journal.layouts(named.layout for named in timeline[start:])
         layouts = [known[named.layout] for named in timeline[start:]]
         frame = _frame(layouts)
-        table = TableTaints(frame, list(key_dependencies_of(self._catalog, frame.layout)), self._uses.own)
+        table = self._table(frame)
         self.tables[relation], self.opened_at[relation] = table, first
         spans = [
             Span(a.id, a.last_pos, a.id)
@@ -79,6 +84,13 @@ class Loader:
         self._sort(relation, 0)
         return table
 
+    def _table(self, frame: Frame) -> TableTaints:
+        return TableTaints(frame, list(key_dependencies_of(self._catalog, frame.layout)), self._uses.own)
+
+    def untainted(self, relation: int) -> TableTaints:
+        """A blank copy of an open table, for reading rows that are to leave nothing behind in it."""
+        return self._table(self.tables[relation].frame)
+
     def load_bulk(self, action: Action, relation: int, whole: bool) -> bool:
         """Load a bulky action's changes to a table: all if `whole`, else those to rows written again.
 
@@ -86,23 +98,38 @@ class Loader:
         """
         if (action.id, relation) in self._whole:
             return self._whole[action.id, relation]
-        span, history = Span(action.id, action.last_pos, action.id), self._histories[relation]
-        wanted = TableHistory(self._journal, history.layout, [span], action.id, self.last).contested(whole)
-        page, is_part = self.paging.page(action, (relation, whole), *wanted)
+        page, is_part = self.paging.page(action, (relation, whole), *self._keys(action, relation, whole))
         if whole:
             self._whole[action.id, relation] = is_part
-        known = len(history.changes)
-        history.load([key for (key,) in page])
-        self._sort(relation, known)
+        self.load_keys(relation, [key for (key,) in page])
         return is_part
 
-    def untagged_at(self, relation: int, keys: Collection[str]) -> Iterator[LoadedChange]:
-        """The untagged changes at those of these keys that are not loaded. They are not kept."""
-        table, loaded = self.tables[relation], self._histories[relation]
-        if not loaded.has_everything:
-            history = self.paging.unpacked.history(self._journal, table.layout, [], loaded.first)
-            history.load(set(keys) - loaded.keys)
-            yield from (entry for entry, host in self._standing(table, history.in_order()) if host is None)
+    def _keys(self, action: Action, relation: int, whole: bool) -> KeyQuery:
+        spans = [Span(action.id, action.last_pos, action.id)]
+        return TableHistory(self._journal, self.tables[relation].layout, spans, action.id, self.last).contested(whole)
+
+    def keys_of(self, action: Action, relation: int) -> Iterator[list[str]]:
+        """All that an action wrote in an open table, a page at a time."""
+        pages = pages_of(self._journal.conn, *self._keys(action, relation, whole=True), self.paging.size(action))
+        return ([key for (key,) in page] for page, _ in pages)
+
+    def load_keys(self, relation: int, keys: Collection[str]) -> None:
+        known = len(self._histories[relation].changes)
+        self._histories[relation].load(keys)
+        self._sort(relation, known)
+
+    def unloaded_at(self, relation: int, keys: Collection[str], host: int | None) -> Iterator[LoadedChange]:
+        """Like `standing_at`, for those of the keys that are not loaded."""
+        loaded = self._histories[relation]
+        if not loaded.has_everything and (wanted := set(keys) - loaded.keys):
+            yield from self.standing_at(self.tables[relation], wanted, host)
+
+    def standing_at(self, table: TableTaints, keys: Collection[str], host: int | None) -> Iterator[LoadedChange]:
+        """One action's changes to the rows at these keys or, with no `host`, the untagged ones. They are not kept."""
+        first = self.opened_at[table.layout.relation]
+        history = self.paging.unpacked.history(self._journal.emptied(), table.layout, [], first)
+        history.load(keys)
+        return (entry for entry, own in self._standing(table, history.in_order()) if own == host)
 
     def _standing(self, table: TableTaints, changes: list[Change]) -> Iterator[tuple[LoadedChange, int | None]]:
         """The standing ones among whole histories of rows, each with the action that holds its position."""
@@ -120,7 +147,7 @@ class Loader:
         changes = sorted(islice(self._histories[relation].changes.values(), known, None), key=lambda c: c.pos)
         for entry, host in self._standing(self.tables[relation], changes):
             if host is not None:
-                self._tagged[host, entry.change.owner if entry.change.undoes is None else None].append(entry)
+                self._tagged[host, entry.owner].append(entry)
             else:
                 self.untagged.append(entry)
                 if entry.pos > self._passed:
@@ -137,6 +164,10 @@ class Loader:
         entries = self._tagged.get((host.id, owner), [])
         entries.sort()
         return entries
+
+    def entries_of(self, host: Action) -> list[LoadedChange]:
+        """The same for all owners, in no order."""
+        return [entry for (own, _), entries in self._tagged.items() if own == host.id for entry in entries]
 
     def untagged_before(self, pos: int) -> Iterator[LoadedChange]:
         self._passed = pos

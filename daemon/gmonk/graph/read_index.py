@@ -59,18 +59,30 @@ class ReadIndex:
                     if taint:
                         index.file(taint)
 
-    def matches(
-        self, pins: tuple[int, ...], values: Collection[Value], columns: Collection[int] | None
-    ) -> Iterator[Match]:
-        """For a read of these columns (None for all) in the rows that have one of `values` in the columns `pins`."""
+    def _index(self, pins: tuple[int, ...]) -> _Index:
         index = self._indexes.get(pins)
         if index is None:
             index = self._indexes[pins] = _Index(pins, value_of(self._layout, pins))
             for taint in self.taints:
                 index.file(taint)
+        return index
+
+    def values(self, pins: tuple[int, ...], columns: Collection[int] | None) -> Iterator[Value]:
+        """Those for which `matches` would find something."""
+        index = self._index(pins)
+        for value, by_column in index.entries.items():
+            seen = (taints for column, taints in by_column.items() if _is_read(column, columns))
+            if any(index.holds(value, taint) for taints in seen for taint in taints.items):
+                yield value
+
+    def matches(
+        self, pins: tuple[int, ...], values: Collection[Value], columns: Collection[int] | None
+    ) -> Iterator[Match]:
+        """For a read of these columns (None for all) in the rows that have one of `values` in the columns `pins`."""
+        index = self._index(pins)
         for value in values:
             for column, taints in index.entries.get(value, {}).items():
-                if column == WHOLE or columns is None or column in columns:
+                if _is_read(column, columns):
                     firsts = {taint.action.id: taint for taint in reversed(taints.take(partial(index.holds, value)))}
                     yield from (
                         Match(Kind.READ, [taint], self.reason("read", taint)) for taint in reversed(firsts.values())
@@ -83,3 +95,7 @@ class ReadIndex:
         if taint.before is None:
             return EdgeReason(verb, ", which it inserted", self._layout, row)
         return EdgeReason(f"{verb} the table without", ", which it removed", self._layout, row)
+
+
+def _is_read(column: int, columns: Collection[int] | None) -> bool:
+    return column == WHOLE or columns is None or column in columns

@@ -13,8 +13,10 @@ from gmonk.graph.cells import RowTaints
 from gmonk.graph.load_policy import LoadPolicy
 from gmonk.graph.loading import LoadedChange, Loader
 from gmonk.graph.model import Edge, EdgeReason, Graph, Kind
-from gmonk.graph.paging import NeedsWhole, Paging
+from gmonk.graph.paging import Paging
+from gmonk.graph.probe_index import ProbeIndex
 from gmonk.graph.schema import ObjectTaints, SchemaChange
+from gmonk.graph.seeking import Seeker
 from gmonk.graph.table import TableWideTaint
 from gmonk.graph.taint import WHOLE, Match, Taint, Taints, Visibility
 from gmonk.graph.untagged import InTheWay, UntaggedWrites
@@ -62,25 +64,22 @@ class Found:
 
 def _search(journal: Journal, found: Found, in_the_way: bool, until: int | None) -> Found:
     order = ActionOrder(journal, min(found.affected), until)
-    with UnpackedCopy(journal.conn, min(found.affected), order.last) as unpacked:
-        return _sweep_pages(journal, order, unpacked, found, in_the_way)
+    with UnpackedCopy(journal.conn, min(found.affected), order.last) as unpacked, ProbeIndex() as probes:
+        return _sweep_pages(journal, order, unpacked, probes, found, in_the_way)
 
 
-def _sweep_pages(journal: Journal, order: ActionOrder, unpacked: UnpackedCopy, found: Found, in_the_way: bool) -> Found:
+def _sweep_pages(
+    journal: Journal, order: ActionOrder, unpacked: UnpackedCopy, probes: ProbeIndex, found: Found, in_the_way: bool
+) -> Found:
     """Sweep once for each page, and again if an action turns out to be affected only after the first."""
-    bounded = True
     while True:
-        paging = Paging(journal.conn, order.actions, bounded, unpacked)
-        try:
-            Sweep(journal, order, paging, found, in_the_way).run()
-            count = len(found.affected)
-            while paging.turn():
-                gc.collect()  # taints and their rows refer to each other
-                Sweep(journal.emptied(), order, paging, found, in_the_way).run()
-                found.edges = dict(sorted(found.edges.items(), key=lambda item: item[1].target.id))
-        except NeedsWhole:
-            bounded = False
-            continue
+        paging = Paging(journal.conn, order.actions, unpacked, probes)
+        Sweep(journal, order, paging, found, in_the_way).run()
+        count = len(found.affected)
+        while paging.turn():
+            gc.collect()  # taints and their rows refer to each other
+            Sweep(journal.emptied(), order, paging, found, in_the_way).run()
+            found.edges = dict(sorted(found.edges.items(), key=lambda item: item[1].target.id))
         # A repair moves an action's changes to a later place, behind those of an action that may have declared it.
         if missed := order.missed_declarations(found.affected):
             found = Found(found.affected | {action.id: action for action in missed}, found.seeks_copies)
@@ -96,6 +95,7 @@ class Sweep:
         self._uses = Uses(self._catalog, journal)
         self._loader = Loader(journal, self._catalog, self._uses, order.actions, order.last, paging)
         self._load_policy = LoadPolicy(self._catalog, self._order, self._loader, in_the_way)
+        self._seeker = Seeker(journal, self._catalog, self._loader)
         self._unseen = self._order.unseen[::-1]
         self._objects = ObjectTaints()
         self._labels: dict[tuple[str, str | None], Taints] = {}
@@ -138,29 +138,52 @@ class Sweep:
 
     def _judge(self, own: ActionChanges, actor: Action) -> None:
         host = own.host
-        may_miss = self._load_policy.before_judging(host)
+        self._seek(own, actor, self._load_policy.before_judging(host))
         asked: set[object] = set()
-        for _, change, history, table in self._entries(own):
-            matches = table.row_matches(change, history) + table.value_matches(change)
-            if table.wide:
-                matches += table.wide_matches(change)
-            if table.layout.relation in self._load_policy.reading and change.undoes is None:
-                for read in self._uses.reads(change):
-                    if read.joined or id(read) not in asked:
-                        asked.add(id(read))
-                        found = list(self._read_matches(read, change.pos, change))
-                        self._note_copies(actor, found, change, table.rows.get(history))
-                        matches += found
+        for entry in self._entries(own):
+            matches = entry.table.row_matches(entry.change, entry.history) + self._across_rows(actor, entry, asked)
             if matches:
-                self._link(actor, matches, change)
+                self._link(actor, matches, entry.change)
         if own.owner is None:
             for schema_change in self._order.schema_changes.get(host.id, ()):
                 self._link(actor, self._schema_matches(host, schema_change), None)
             for label in self._order.declared.get(actor.id, ()):
                 if taints := self._labels.get((actor.run, label)):
                     self._link(actor, [Match(Kind.DECLARED, taints.take(), EdgeReason("named its step ", label))], None)
-        if not all(self._found.has_settled(source, actor.id) for source in may_miss):
-            raise NeedsWhole
+
+    def _across_rows(self, actor: Action, entry: LoadedChange, asked: set[object]) -> list[Match]:
+        """`asked` has the reads that were already looked up for the action."""
+        _, change, history, table = entry
+        matches = table.value_matches(change)
+        if table.wide:
+            matches += table.wide_matches(change)
+        if table.layout.relation in self._load_policy.reading and change.undoes is None:
+            for read in self._uses.reads(change):
+                if read.joined or id(read) not in asked:
+                    asked.add(id(read))
+                    found = list(self._read_matches(read, change.pos, change))
+                    self._note_copies(actor, found, change, table.rows.get(history))
+                    matches += found
+        return matches
+
+    def _seek(self, own: ActionChanges, actor: Action, relations: list[int]) -> None:
+        """Judge those of a paged action's changes to these tables that may meet this sweep's page of another action."""
+
+        def is_settled() -> bool:
+            return all(self._found.has_settled(source, actor.id) for source in self._load_policy.paged)
+
+        # Once there is an index, it costs little to find the other kinds of dependency too.
+        if not (relations and self._load_policy.paged) or (is_settled() and not self._seeker.has_indexed(own.host)):
+            return
+        for relation in relations:
+            for pages in self._seeker.candidates(own.host, relation, relation in self._load_policy.reading):
+                for page in pages:
+                    asked: set[object] = set()
+                    for entry in page:
+                        if entry.owner == (own.owner.id if own.owner else None):
+                            self._link(actor, self._across_rows(actor, entry, asked), entry.change)
+                    if is_settled():
+                        break
 
     def _note_copies(self, actor: Action, matches: list[Match], change: Change, own: RowTaints | None) -> None:
         for kind, taints, reason in matches:

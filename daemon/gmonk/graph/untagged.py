@@ -1,6 +1,8 @@
 """Finding the untagged writes that are in the way of an excise. They are never undone as dependents."""
 
-from collections.abc import Iterable, Iterator
+import gc
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 
 from gmonk.database import Connection
@@ -23,7 +25,7 @@ CANDIDATES = f"""
 SELECT DISTINCT c.key FROM gmonk.changes_between(%(relation)s::integer, %(first)s::bigint, %(last)s::bigint) c
 JOIN (SELECT id, array_position(column_ids, %(column)s::integer) AS n FROM gmonk.layout
       WHERE relation = %(relation)s) l ON l.id = c.layout
-WHERE (
+WHERE NOT c.pos <@ %(tagged)s::int8multirange AND (
     %(column)s::integer IS NULL OR (kind <> 'u' OR split_part(after, '{SEPARATOR}', n) <> '{ABSENT}') AND (
         %(values)s::text[] IS NULL
         OR gmonk.value(split_part(CASE WHEN %(lost)s THEN before ELSE after END, '{SEPARATOR}', n))
@@ -33,6 +35,7 @@ WRITERS = "SELECT pos, committed_at, xid::bigint & 4294967295 FROM gmonk.changes
 
 MOST_LISTED = 10_000
 PAGE_KEYS = 5000
+WORTH_INDEXING = 12  # passes of CANDIDATES over a table, which cost about as much as the index
 
 
 class InTheWay:
@@ -41,6 +44,7 @@ class InTheWay:
     def __init__(self) -> None:
         self.count = 0
         self.unseen: dict[int, UntaggedWrite] = {}
+        self.passes: Counter[Hashable] = Counter()  # of the search for a constraint's values
         self._met = PositionSet()
         self._kept: dict[int, tuple[Action, Kind, EdgeReason]] = {}
 
@@ -87,7 +91,7 @@ class UntaggedWrites:
             entry
             for relation, table in self._loader.tables.items()
             for keys in self._candidates(table)
-            for entry in self._loader.untagged_at(relation, keys)
+            for entry in self._loader.unloaded_at(relation, keys, None)
         )
         for entry in chain(self._loader.untagged, others):
             pos, change, history, table = entry
@@ -104,17 +108,42 @@ class UntaggedWrites:
         if table.wide and self._loader.paging.is_first:
             yield from self._keys(table, None, None)
             return
-        for dependency in table.across_rows:
-            for place in range(len(dependency.columns) if dependency.sought else 0):
-                yield from self._keys(table, dependency, place)
+        across = table.across_rows
+        for n, dependency in enumerate(table.key_dependencies):
+            if dependency.sought and dependency in across:
+                part = table.layout.relation, self._loader.opened_at[table.layout.relation], n
+                self._found.passes[part] += 1
+                # The server can compare only plain values, so a pass for any other reads all that the index would.
+                if self._found.passes[part] > (WORTH_INDEXING if dependency.plain else 1):
+                    yield from self._indexed_keys(table, n, part)
+                    continue
+                for place in range(len(dependency.columns)):
+                    yield from self._keys(table, dependency, place, by_value=dependency.plain)
 
-    def _keys(self, table: TableTaints, dependency: KeyDependency | None, place: int | None) -> Iterator[list[str]]:
+    def _indexed_keys(self, table: TableTaints, n: int, part: Hashable) -> Iterator[list[str]]:
+        """A pass for each of many sweeps would be quadratic, so index the values that untagged writes look for."""
+        index, dependency = self._loader.paging.probes, table.key_dependencies[n]
+        if part not in index.parts:
+            index.parts[part] = set()
+            for place in range(len(dependency.columns)):
+                for keys in self._keys(table, dependency, place):
+                    blank = self._loader.untainted(table.layout.relation)
+                    moves = blank.key_dependencies[n].moves
+                    changes = (entry.change for entry in self._loader.standing_at(blank, keys, None))
+                    index.add(((part, moves(change.before, change.after)[1]), change.key) for change in changes)
+                    gc.collect()  # rows and statements refer to each other
+        return index.keys(((part, value) for value in dependency.sought), PAGE_KEYS)
+
+    def _keys(
+        self, table: TableTaints, dependency: KeyDependency | None, place: int | None, by_value: bool = False
+    ) -> Iterator[list[str]]:
         relation = table.layout.relation
         params: dict[str, object] = {"relation": relation, "first": self._loader.opened_at[relation]}
         params |= {"last": self._loader.last, "column": None, "values": None, "lost": False}
+        params["tagged"] = self._loader.paging.bulky_positions
         if dependency and place is not None:
             params |= {"column": table.layout.column_ids[dependency.columns[place]], "lost": dependency.notes_gain}
-            params["values"] = list({value[place] for value in dependency.sought}) if dependency.plain else None
+            params["values"] = list({value[place] for value in dependency.sought}) if by_value else None
         return ([key for (key,) in page] for page, _ in pages_of(self._conn, CANDIDATES, params, PAGE_KEYS))
 
 

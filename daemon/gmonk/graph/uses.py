@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from gmonk.analysis import Read, Shape, TableName
 from gmonk.graph.catalog import Catalog, words
 from gmonk.graph.model import EdgeReason, Kind
 from gmonk.graph.table import OwnUse, TableTaints
 from gmonk.graph.taint import WHOLE, Match
-from gmonk.graph.values import canonical
+from gmonk.graph.values import Value, canonical
 from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import Change, Journal
 from gmonk.journal.row_history import image
@@ -17,6 +18,14 @@ from gmonk.journal.statements import Statement
 from gmonk.sqlparse.expression import WHOLE_ROW
 
 MOST_KEYS = 100_000  # combinations of IN lists
+
+
+class Lookup(NamedTuple):
+    """A read of some columns, or None for all, in the rows of a table with given values in the columns `pins`."""
+
+    relation: int
+    pins: tuple[int, ...]
+    columns: frozenset[int] | None
 
 
 class Uses:
@@ -68,23 +77,31 @@ class Uses:
         self, read: Read, tables: Mapping[int, TableTaints], pos: int, change: Change | None
     ) -> Iterator[Match]:
         """What a read meets. `change` is a row that its statement wrote."""
+        for (relation, pins, columns), values in self.lookups(read, tables, pos, change):
+            table = tables[relation]
+            for taint, column, _, verb in table.wide:
+                if column == WHOLE or columns is None or column in columns:
+                    reason = EdgeReason(
+                        "read", f", which it {verb}", table.layout, None, () if column == WHOLE else (column,)
+                    )
+                    yield Match(Kind.READ, [taint], reason)
+            yield from table.read_index.matches(pins, values, columns)
+
+    def lookups(
+        self, read: Read, tables: Mapping[int, TableTaints], pos: int, change: Change | None
+    ) -> Iterator[tuple[Lookup, list[Value]]]:
+        """What a read asks of each of these tables that has taints, and for which values."""
         for named in self._resolve(read, change.layout.schema_name if change else "", pos):
             table = tables.get(named.relation)
             if table is None or not (table.read_index.taints or table.wide):
                 continue
             layout, at = table.layout, self._names_in(named, table.layout)
-            columns = None if read.columns is None else set(self._columns(layout, at, read.columns))
-            for taint, column, _, verb in table.wide:
-                if column == WHOLE or columns is None or column in columns:
-                    reason = EdgeReason(
-                        "read", f", which it {verb}", layout, None, () if column == WHOLE else (column,)
-                    )
-                    yield Match(Kind.READ, [taint], reason)
+            columns = None if read.columns is None else frozenset(self._columns(layout, at, read.columns))
             pins = sorted(_pins(read, layout, at, change).items())
             if prod(len(values) for _, values in pins) > MOST_KEYS:
                 pins = [min(pins, key=lambda pin: len(pin[1]))]
-            wanted = list(product(*(values for _, values in pins)))
-            yield from table.read_index.matches(tuple(index for index, _ in pins), wanted, columns)
+            lookup = Lookup(named.relation, tuple(index for index, _ in pins), columns)
+            yield lookup, list(product(*(values for _, values in pins)))
 
     def _names_in(self, named: TableName, frame: Layout) -> dict[str, int]:
         """Where the columns stand in the frame, by the names that they had then."""
