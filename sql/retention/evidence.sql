@@ -126,13 +126,18 @@ BEGIN ATOMIC
             SELECT e.relation, e.pos, gmonk.identity(l) <> lag(gmonk.identity(l)) OVER (PARTITION BY e.relation ORDER BY e.pos) AS differs
             FROM gmonk.event e JOIN gmonk.layout l ON l.id = e.ref WHERE e.kind = 'layout') s
         WHERE differs GROUP BY 1
-    ), own AS (
+    ), own AS NOT MATERIALIZED (
         SELECT a.id, c.* FROM kept a, LATERAL (
             SELECT x.relation, x.key, x.moved, x.pos FROM gmonk.change x WHERE x.pos BETWEEN a.id AND a.last_pos OFFSET 0) c
         UNION ALL  -- a replay or an override stands in for the action that it repairs
         SELECT a.id, x.relation, x.key, x.moved, x.pos FROM gmonk.change x JOIN kept a ON a.id = x.owner WHERE x.undoes IS NULL)
     SELECT o.id, o.relation, CASE WHEN r.at IS NULL OR r.at < o.pos THEN k.key END, o.pos
     FROM own o LEFT JOIN rekeyed r USING (relation), LATERAL (VALUES (o.key), (o.moved)) k (key) WHERE k.key IS NOT NULL
+    UNION ALL  -- any later delete may then be of its row, and any insert into a sibling may show that it was a move
+    SELECT o.id, sibling, NULL, o.pos FROM (
+        SELECT o.id, o.relation, min(o.pos) AS pos FROM own o JOIN rekeyed r USING (relation)
+        WHERE r.at >= o.pos AND EXISTS (SELECT FROM rekeyed JOIN gmonk.layout l USING (relation) WHERE l.ancestors <> '{}')
+        GROUP BY 1, 2) o, gmonk.siblings(o.relation) sibling
     UNION ALL
     SELECT a.id, t, NULL, e.pos FROM gmonk.event e, gmonk.action_at(e.pos) a, unnest(gmonk.pieces_of(e.ref)) piece, gmonk.tables_checked_for(piece) t
     WHERE e.kind = 'schema' AND a.id IN (SELECT id FROM kept) AND t IS NOT NULL
@@ -284,19 +289,19 @@ RETURNS TABLE (relation integer, action bigint) LANGUAGE plpgsql STABLE SECURITY
 BEGIN
     RETURN QUERY
     WITH RECURSIVE given AS (
-        SELECT relation, key COLLATE "C", last, max(last) OVER (PARTITION BY relation) AS latest
+        SELECT relation, key COLLATE "C", last, max(last) OVER (PARTITION BY relation) AS latest, relation <> own AS is_sibling
         FROM unnest(relations, keys, lasts) u (own, key, last) JOIN (  -- a sibling partition's action may watch the key here
             SELECT own, relation FROM (SELECT DISTINCT unnest(relations)) r (own),
                                       LATERAL (SELECT own UNION ALL SELECT gmonk.siblings(own)) s (relation)) family USING (own)
         WHERE relation = own OR key IS NOT NULL
-    ), source (relation, key, last) AS (  -- the keys that those rows had before
-        SELECT relation, c.key, latest FROM given g, LATERAL (
-            SELECT key FROM gmonk.change WHERE relation = g.relation AND moved = g.key AND pos + 0 <= g.last OFFSET 0) c
+    ), source (relation, key, last, is_sibling) AS (  -- the keys that those rows had before; a sibling's may take the key at any time
+        SELECT relation, c.key, latest, is_sibling FROM given g, LATERAL (
+            SELECT key FROM gmonk.change WHERE relation = g.relation AND moved = g.key AND (is_sibling OR pos + 0 <= g.last) OFFSET 0) c
         UNION
-        SELECT relation, c.key, last FROM source s, LATERAL (
-            SELECT key FROM gmonk.change WHERE relation = s.relation AND moved = s.key AND pos + 0 <= s.last OFFSET 0) c
+        SELECT relation, c.key, last, is_sibling FROM source s, LATERAL (
+            SELECT key FROM gmonk.change WHERE relation = s.relation AND moved = s.key AND (is_sibling OR pos + 0 <= s.last) OFFSET 0) c
     ), lost AS (
-        SELECT relation, key, last FROM given WHERE key IS NOT NULL UNION ALL SELECT * FROM source
+        SELECT relation, key, last FROM given WHERE key IS NOT NULL UNION ALL SELECT relation, key, last FROM source
         UNION ALL SELECT DISTINCT relation, @ABSENT@, latest FROM given WHERE relation = ANY (relations))  -- no key holds this byte
     SELECT DISTINCT relation, a.action FROM gmonk.rows_of_kept_actions(expired) a JOIN lost l USING (relation)
     WHERE coalesce(a.key, @ABSENT@) COLLATE "C" = l.key AND a.pos <= l.last;

@@ -1,6 +1,16 @@
 """Pruning keeps the later writes that are in an action's way although they are to none of its rows."""
 
-from tests.retention.stories import age, prune, statuses
+import pytest
+
+from tests.retention.stories import age, prune, reverse, statuses
+
+TWO_PARTITIONS = """
+create table item(id int primary key, code int not null) partition by range (id);
+create table old_item partition of item for values from (0) to (100);
+create table new_item partition of item for values from (100) to (200)"""
+SWAP_BOUNDS = """
+alter table item detach partition new_item; alter table item detach partition old_item;
+alter table item attach partition new_item default"""
 
 
 def test_an_insert_into_a_sibling_partition_is_evidence(world):
@@ -69,3 +79,25 @@ def test_an_insert_whose_default_calls_a_replaced_function_is_in_the_way_and_is_
     age(world, days=2)
     prune(world)
     assert statuses(world, "r1") == {"r1": "drift"}
+
+
+@pytest.mark.parametrize("removal", ["prune", "erase"])
+def test_a_move_to_a_sibling_stays_in_the_way_after_the_key_is_redefined(world, removal):
+    world.start(f"{TWO_PARTITIONS}; insert into item values (1, 6)")
+    world.write("update item set code = 7", "r1")
+    world.write("alter table item drop constraint item_pkey, add primary key (id, code)")
+    world.write(f"{SWAP_BOUNDS}; delete from old_item; insert into new_item values (1, 7)")
+    if removal == "erase":
+        assert world.gmonk("erase", "new_item", "--key", "id=1", "--key", "code=7").json["blocked_runs"] == ["r1"]
+    else:
+        age(world, days=2)
+        prune(world)
+    assert [verdict.status for verdict in reverse(world, "r1", force=True).verdicts] == ["blocked"]
+
+
+def test_erasing_a_siblings_insert_blocks_an_action_whose_row_took_that_key_later(world):
+    world.start(TWO_PARTITIONS)
+    world.write("insert into item values (1, 7)", "r1")
+    world.write(f"{SWAP_BOUNDS}; insert into new_item values (2, 7)")
+    world.write("update old_item set id = 2; delete from old_item")
+    assert world.gmonk("erase", "new_item", "--key", "id=2").json["blocked_runs"] == ["r1"]
