@@ -1,6 +1,7 @@
 -- Taking changes out of packs: for good, or into gmonk.change.
 --
 -- Whoever rewrites several packs in one transaction locks them in the order of their key, so no two can deadlock.
+-- Only pruning and `adopt` ever meet here, and then want different changes: `erase` keeps both away while it runs.
 
 -- Remove the changes at these positions from one pack, and return how many there were. A pack that they cover is not read.
 CREATE OR REPLACE FUNCTION gmonk.remove_from_pack(relation integer, first bigint, positions int8multirange) RETURNS integer
@@ -49,7 +50,6 @@ BEGIN
 END $$;
 
 -- Delete one table's changes at these positions, wherever they are, and return how many there were.
--- The packs come first, so that a change which is unpacked meanwhile is still found.
 CREATE OR REPLACE FUNCTION gmonk.delete_changes(relation integer, positions bigint[]) RETURNS bigint LANGUAGE plpgsql
 @PIN_PATH@ @PLAN_ONCE@ AS $$
 #variable_conflict use_variable

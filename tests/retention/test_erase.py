@@ -1,3 +1,11 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from gmonk.database import connect
+from gmonk.inspect import adoption
+from gmonk.inspect.untagged import Filters
+from gmonk.retention import erase as eraser
+from gmonk.retention import handover, subject
 from tests.retention.stories import holders, reverse, statuses
 
 KEY = "6f1c2a9e-77aa-4d0b-9c55-0123456789ab"
@@ -93,3 +101,53 @@ def test_adopt_and_state_at_do_not_make_up_what_was_erased(world):
     past = "select row, unknown is not null from gmonk.state_at('r1', 1, 't', %s)"
     assert world.query(past, '{"id": "2"}') == [(None, True)]
     assert world.query(past, '{"id": "1"}') == [({"id": "1", "n": "100", "note": "a"}, False)]
+
+
+def meet(world, monkeypatch, first, step, second):
+    """Start the second command when the first has made this step, and go on once it has to wait."""
+    module, name = step
+    make_step, started = getattr(module, name), []
+    waiting = """select from pg_stat_activity where datname = current_database()
+                 and (wait_event_type = 'Lock' or query ~ 'pg_try_advisory_lock.*adopt|^.SELECT DISTINCT pid')"""
+
+    def stepping(*args):
+        make_step(*args)
+        if not started:
+            started.append(pool.submit(second, world))
+            while not started[0].done() and not world.query(waiting + " and pid <> pg_backend_pid()"):
+                time.sleep(0.02)
+
+    monkeypatch.setattr(module, name, stepping)
+    world.journal("select")
+    with ThreadPoolExecutor(1) as pool:
+        first(world)
+        started[0].result()
+
+
+def erase_first_row(world):
+    with connect(world.dsn) as conn, handover.alone(conn, 10):
+        eraser.erase(conn, *subject.resolve(conn, "t", {"id": "1"}))
+
+
+def adopt_all(world):
+    with connect(world.dsn) as conn:
+        adoption.adopt(conn, "late", Filters(tables=["t"]), dry_run=False)
+
+
+def test_an_adopt_in_the_middle_of_an_erase_neither_deadlocks_nor_brings_a_change_back(world, monkeypatch):
+    world.start()
+    world.write("update t set note = 'zebulon' where id = 1; update t set n = 0 where id = 2")
+    world.write("alter table t add more text default 'zebulon'")  # both commands rewrite its record
+    meet(world, monkeypatch, erase_first_row, (eraser, "_scrub"), adopt_all)
+    assert world.query("select key from gmonk.change") == [("2",)]
+    assert not holders(world, "zebulon") & {"gmonk.change", "gmonk.pack", "gmonk.statement"}
+    assert world.query("select sum(changes) from gmonk.action") == [(1,)]
+
+
+def test_an_erase_in_the_middle_of_an_adopt_blocks_the_new_actions_that_need_the_row(world, monkeypatch):
+    world.start()
+    world.write("alter table t add more text")
+    world.write("update t set more = 'zebulon' where id = 1")
+    meet(world, monkeypatch, adopt_all, (adoption, "_infer_ops"), erase_first_row)
+    assert holders(world, "zebulon") == set()
+    assert statuses(world, "late") == {"late": "blocked blocked"}

@@ -11,7 +11,7 @@ from psycopg.types.json import Jsonb
 from gmonk.database import Connection, scalar
 from gmonk.journal.spans import literal
 from gmonk.retention import audit, sweep
-from gmonk.retention.handover import Loss, give_up, runs_of
+from gmonk.retention.handover import Loss, give_up, runs_of, without_adoptions
 from gmonk.retention.subject import Subject
 from gmonk.sqlparse.lexer import redact
 
@@ -72,7 +72,7 @@ class Erased:
 
 def preview(conn: Connection, table: str, subjects: Sequence[Subject]) -> Erased:
     done = Erased(table)
-    with conn.transaction():
+    with without_adoptions(conn), conn.transaction():
         for subject in subjects:
             found = _find(conn, subject)
             done.changes += len(found.positions)
@@ -85,11 +85,12 @@ def preview(conn: Connection, table: str, subjects: Sequence[Subject]) -> Erased
 def erase(conn: Connection, table: str, subjects: Sequence[Subject]) -> Erased:
     """Call it inside `alone`. The changes lead to all else and go last, so an interrupted erase can be repeated."""
     done = Erased(table)
-    audit.record(conn, "erase", "begun", table=table)  # never the key, which may be what is to be forgotten
-    for subject in subjects:
-        # A reversal that was under way during the first pass has written the row's values anew.
-        if _erase_once(conn, done, subject):
-            _erase_once(conn, done, subject)
+    with without_adoptions(conn):
+        audit.record(conn, "erase", "begun", table=table)  # never the key, which may be what is to be forgotten
+        for subject in subjects:
+            # A reversal that was under way during the first pass has written the row's values anew.
+            if _erase_once(conn, done, subject):
+                _erase_once(conn, done, subject)
     sweep.large_values(conn)
     audit.record(conn, "erase", "erased", **asdict(done))
     return done

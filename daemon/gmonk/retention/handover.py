@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from gmonk.database import Connection, scalar
@@ -25,7 +25,7 @@ WHERE l.database = (SELECT oid FROM pg_database WHERE datname = current_database
 
 
 class BusyError(GmonkError):
-    """Another process is removing history."""
+    """Another process is removing or adopting history."""
 
 
 class Loss(NamedTuple):
@@ -39,17 +39,28 @@ class Loss(NamedTuple):
 @contextmanager
 def alone(conn: Connection, patience: float) -> Iterator[None]:
     """One process removes history at a time."""
+    with _holding(conn, "gmonk prune", patience, "The daemon or another command is pruning"):
+        conn.execute("SET work_mem = '64MB'; SET max_parallel_workers_per_gather = 0")
+        yield
+
+
+def without_adoptions(conn: Connection) -> AbstractContextManager[None]:
+    """For removing history that `adopt` could still take. One that waits here has read and locked nothing yet."""
+    return _holding(conn, "gmonk adopt", PATIENCE, "Another command is adopting or erasing")
+
+
+@contextmanager
+def _holding(conn: Connection, lock: str, patience: float, busy: str) -> Iterator[None]:
     deadline = time.monotonic() + patience
-    while not scalar(conn, "SELECT pg_try_advisory_lock(hashtext('gmonk prune'))"):
+    while not scalar(conn, f"SELECT pg_try_advisory_lock(hashtext('{lock}'))"):
         if time.monotonic() > deadline:
-            raise BusyError("The daemon or another command is pruning right now. Try again when it has finished.")
+            raise BusyError(f"{busy} right now. Try again when it has finished.")
         time.sleep(0.1)
     try:
-        conn.execute("SET work_mem = '64MB'; SET max_parallel_workers_per_gather = 0")
         yield
     finally:
         if not conn.closed:
-            conn.execute("SELECT pg_advisory_unlock(hashtext('gmonk prune'))")
+            conn.execute(f"SELECT pg_advisory_unlock(hashtext('{lock}'))")
 
 
 def outwait_users(conn: Connection) -> None:
