@@ -184,6 +184,33 @@ BEGIN
         LIMIT 1);
 END $$;
 
+-- In a copy of cells, the rows that have left, and whose key another row has since been given. With no key, that is all
+-- the other columns; of several equal rows, as many count as were replaced. A row that left by a write which is `undone` is back.
+CREATE OR REPLACE FUNCTION gmonk.replaced_saved_rows(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS SETOF tid
+LANGUAGE plpgsql STABLE @PIN_PATH@ SET enable_nestloop = off SET jit = off AS $$
+DECLARE
+    emptied boolean := gmonk.unseen_write(saved.relation, since, undone, '{}', '{}', true) IS NOT NULL;
+BEGIN
+    RETURN QUERY
+    WITH placed AS MATERIALIZED (
+        SELECT id AS layout, ARRAY(SELECT array_position(column_ids, c) FROM unnest(saved.columns[:saved.matched]) c) AS places
+        FROM gmonk.layout WHERE relation = saved.relation
+    ), passage AS (
+        SELECT c.pos, v.arrives, (undone @> c.pos OR undone @> c.root) IS TRUE AS is_undone,
+               ARRAY(SELECT gmonk.value(CASE own[p] WHEN @ABSENT@ THEN base[p] ELSE own[p] END) COLLATE "C" FROM unnest(places) p) AS k
+        FROM gmonk.standing_changes(saved.relation, since, '{}') c JOIN placed USING (layout),
+             LATERAL (VALUES (false, gmonk.cells(c.before), NULL), (true, gmonk.cells(c.after), gmonk.cells(c.before))) v (arrives, own, base)
+        WHERE c.kind <> CASE WHEN arrives THEN 'd' ELSE 'i' END::"char" AND gmonk.changes_cells(c.kind, c.after, places)
+    ), traffic AS (
+        SELECT k, count(*) FILTER (WHERE arrives AND NOT is_undone) AS came, count(*) FILTER (WHERE NOT arrives AND NOT is_undone) AS went,
+               saved.keyed AND min(pos) FILTER (WHERE NOT arrives) = min(pos) FILTER (WHERE NOT arrives AND is_undone) AS is_back
+        FROM passage GROUP BY k)
+    SELECT tid FROM (SELECT r.ctid AS tid, came, went, row_number() OVER (PARTITION BY k) AS n
+                     FROM gmonk.saved_row r JOIN traffic ON k = r.cells[:saved.matched] COLLATE "C"
+                     WHERE r.copy = saved.id AND came > 0 AND is_back IS NOT TRUE) x
+    WHERE emptied OR n <= least(came, went);
+END $$;
+
 -- A delete from a table that took another's name, whose rows would take its place again.
 CREATE OR REPLACE FUNCTION gmonk.delete_from_successor(relation integer, since bigint, undone int8multirange) RETURNS text
 LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$

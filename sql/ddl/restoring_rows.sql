@@ -131,6 +131,21 @@ BEGIN
         CASE WHEN saved.keyed THEN 'AND s.cells IS NULL' END), sql.path, evaluates => true), ARRAY[saved.id, present.id]);
 END $$;
 
+-- Keep saved cells from the rows that have replaced their own, which then count as new rows. Until
+-- gmonk.return_cells_to_copies, they are stored under the negative of their copy's id.
+CREATE OR REPLACE FUNCTION gmonk.set_replaced_cells_aside(c gmonk.schema_change, undone int8multirange) RETURNS void
+LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    UPDATE gmonk.saved_row SET copy = -copy WHERE ctid = ANY (ARRAY(
+        SELECT gmonk.replaced_saved_rows(s, gmonk.position_of(c.id), undone) FROM gmonk.saved_copy s
+        WHERE change = c.id AND kind = 'cells' AND rows > 0));
+END $$;
+
+CREATE OR REPLACE FUNCTION gmonk.return_cells_to_copies(c gmonk.schema_change) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$
+BEGIN
+    UPDATE gmonk.saved_row SET copy = -copy WHERE copy = ANY (ARRAY(SELECT -id FROM gmonk.saved_copy WHERE change = c.id));
+END $$;
+
 -- Delete the rows that have the keys of those in these copies of one table, saving them for `change`.
 CREATE OR REPLACE FUNCTION gmonk.remove_rows(change bigint, copies gmonk.saved_copy[]) RETURNS bigint LANGUAGE plpgsql
 @PIN_PATH@ AS $$

@@ -125,8 +125,10 @@ BEGIN
 END $$;
 
 -- The undo is a schema change of its own, so that undoing it redoes the work. The caller holds gmonk.needed_locks.
-CREATE OR REPLACE FUNCTION gmonk.undo_schema_change(id bigint, action bigint, force boolean, partial boolean, OUT owner bigint,
-                                                    OUT negated boolean, OUT left_off jsonb[]) LANGUAGE plpgsql SECURITY DEFINER
+-- `undone` are the positions that the reversal takes back.
+CREATE OR REPLACE FUNCTION gmonk.undo_schema_change(id bigint, action bigint, force boolean, partial boolean, undone int8multirange,
+                                                    OUT owner bigint, OUT negated boolean, OUT left_off jsonb[])
+LANGUAGE plpgsql SECURITY DEFINER
 @PIN_PATH@ @PIN_OUTPUT@ @PIN_INPUT@ SET xmloption = content SET row_security = off SET constraint_exclusion = off
 SET check_function_bodies = off SET default_tablespace = '' SET client_min_messages = warning SET jit = off AS $$
 #variable_conflict use_variable
@@ -172,7 +174,9 @@ BEGIN
     renamed := gmonk.set_names(c.names, make_room => true);
     PERFORM gmonk.check_names(c);
     goal := gmonk.drop_added_parts(c, scope, rewritten);
+    PERFORM gmonk.set_replaced_cells_aside(c, undone) WHERE force;  -- without it they are a conflict
     restored := gmonk.restore_parts_and_rows(c, undo.id, goal, force, partial AND gmonk.can_split(c));
+    PERFORM gmonk.return_cells_to_copies(c) WHERE force;
     SELECT restored.goal, restored.left_off INTO goal, left_off;
     PERFORM gmonk.verify_parts(goal);
     PERFORM gmonk.set_names(gmonk.names_to_keep(c, renamed), make_room => false);

@@ -26,7 +26,7 @@ PICK = "INSERT INTO pg_temp.gmonk_picked SELECT unnest(%s::bigint[])"
 LASTING = "SELECT * FROM gmonk.changes_with_lasting_labels(%s::bigint[], %s)"
 OVERWRITTEN = "SELECT * FROM gmonk.overwritten_rows(%s, %s, %s::int8multirange)"
 UNDO = """SELECT left_off, gmonk.count_undone(ARRAY[owner], ARRAY[%(action)s::bigint], ARRAY[negated], '{1}')
-          FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s, %(partial)s)"""
+          FROM gmonk.undo_schema_change(%(id)s, %(action)s, %(force)s, %(partial)s, %(undone)s::int8multirange)"""
 
 ENTRIES_AT_ONCE = 20  # each lists up to 1,000 keys
 OVERWRITTEN_AT_ONCE = 100  # whole rows
@@ -110,7 +110,7 @@ class SchemaSteps:
                     return self._outcome(found)
                 request.report("Restoring the schema", 0, 0)
                 asked = {"id": step.id, "action": step.action, "force": request.force, "partial": request.partial}
-                left_off = conn.execute(UNDO, asked).fetchall()[0][0] or []
+                left_off = conn.execute(UNDO, asked | {"undone": undone}).fetchall()[0][0] or []
         except CONTENDED:
             raise
         except psycopg.DatabaseError as error:

@@ -71,6 +71,46 @@
     - other: delete from t where id = 1; insert into t values (1)
     - {gmonk: reverse-run r1 --partial, statuses: [drift], conflicts: 1, without: [1]}
 
+- name: force gives no saved value to the row that has reused its key
+  setup: create table t(id int primary key, a text default 'new'); insert into t values (1, 'a1'), (2, 'a2')
+  steps:
+    - r1: alter table t drop a
+    - other: delete from t where id = 1; insert into t values (1)
+    - {gmonk: reverse-run r1 --force, statuses: [drift], without: [1], reversible: true}
+
+- name: nor does it after a partial undo, or to rows that have swapped their keys
+  setup: create table t(id int primary key deferrable, a text); insert into t values (1, 'a1'), (2, 'a2'), (3, 'a3')
+  steps:
+    - r1: alter table t drop a
+    - other: update t set id = 3 - id where id < 3
+    - {gmonk: reverse-run r1 --partial, statuses: [drift], compare: false}
+    - {gmonk: reverse-run r1 --force, statuses: [drift], compare: false}
+    - {query: select * from t order by 1, rows: [[1, null], [2, null], [3, a3]]}
+
+- name: nor to a row that came after a truncate, and a new row's value is cast back
+  setup: create table t(id int primary key, m numeric); insert into t values (1, 1.5)
+  steps:
+    - r1: alter table t alter m type int
+    - other: truncate t; insert into t values (1, 7)
+    - {gmonk: reverse-run r1 --force, statuses: [drift], without: [1]}
+
+- name: nor, with no key, to a row that has become equal to one that is gone
+  setup: create table t(n int, m int, a text); insert into t values (1, null, 'a1'), (2, 2, 'a2'), (3, 3, 'a3')
+  steps:
+    - r1: alter table t drop a
+    - other: delete from t where n = 1; update t set n = 1, m = null where n = 2
+    - {gmonk: reverse-run r1 --force, statuses: [drift], compare: false}
+    - {query: select * from t order by 1, rows: [[1, null, null], [3, 3, a3]]}
+
+- name: a row that force brings back in place of another gets its saved value
+  setup: create table t(id int primary key, n int, a text); insert into t values (1, 1, 'a1')
+  steps:
+    - r1: alter table t drop a
+    - r1: delete from t
+    - other: insert into t values (1, 2); delete from t; insert into t values (1, 3)
+    - {gmonk: reverse-run r1 --force, statuses: [drift, drift], foreseen: false, compare: false}
+    - {query: select * from t, rows: [[1, 1, a1]]}
+
 - name: a saved value does not replace a null that someone has assigned
   setup: create table t(id int primary key, a text); insert into t values (1, 'a1'), (2, 'a2'), (3, 'a3')
   steps:
