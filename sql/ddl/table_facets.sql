@@ -264,3 +264,18 @@ BEGIN
              || gmonk.clause('tablespace', 'storage', format('ALTER TABLE %s SET TABLESPACE ', c.oid::regclass),
                              (SELECT quote_ident(spcname) FROM pg_tablespace WHERE oid = c.reltablespace), 'pg_default') END;
 END $$;
+
+-- The collation of each of a layout's columns: the live column's, or else the last that it had. 0 where its type has none.
+CREATE OR REPLACE FUNCTION gmonk.collations_of(layout integer) RETURNS oid[] LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT CASE WHEN t.typcollation <> 0 THEN coalesce(nullif(a.attcollation, 0), (
+                   SELECT word::oid FROM gmonk.schema_part p, split_part((p.before).state, ' ', 3) word
+                   WHERE p.facet = 'type' AND (p.before).relation = r.id AND (p.before).column_id = u.id AND word NOT IN ('', '0')
+                   ORDER BY p.change DESC LIMIT 1), t.typcollation) ELSE 0 END
+        FROM gmonk.layout l JOIN gmonk.relation r ON r.id = l.relation, unnest(l.column_ids, l.type_oids) WITH ORDINALITY u (id, type, n)
+        LEFT JOIN pg_type t ON t.oid = u.type::oid LEFT JOIN LATERAL (
+            SELECT attcollation FROM pg_attribute
+            WHERE attrelid = r.relid AND attnum > 0 AND NOT attisdropped AND gmonk.column_id(r, attnum) = u.id) a ON true
+        WHERE l.id = collations_of.layout ORDER BY n);
+END $$;

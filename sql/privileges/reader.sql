@@ -20,7 +20,7 @@ GRANT EXECUTE ON FUNCTION gmonk.action_at, gmonk.action_numbered, gmonk.actions_
     gmonk.unneeded_changes, gmonk.unrecorded_definitions, gmonk.untagged_schema_changes, gmonk.untagged_size, gmonk.violations,
     gmonk.waived_rules, gmonk.wanted_keys, gmonk.weight, gmonk.with_cells TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION gmonk.has_undone_step, gmonk.journaled_as, gmonk.piece_holding, gmonk.pieces_of, gmonk.position_of, gmonk.saved_row_id,
-    gmonk.schema_change_tables, gmonk.standing_schema_change TO gmonk_reader;
+    gmonk.collations_of, gmonk.schema_change_tables, gmonk.standing_schema_change TO gmonk_reader;
 GRANT EXECUTE ON FUNCTION gmonk.avoids_predicate_locks, gmonk.is_serializable, gmonk.layout_by_id, gmonk.layout_by_upsert,
     gmonk.relation_by_id, gmonk.relation_by_oid, gmonk.relation_by_upsert TO gmonk_reader;
 GRANT SELECT ON gmonk.action, gmonk.actions, gmonk.agent, gmonk.agent_run, gmonk.audit, gmonk.audit_log, gmonk.change,

@@ -141,3 +141,23 @@ def test_rows_that_pass_through_one_key_are_selected_apart(story, key, writes, p
     s = story(f"create table t(id int {key}, n int); insert into t values (1, 1), (2, 1)").agent(writes)
     assert s.undo(**of_t(where=picked)) == "ready"
     assert s.rows("select * from t order by 1") == left
+
+
+COLLATED = """
+create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+create domain word as text collate "und-x-icu";
+create table t(id int primary key, name text collate blind, word word, n int);
+insert into t values (1, 'Ann', 'a', 1), (2, 'bob', 'B', 2)"""
+
+
+@pytest.mark.parametrize("deed", ["delete from t", "truncate t", "drop table t"])
+def test_a_condition_compares_text_as_the_table_does(story, deed):
+    s = story(COLLATED).agent(deed)
+    assert s.undo(**of_t(where="name = 'ANN' and word < 'B'")) == "ready"
+    assert s.rows("select id from t") == [(1,)]
+
+
+def test_a_condition_cannot_name_a_column_whose_collation_is_gone(story):
+    s = story(COLLATED).agent("drop table t; drop collation blind")
+    with pytest.raises(UsageError, match="collation"):
+        s.undo(**of_t(where="name = 'ANN'"))

@@ -14,8 +14,11 @@ from gmonk.sqlparse.parser import is_expression
 PAGE = 10_000  # rows
 
 TYPES = """
-SELECT coalesce(nullif(format_type(type, -1), '???'), 'text') FROM unnest(%s::oid[]) WITH ORDINALITY u (oid, n),
-     gmonk.base_type(oid, -1) ORDER BY n"""
+SELECT CASE WHEN u.collation_id = 0 THEN name
+            WHEN has_schema_privilege(c.collnamespace, 'USAGE') THEN name || ' COLLATE ' || c.oid::regcollation END
+FROM unnest(%s::oid[], gmonk.collations_of(%s)) WITH ORDINALITY u (oid, collation_id, n)
+LEFT JOIN pg_collation c ON c.oid = u.collation_id, gmonk.base_type(u.oid, -1) b (type, typmod, short_name),
+     coalesce(nullif(format_type(type, -1), '???'), 'text') name ORDER BY n"""
 # The condition must mean what it means in the operator's psql.
 AS_IN_PSQL = """
 SET TRANSACTION READ ONLY; SET LOCAL search_path TO DEFAULT; SET LOCAL TimeZone TO DEFAULT;
@@ -27,16 +30,17 @@ def row_test(
 ) -> sql.Composed:
     """An expression that says whether one row passes. `cells` has SQL for each column's text, by its place in `layout`.
 
-    Values are read as their base types, since a domain's checks are its owner's code. Excluded columns are not there.
+    Values are read as their base types, since a domain's checks are its owner's code, and with their columns'
+    collations. Excluded columns are not there, nor those whose collation is gone or cannot be named.
     For example: EXISTS (SELECT FROM (SELECT (cells[1])::integer AS id) users WHERE (id < 10))
     """
     if not is_expression(condition):
         raise UsageError(f"--where takes one SQL condition, such as \"status = 'open'\". This is not one: {condition}")
-    types = [name for (name,) in conn.execute(TYPES, [list(layout.type_oids)])]
+    types = [name for (name,) in conn.execute(TYPES, [list(layout.type_oids), layout.id])]
     columns = (
         sql.SQL("({})::{} AS {}").format(cell, sql.SQL(types[index]), sql.Identifier(layout.names[index]))
         for index, cell in cells.items()
-        if layout.declared[index] != "hidden"
+        if layout.declared[index] != "hidden" and types[index]
     )
     return sql.SQL("EXISTS (SELECT FROM (SELECT {}) {} WHERE ({}\n))").format(
         sql.SQL(", ").join(columns), sql.Identifier(alias), sql.SQL(condition)
@@ -55,6 +59,9 @@ def run_read_only(conn: Connection, query: sql.Composed) -> Iterator[list[Any]]:
     except psycopg.DatabaseError as error:
         if conn.broken or isinstance(error, psycopg.errors.QueryCanceled):
             raise
-        hint = " It sees the columns that the journal holds: none that is excluded or generated, or was added later."
+        hint = (
+            " It sees the columns that the journal holds: none that is excluded or generated, or was added later,"
+            " or whose collation is gone or in a schema that you may not use."
+        )
         problem = f"The --where condition failed: {error.diag.message_primary}."
         raise UsageError(problem + hint * isinstance(error, psycopg.errors.UndefinedColumn)) from None
