@@ -193,3 +193,16 @@ def test_a_reader_prints_it_in_the_databases_encoding_without_excluded_values(cl
     finally:
         world.kill_daemon()
         drop_database(cluster, name)
+
+
+@pytest.mark.parametrize("padding", [1, 150_000])  # a statement of that size would reach the journal without its text
+def test_an_undo_after_the_script_takes_no_declared_op_back_twice(world, cluster, padding):
+    setup = f"""create table password(id text primary key, n numeric);  -- its statements lose their literals
+                insert into password values (repeat('a', {padding}), 100), ('b', 100)"""
+    world.start(setup, Settings(columns={"public.password.n": "additive"}))
+    world.write("update password set n = 110", "r")
+    world.write("update password set n = 115 where id = 'b'")
+    printed = world.cli("reverse-plan", "r", "--sql").stdout
+    subprocess.run([cluster.bin / "psql", "-Xq", world.dsn], input=printed, text=True, check=True)
+    assert world.gmonk("reverse-run", "r", "--by-value", "--partial").statuses == ["drift"]
+    assert world.query("select n from password order by id") == [(100,), (105,)]

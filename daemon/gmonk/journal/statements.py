@@ -1,7 +1,9 @@
 """The SQL statement that made a change, with what analysis says it assigned and read."""
 
 import json
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gmonk.analysis import (
     OPAQUE,
@@ -19,6 +21,8 @@ from gmonk.analysis import (
 from gmonk.journal.definitions import Timeline
 from gmonk.journal.layouts import Layout
 from gmonk.kinds import UPDATE, WRITE_KINDS
+
+_assigns_as_a_script = re.compile(r" = v\.new_\d+::").search  # see gmonk/reversal/script/statements.py
 
 
 class Statement:
@@ -76,10 +80,18 @@ class Statement:
         has_triggers = attached is None or attached.triggers != []
         return has_triggers or bool(self.origin.callers) or any(t.calls_functions for t, _ in self.shape.candidates)
 
+    @property
+    def is_scripted_undo(self) -> bool:
+        """Whether it is an update of `reverse-plan --sql`. What tells it so outlasts the removal of its literals."""
+        return self.text.startswith("UPDATE ONLY ") and bool(_assigns_as_a_script(self.text))
+
     def inference(self, layout: Layout) -> Inference:
         found = self._inferences.get(layout)
         if found is None:
-            found = self._inferences[layout] = Inference(self.shape, layout.columns, self.attached(layout))
+            columns = layout.columns
+            if self.is_scripted_undo:  # as a declared op it would commute with the very change that it took back
+                columns = tuple(replace(column, declared=None) for column in columns)
+            found = self._inferences[layout] = Inference(self.shape, columns, self.attached(layout))
         return found
 
 

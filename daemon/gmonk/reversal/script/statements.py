@@ -6,6 +6,8 @@ the second column must have, and `new_2` the one that it gets:
     UPDATE ONLY public.t t SET n = v.new_2::integer
     FROM (VALUES ('1', '0', '100')) v (old_1, old_2, new_2)
     WHERE t.id = v.old_1::integer AND t.n::text COLLATE "C" IS NOT DISTINCT FROM v.old_2
+
+The journal knows such an update by its text (`Statement.is_scripted_undo`), which a marker carries only up to 100 kB.
 """
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -18,6 +20,7 @@ from gmonk.reversal.script.rows import PAGE, Columns, Pages, TableWrites, known
 
 Source = Generator[str, None, str]  # yields the statements that prepare a FROM item called v, and returns that
 
+LONGEST_LIST = 50_000  # bytes of a VALUES list within a statement
 COUNTED = "    GET DIAGNOSTICS written = ROW_COUNT;"
 WRITE = """DECLARE
     written bigint;
@@ -168,7 +171,9 @@ class Statements:
         if not names:
             return f"pg_catalog.generate_series(1, {rows}) v"
         if rows <= PAGE and not reused:
-            return f"(VALUES{self._values(chain.from_iterable(pages))}\n    ) v ({', '.join(names)})"
+            pages = [list(chain.from_iterable(pages))]
+            if len((values := self._values(pages[0])).encode(errors="replace")) <= LONGEST_LIST:
+                return f"(VALUES{values}\n    ) v ({', '.join(names)})"
         table = f"pg_temp.gmonk_rows_{next(self._numbers)}"
         yield f"CREATE TEMPORARY TABLE {table} ({', '.join(f'{name} text' for name in names)}) ON COMMIT DROP;"
         yield from (f"INSERT INTO {table} VALUES{self._values(page)};" for page in pages)
