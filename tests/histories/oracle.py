@@ -62,6 +62,8 @@ def compare(twin, writes, found, definitions, repaired_run=None):
             # `rrr` replays the run's own later statements, so it must notice the rows that they would now match.
             if again.matched - first.matched and not (repaired_run and write.run == repaired_run and first.matched):
                 raise BeyondJournal("a statement matches a row that it had not matched")
+            if again.merged_in and not (first.matched or first.changes):
+                raise BeyondJournal("a MERGE that wrote nothing inserts a row")
             if write.run is None and again.copied != first.copied:
                 raise BeyondJournal("an untagged writer copied a value into another row")
             rounded |= again.rounded

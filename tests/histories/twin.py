@@ -31,6 +31,7 @@ class Trace:
     copied: list | None = None
     rounded: bool = False
     matched: Counter = field(default_factory=Counter)  # the rows that it wrote itself, by their identity
+    merged_in: int = 0  # the rows that it inserted itself, if it is a MERGE
     changes: list = field(default_factory=list)  # (table, before, after), with those of triggers and foreign keys
 
 
@@ -76,5 +77,7 @@ class Twin:
             if matched and (before or "merge into" not in trace.statement.text):  # MERGE inserts where it matched none
                 row = json.loads(before or after)
                 trace.matched[table, *(row.get(column) for column in IDENTIFYING)] += 1
+            elif matched:
+                trace.merged_in += 1
             if before != after:
                 trace.changes.append((table, before, after))
