@@ -18,11 +18,35 @@ CREATE OR REPLACE FUNCTION gmonk.owned_positions(expired bigint[]) RETURNS int8m
 RETURN (SELECT coalesce(range_agg(int8range(id, last_pos, '[]')), '{}') FROM gmonk.action
         WHERE NOT EXISTS (SELECT FROM unnest(expired) e WHERE e = id));
 
--- The tables whose later writes gmonk.data_in_the_way and gmonk.why_relied_on read for a schema change.
+-- The tables at either end of the constraints that a schema change's undo brings back, or that its saved rows must meet.
+-- A preview tries those only where a table has been written since. One that is `unvalidated` holds only for what was written.
+CREATE OR REPLACE FUNCTION gmonk.tables_constrained_by(judged bigint) RETURNS TABLE (relation integer, unvalidated boolean)
+LANGUAGE plpgsql STABLE @PIN_PATH@ SET jit = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT unnest(gmonk.parent_relations(r.relid)), e.unvalidated IS TRUE FROM (
+        SELECT unnest(ARRAY[(before).relation, ((before).rule ->> 'relation')::integer, ((before).rule ->> 'parent')::integer]),
+               (after).id IS NULL AND ((before).rule @> '{"unvalidated": true}' OR facet = 'not null' AND (before).make LIKE '% NOT VALID'')')
+        FROM gmonk.schema_part
+        WHERE change = judged AND ((before).rule IS NOT NULL OR facet IN ('not null', 'type') AND (before).kind = 'column')
+        UNION SELECT (rule ->> 'parent')::integer, rule @> '{"unvalidated": true}'
+        FROM gmonk.schema_change c, gmonk.foreign_keys_of(c) WHERE c.id = judged
+        UNION SELECT child.id, false FROM gmonk.schema_change c, gmonk.copied_tables(c) t JOIN gmonk.foreign_key k ON confrelid = t.relid
+        JOIN gmonk.relation child ON child.relid = conrelid::regclass WHERE c.id = judged) e (id, unvalidated)
+    JOIN gmonk.relation r USING (id) WHERE r.relid IS NOT NULL;
+END $$;
+
+-- The tables whose later writes gmonk.schema_conflicts reads for a schema change.
 CREATE OR REPLACE FUNCTION gmonk.tables_checked_for(judged bigint) RETURNS SETOF integer LANGUAGE plpgsql STABLE @PIN_PATH@ AS $$
 BEGIN
     RETURN QUERY
     SELECT s.relation FROM gmonk.schema_change c JOIN gmonk.saved_copy s ON s.change IN (c.id, c.undoes) WHERE c.id = judged
+    UNION SELECT r.id FROM gmonk.saved_copy s JOIN gmonk.relation dropped ON dropped.id = s.relation  -- see ddl/successors.sql
+          JOIN gmonk.layout old ON old.id = dropped.layout JOIN gmonk.layout l USING (schema_name, table_name)
+          JOIN gmonk.relation r ON r.layout = l.id
+          WHERE s.change = judged AND s.kind = 'table' AND s.rows > 0 AND dropped.relid IS NULL AND r.relid IS NOT NULL
+    UNION SELECT relation FROM gmonk.tables_constrained_by(judged) WHERE unvalidated
     UNION SELECT (after).relation FROM gmonk.schema_part WHERE change = judged AND facet = '' AND (before).id IS NULL
     UNION SELECT (coalesce(before, after)).relation FROM gmonk.schema_part
           WHERE change = judged AND facet = 'default' AND NOT gmonk.same(before, after)
@@ -82,7 +106,7 @@ BEGIN
 END $$;
 
 -- The tables written by a later statement that names a function or view which one of these actions defined, or names
--- another that may use it. This covers what gmonk/reversal/redefinitions.py reads, but for triggers: see last_triggered_writes.
+-- another that may use it. This covers what gmonk/reversal/redefinitions.py reads, but for triggers: see last_telling_writes.
 CREATE OR REPLACE FUNCTION gmonk.users_of_definitions(actions bigint[]) RETURNS TABLE (action bigint, relation integer)
 LANGUAGE sql STABLE SET enable_seqscan = on SET enable_nestloop = on SET jit = off
 BEGIN ATOMIC
@@ -222,16 +246,19 @@ BEGIN
 END $$;
 
 -- Any write to a table with triggers can be in an action's way: a trigger might have refused it without the action, or
--- the action may have redefined the trigger. One such write shows that as well as a million. So these are the positions,
--- after the oldest kept action, of each such table's last write of each kind before each change of definitions, and of all.
-CREATE OR REPLACE FUNCTION gmonk.last_triggered_writes(expired bigint[]) RETURNS bigint[] LANGUAGE plpgsql STABLE
+-- the action may have redefined the trigger. Any write to one of gmonk.tables_constrained_by makes a preview look at its rows.
+-- One such write shows that as well as a million. So these are the positions, after the oldest kept action, of each such
+-- table's last write of each kind before each change of definitions, and of all.
+CREATE OR REPLACE FUNCTION gmonk.last_telling_writes(expired bigint[]) RETURNS bigint[] LANGUAGE plpgsql STABLE
 @PIN_PATH@ SET enable_nestloop = on SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     owned int8multirange := gmonk.owned_positions(expired);
     starts bigint[] := lower(owned) || ARRAY(
         SELECT min(pos) FROM gmonk.event WHERE kind = 'definition' AND pos > lower(owned) GROUP BY at ORDER BY 1);
     own integer[] := ARRAY(SELECT DISTINCT relation FROM gmonk.layout WHERE NOT isempty(owned) AND relid IN (
-        SELECT ref FROM gmonk.event WHERE kind = 'definition' AND detail #> '{body,triggers}' <> '[]'));
+        SELECT ref FROM gmonk.event WHERE kind = 'definition' AND detail #> '{body,triggers}' <> '[]')
+        UNION SELECT t.relation FROM (SELECT ref FROM gmonk.event WHERE kind = 'schema' AND owned @> pos OFFSET 0) e,
+                                     unnest(gmonk.pieces_of(e.ref)) piece, gmonk.tables_constrained_by(piece) t);
     tables integer[] := ARRAY(SELECT DISTINCT relation FROM gmonk.layout WHERE relation || ancestors && own);
 BEGIN
     RETURN ARRAY(
@@ -251,7 +278,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gmonk.unneeded_changes(expired bigint[], last bigint) RETURNS SETOF bigint
 LANGUAGE plpgsql STABLE SECURITY DEFINER @PIN_PATH@ SET enable_nestloop = off AS $$
 DECLARE
-    kept int8multirange := gmonk.owned_positions(expired) + gmonk.as_ranges(gmonk.last_triggered_writes(expired));
+    kept int8multirange := gmonk.owned_positions(expired) + gmonk.as_ranges(gmonk.last_telling_writes(expired));
 BEGIN
     RETURN QUERY EXECUTE $e$
         WITH w AS MATERIALIZED (SELECT * FROM gmonk.evidence_keys($1))
@@ -279,7 +306,7 @@ BEGIN
                  SELECT count(*), max(first + o) FROM unnest(offsets) o WHERE (kept IS NOT NULL OR last > $2) AND first + o <@ positions
                  HAVING count(*) > 0) u
         WHERE needed IS DISTINCT FROM p.changes ORDER BY 1, 2 $e$
-    USING expired, last, gmonk.as_ranges(gmonk.last_triggered_writes(expired));
+    USING expired, last, gmonk.as_ranges(gmonk.last_telling_writes(expired));
 END $$;
 
 -- The actions that need a change at or before `lasts` of any of these rows (a null key: of a whole table only).

@@ -101,3 +101,30 @@ def test_erasing_a_siblings_insert_blocks_an_action_whose_row_took_that_key_late
     world.write(f"{SWAP_BOUNDS}; insert into new_item values (2, 7)")
     world.write("update old_item set id = 2; delete from old_item")
     assert world.gmonk("erase", "new_item", "--key", "id=2").json["blocked_runs"] == ["r1"]
+
+
+def test_writes_that_break_a_constraint_which_would_return_are_still_seen(world):
+    world.start("""
+        create table checked(n int constraint small check (n < 9));
+        create table loose(n int); alter table loose add constraint small check (n < 9) not valid;
+        create table parent(id int primary key); insert into parent values (1), (2);
+        create table child(id int references parent); insert into child values (1);
+        create table owner(id int primary key); insert into owner values (1);
+        create table pet(id int); alter table pet add foreign key (id) references owner not valid;
+        insert into pet values (1);
+        create table tag(id int); alter table tag add constraint owned foreign key (id) references owner not valid""")
+    deeds = {
+        "checked": ("alter table checked drop constraint small", "insert into checked select generate_series(1, 9)"),
+        "loose": ("alter table loose drop constraint small", "insert into loose values (9), (1)"),
+        "child": ("truncate child", "delete from parent"),
+        "pet": ("truncate pet", "insert into owner values (2), (3); delete from owner"),
+        "tag": ("alter table tag drop constraint owned", "insert into tag values (7), (null)"),
+    }
+    for run, (own, later) in deeds.items():
+        world.write(own, run)
+        world.write(later)
+    blocked = dict.fromkeys(deeds, "blocked")
+    assert statuses(world, *deeds) == blocked
+    age(world, days=2)
+    changes = prune(world).changes
+    assert (statuses(world, *deeds), changes) == (blocked, 9)

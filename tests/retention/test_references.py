@@ -29,7 +29,7 @@ def test_rows_in_a_saved_copy_keep_every_row_that_took_a_key(world):
         world.write(statement, run)
         world.write(f"update account set n = 1 where id = 1; insert into account values ({id}, 'n{id}', 0)")
     age(world, days=2)
-    assert (prune(world).changes, count(world, "changes")) == (2, 2)
+    assert (prune(world).changes, count(world, "changes")) == (1, 3)  # the last update stays too, for a preview
     needed = "select count(*) from gmonk.key_takers(array(select id from gmonk.action)) where key = '4'"
     assert world.query(needed) == [(2,)]
 
