@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -31,6 +32,11 @@ from gmonk.cli import (
 from gmonk.cli.common import warn
 from gmonk.cli.state_at import state_at
 from gmonk.errors import GmonkError, UsageError
+
+OUT_OF_MEMORY = (
+    "The command ran out of memory. An undo is one transaction, so it was made whole or not at all: gmonk runs shows "
+    "which. Give it more memory, or undo the run in parts with --seq or --table."
+)
 
 app = typer.Typer(
     help="Undo for AI agents that write to PostgreSQL. Add --verbose to any command for tracebacks.",
@@ -106,6 +112,9 @@ def main() -> None:
 
 
 def _explain(error: Exception) -> str:
+    if _is_out_of_memory(error):
+        error.__traceback__ = error.__context__ = None  # they hold all that the command had read
+        return OUT_OF_MEMORY
     if isinstance(error, psycopg.errors.InsufficientPrivilege) and "gmonk" not in str(error.diag.message_hint):
         return f"{error.diag.message_primary}. Reading needs the role gmonk_reader, and undoing gmonk_operator."
     if isinstance(error, psycopg.Error) and error.diag.message_primary:
@@ -117,3 +126,9 @@ def _explain(error: Exception) -> str:
     if isinstance(error, GmonkError | psycopg.Error | OSError):
         return str(error).strip()
     return f"unexpected {type(error).__name__}: {error}. Add --verbose for the traceback."
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """In this process, and not in the server. libpq's own errors have no SQLSTATE."""
+    in_libpq = isinstance(error, psycopg.Error) and not error.sqlstate
+    return isinstance(error, MemoryError) or (in_libpq and bool(re.search("out of memory|allocate memory", str(error))))

@@ -60,6 +60,9 @@ SELECT a.id, a.last_pos, r.run_id, a.seq, a.kind, a.committed_at, a.role, a.labe
 FROM gmonk.action a JOIN gmonk.run r ON r.id = a.run """
 
 
+MOST = 2_000_000  # in one plan, which takes about 2 kB for each, or in one dependency graph, which takes 5 kB
+
+
 def _select(conn: Connection, condition: str, *params: object) -> list[Action]:
     """The actions that meet an SQL condition, oldest first."""
     cursor = conn.cursor(row_factory=args_row(Action), binary=True)
@@ -85,6 +88,11 @@ def by_id(conn: Connection, ids: Collection[int]) -> list[Action]:
 
 def since(conn: Connection, pos: int) -> list[Action]:
     """Every run's actions from this position on."""
+    if conn.execute("SELECT FROM gmonk.action WHERE id >= %s OFFSET %s LIMIT 1", [pos, MOST]).rowcount:
+        raise GmonkError(
+            f"Over {MOST:,} actions have followed this one, which is more than gmonk searches for dependents. "
+            "reverse-run --seq undoes it without that search."
+        )
     return _select(conn, "a.id >= %s", pos)
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gmonk.database import Connection, scalar
+from gmonk.errors import GmonkError
 from gmonk.journal.images import ABSENT, HIDDEN
 from gmonk.journal.layouts import Layout
 from gmonk.journal.reader import FIELDS, PENDING, Budget, Change, Journal, OverBudget
@@ -18,6 +19,9 @@ from gmonk.journal.spans import Span, arrays, literal, multirange
 from gmonk.kinds import DELETE, MOVED_OUT, UPDATE
 
 LIGHTEST_ROW = 2000  # by gmonk.weight
+# The most changes that a history holds, if it is loaded by key and if it is loaded whole. Narrow ones then take 4 GB.
+MOST_BY_KEY = 3_000_000
+MOST_WHOLE = 1_000_000
 
 RANGE = "%(first)s::bigint, %(last)s::bigint"
 INDEXED = "gmonk.change WHERE pos BETWEEN %(first)s AND %(last)s AND relation + 0 = %(relation)s"
@@ -72,6 +76,8 @@ WHERE pos = ANY (%s::bigint[]) AND undoes IS NOT NULL AND EXISTS (SELECT FROM gm
 LOAD_PENDING = f"""SELECT {PENDING} + n, {FIELDS} FROM gmonk.pending
                    WHERE reversal = gmonk.reversing() AND relation = %(relation)s"""
 
+UNLESS_MORE = "WITH held AS MATERIALIZED ({query}) SELECT * FROM held WHERE (SELECT count(*) FROM held) <= {most}"
+
 
 class KeyQuery(NamedTuple):
     """A query for distinct keys."""
@@ -121,7 +127,10 @@ class TableHistory:
     def load_everything(self) -> None:
         """Load every change. A table whose key columns have changed cannot be loaded by key."""
         self.has_everything = True
-        self._add(self._fetch(LOAD_ALL) + (self.pending() if self._with_pending else []))
+        why = "its primary key was changed after the action, so all its changes since are needed at once"
+        self._add(
+            self._at_most(MOST_WHOLE, why, LOAD_ALL, self.params()) + (self.pending() if self._with_pending else [])
+        )
 
     def include_pending(self) -> None:
         """Count the open reversal's own changes as history too. Call this before loading."""
@@ -141,8 +150,26 @@ class TableHistory:
         wanted = set(keys) - self.keys
         while wanted and not self.has_everything:
             self.keys |= wanted
-            params = self.params(keys=join_keys(wanted))
-            wanted = self._add(self.journal.changes(self.layout, self.at_keys(len(wanted)), params, budget))
+            query, params = self.at_keys(len(wanted)), self.params(keys=join_keys(wanted))
+            if budget:
+                wanted = self._add(self.journal.changes(self.layout, query, params, budget))
+            else:
+                why = "a few rows that the action wrote have been written very often since"
+                wanted = self._add(self._at_most(MOST_BY_KEY, why, query, params))
+
+    def _at_most(self, most: int, why: str, query: str, params: dict[str, object]) -> list[Change]:
+        """The query's changes. If the history would then hold too many, it refuses before any is sent."""
+        if self.last - self.first < most:
+            return self.journal.changes(self.layout, query, params)
+        limited = UNLESS_MORE.format(query=query, most=most - len(self.changes))
+        changes = self.journal.changes(self.layout, limited, params)
+        if not changes and self.journal.conn.execute(f"SELECT FROM ({query}) q LIMIT 1", params).rowcount:
+            raise GmonkError(
+                f"The history of {self.layout.name} is too long to plan with: {why}. That is over the limit of "
+                f"{most:,} changes. Nothing was changed. reverse-run --table can undo the run's other tables, and "
+                "gmonk show lists what it did to this one."
+            )
+        return changes
 
     def load_within(self, keys: KeyQuery, conn: Connection, budget: Budget) -> bool:
         """Load the keys that a query on `conn` gives, as the first ones. If that is over the budget, load nothing."""

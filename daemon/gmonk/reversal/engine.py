@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import psycopg
 
 from gmonk.database import Connection, connect, server_encoding
+from gmonk.errors import GmonkError
 from gmonk.journal import actions
 from gmonk.journal.actions import Action
 from gmonk.journal.barrier import catch_up
@@ -109,6 +110,8 @@ def reverse(
     then: Then | None = None,
     rules: RepairRules | None = None,
 ) -> Plan:
+    if len(selected) > actions.MOST:
+        raise GmonkError(f"A plan takes at most {actions.MOST:,} actions. Undo them in parts with --seq, newest first.")
     applying = request.mode is Mode.APPLY
     if applying and (others := {action.run for action in selected} - {request.run}):
         lock_runs(conn, others)
