@@ -38,7 +38,7 @@ def by_gmonk(bench, rows, damage, later=None):
         if later:
             db.write(later)
         db.settle()
-        return bench.spent_on("own", db.timed, "reverse-run", "agent")
+        return bench.spent_on("own", db.timed, "reverse-run", "agent") | {"wait": seconds(db.catch_up)}
 
 
 def bulk(bench):
@@ -57,6 +57,7 @@ def bulk(bench):
         yield Figure(f"undo / by hand: {rows:,} rows {name}", m["own wall"] / m["hand wall"], target, detail)
         detail = f"{m['own']:.2f} s with what the server spent meanwhile on capture; by hand {m['hand']:.2f} s"
         yield Figure("    the same in CPU time", m["own"] / m["hand"], "", detail)
+        yield Figure("    seconds that the next command waits for the daemon", m["wait"])
 
 
 def actions(bench):

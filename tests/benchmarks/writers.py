@@ -15,6 +15,7 @@ from tests.operations.watching import wait_until
 
 CLIENTS = 4
 CHANGES = 4  # in one of its transactions
+KEYS = {"accounts": "aid", "tellers": "tid", "branches": "bid", "history": "id"}
 # The leanest trigger that could serve an undo.
 AUDIT_TRIGGER = """
 create table audit(id bigserial primary key, xid xid8 default pg_current_xact_id(),
@@ -29,7 +30,7 @@ create index on audit (xid);
         end $$;
         create trigger audit after insert or update or delete on pgbench_{table}
         for each row execute function audit_{table}();"""
-    for table, key in {"accounts": "aid", "tellers": "tid", "branches": "bid", "history": "id"}.items()
+    for table, key in KEYS.items()
 )
 # A run that has touched the tables, so that pruning has evidence to pick out: a tenth of the branches' changes.
 ONE_TRANSFER = """
@@ -66,6 +67,17 @@ def load(bench, db, transactions, run=None, protocol="prepared"):
     return transactions / float(re.search(r"tps = ([\d.]+)", report)[1])
 
 
+def await_writers(db):
+    """Their CPU time counts once they have ended."""
+    wait_until(lambda: not db.query("select from pg_stat_activity where application_name = 'pgbench'"))
+
+
+def without_autovacuum(bench):
+    """Its workers would count as writers."""
+    with bench.database() as db:
+        db.each(["alter system set autovacuum = off", "select pg_reload_conf()"])
+
+
 def spent_by(bench, setup, transactions):
     """For each transaction: microseconds of CPU, by who used them, and bytes."""
     with pgbench_database(bench) as db:
@@ -85,7 +97,7 @@ def spent_by(bench, setup, transactions):
         before = so_far()
         wall = load(bench, db, transactions, {"once tagged": "", "tagged": "agent"}.get(setup))
         wall += seconds(db.catch_up) if db.daemon else 0
-        wait_until(lambda: not db.query("select from pg_stat_activity where application_name = 'pgbench'"))
+        await_writers(db)
         spent = {name: total - before[name] for name, total in so_far().items()} | {"wall": wall}
         if setup == "untagged":
             spent["pruning"] = 1e6 * bench.cpu_of(prune_and_vacuum, db)
@@ -102,8 +114,7 @@ def prune_and_vacuum(db):
 def overhead(bench):
     """What gmonk adds to pgbench, over what the audit trigger adds."""
     transactions, setups = bench.size(60_000), ("plain", "trigger", "untagged", "once tagged", "tagged")
-    with bench.database() as db:  # its workers would count as writers
-        db.each(["alter system set autovacuum = off", "select pg_reload_conf()"])
+    without_autovacuum(bench)
     m = bench.medians(lambda: {key: n for setup in setups for key, n in spent_by(bench, setup, transactions).items()})
 
     def added(setup, name):
