@@ -129,10 +129,10 @@ class Spill:
         if left := choice.left - self._choice.left:
             self._counts[UNPLANNED] += self.tables.mark(left, UNPLANNED)
         older = self._planned
-        if outdated := self._outdated(choice):
+        if self._outdated(choice):
             # The known conflicts go first. If they make an action stay, the other rows may be up to date after all.
             self._plan_page({sample.change.key for sample in self._samples.values()}, choice, older)
-            for keys in self.tables.pages(outdated) if self._outdated(choice) else ():
+            for keys in self.tables.pages(outdated) if (outdated := self._outdated(choice)) else ():
                 self._plan_page(keys, choice, older)
         self._choice = replace(
             choice, staying=set(choice.staying), conflicted=set(choice.conflicted), left=choice.left.copy()
