@@ -8,10 +8,22 @@ from pathlib import Path
 
 import gmonk
 from gmonk_demo.sandbox import Cluster
-from tests.benchmarks import bounded, capture, finding, floors, recovery, saved_rows, sessions, undo, wide, writers
+from tests.benchmarks import (
+    bounded,
+    capture,
+    finding,
+    floors,
+    operating,
+    recovery,
+    saved_rows,
+    sessions,
+    undo,
+    wide,
+    writers,
+)
 from tests.benchmarks.harness import Bench
 
-MODULES = writers, floors, sessions, capture, undo, recovery, saved_rows, wide, finding, bounded
+MODULES = writers, floors, sessions, capture, undo, recovery, saved_rows, wide, finding, operating, bounded
 BENCHMARKS = {work.__name__: work for module in MODULES for work in module.BENCHMARKS}
 SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "max_locks_per_transaction": 256}
 

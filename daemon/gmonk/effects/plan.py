@@ -17,6 +17,8 @@ from gmonk.settings import Settings
 
 __all__ = ["Compensated", "EffectVerdict", "compensate", "compensated_by", "judge", "resolve"]
 
+RESOLVED_AT_ONCE = 50  # each takes a slot in the server's lock table
+
 _NO_RECORD = EffectVerdict("blocked", "This external effect's record is no longer in the journal.", None)
 
 
@@ -69,15 +71,17 @@ def resolve(conn: Connection, run_id: str, seqs: Sequence[range], note: str) -> 
             listed = ", ".join(str(effect.seq) for effect in effects[:20]) + " and more" * (len(effects) > 20)
             others = f"Its effects are actions {listed}" if effects else "It has none"
             raise GmonkError(f"Run {run_id} has no external effect {where}. {others}.")
-    return [_resolve(conn, each.action_id, note) for each in effects if any(each.seq in wanted for wanted in seqs)]
+    ids = [effect.action_id for effect in effects if any(effect.seq in wanted for wanted in seqs)]
+    batches = (ids[start : start + RESOLVED_AT_ONCE] for start in range(0, len(ids), RESOLVED_AT_ONCE))
+    return [effect for batch in batches for effect in _resolve(conn, batch, note)]
 
 
-def _resolve(conn: Connection, action_id: int, note: str) -> Effect:
-    with store.locked(conn, action_id):
-        (effect,) = store.by_action(conn, [action_id])
-        if not effect.state.is_final:
-            store.advance(conn, effect, EffectState.RESOLVED, outcome=Outcome(True, note))
-    return effect
+def _resolve(conn: Connection, action_ids: list[int], note: str) -> list[Effect]:
+    with store.locked(conn, action_ids):
+        effects = store.by_action(conn, action_ids)
+        unsettled = [effect for effect in effects if not effect.state.is_final]
+        store.advance(conn, unsettled, EffectState.RESOLVED, outcome=Outcome(True, note))
+    return effects
 
 
 def _judge(conn: Connection, declarations: Declarations, effects: list[Effect]) -> dict[int, EffectVerdict]:
@@ -105,20 +109,20 @@ def _key(call: Call) -> tuple[str, str]:
 def _compensate(
     conn: Connection, declarations: Declarations, caller: ExecutorRunner, action_id: int, reversal: str | None
 ) -> str | None:
-    with store.locked(conn, action_id):
+    with store.locked(conn, [action_id]):
         # Judged again: another operator may have got here first.
         effects = store.by_action(conn, [action_id])
         verdict = _judge(conn, declarations, effects).get(action_id, _NO_RECORD)
         if verdict.status != "ready" or verdict.call is None:
             return None if verdict.status == "noop" else verdict.reason
-        effect, call = effects[0], verdict.call
+        call = verdict.call
         try:
-            store.advance(conn, effect, EffectState.COMPENSATING, call=call, reversal=reversal)
+            store.advance(conn, effects, EffectState.COMPENSATING, call=call, reversal=reversal)
         except psycopg.errors.UniqueViolation:
             return f"{call.tool} was not called: another effect has just used the key {call.idempotency_key}."
         outcome = caller.call(declarations.executors[call.tool], call)
         state = EffectState.COMPENSATED if outcome.ok else EffectState.COMPENSATION_FAILED
-        store.advance(conn, effect, state, call=call, outcome=outcome, reversal=reversal)
+        store.advance(conn, effects, state, call=call, outcome=outcome, reversal=reversal)
         if outcome.ok:
             return None
         (stored,) = store.by_action(conn, [action_id])

@@ -87,20 +87,20 @@ def _integer(text: str) -> int | Decimal:
 
 
 @contextmanager
-def locked(conn: Connection, action_id: int) -> Iterator[None]:
+def locked(conn: Connection, action_ids: Sequence[int]) -> Iterator[None]:
     """Held across the call, with no transaction open. A crash releases it."""
-    key = [f"gmonk effect {action_id}"]
-    conn.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", key)
+    each = "SELECT {}(hashtextextended('gmonk effect ' || id, 0)) FROM unnest(%s::bigint[]) id"
+    conn.execute(each.format("pg_advisory_lock"), [sorted(action_ids)])
     try:
         yield
     finally:
         if not conn.closed:
-            conn.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", key)
+            conn.execute(each.format("pg_advisory_unlock"), [list(action_ids)])
 
 
 def advance(
     conn: Connection,
-    effect: Effect,
+    effects: Sequence[Effect],
     state: EffectState,
     *,
     call: Call | None = None,
@@ -108,6 +108,14 @@ def advance(
     reversal: str | None = None,
 ) -> None:
     """Durable when it returns: the key must be on disk before the third party sees it."""
+    with conn.transaction():
+        conn.execute("SET LOCAL synchronous_commit TO on")
+        conn.cursor().executemany(_UPDATE, [_update(effect, state, call, outcome, reversal) for effect in effects])
+
+
+def _update(
+    effect: Effect, state: EffectState, call: Call | None, outcome: Outcome | None, reversal: str | None
+) -> dict[str, object]:
     done = state.is_final
     account = {
         "run": effect.run_id,
@@ -117,7 +125,7 @@ def advance(
         "result": outcome and result_as_json(outcome.result),
         "applied": done,
     }
-    values = {
+    return {
         "action": effect.action_id,
         "state": state.value,
         "done": done,
@@ -129,6 +137,3 @@ def advance(
         "outcome": _AUDITED_AS.get(state, state.value),
         "actions": Jsonb([account]),
     }
-    with conn.transaction():
-        conn.execute("SET LOCAL synchronous_commit TO on")
-        conn.execute(_UPDATE, values)
