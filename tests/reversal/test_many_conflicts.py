@@ -2,12 +2,14 @@
 
 import pytest
 
+from gmonk.database import connect
 from gmonk.display.conflict_list import in_order
 from gmonk.errors import GmonkError
 from gmonk.journal import row_conditions
 from gmonk.journal.position_set import PositionSet
-from gmonk.reversal import blame, bulk, chains, loading, schema_steps, selection, table, writer
-from gmonk.reversal.model import Selection
+from gmonk.reversal import blame, bulk, chains, engine, loading, schema_steps, selection, table, writer
+from gmonk.reversal.model import Mode, Request, Selection
+from gmonk.settings import Exclude, Settings
 
 ROWS = 60
 USERS = f"""create table u(id int primary key, email text unique, boss int references u, n int default 0);
@@ -80,3 +82,16 @@ def test_a_selection_of_too_many_separate_rows_is_refused(story, monkeypatch):
     with pytest.raises(GmonkError, match=r"over 10 rows that lie apart.*narrower --where"):
         s.undo(selection=Selection(tables=["u"], where="id % 2 = 0"))
     assert s.undo(selection=Selection(tables=["u"], where="id > 2")) == "ready"
+
+
+def test_many_rows_that_lack_an_excluded_value_are_planned_within_the_budget(world, monkeypatch):
+    monkeypatch.setattr(table, "MANY_UNDECIDED", 5)
+    monkeypatch.delattr(table.TableHistory, "load_positions")
+    world.start(USERS, Settings(exclude=Exclude(columns=["public.u.email"])))
+    world.write("update u set email = email || 'x' where id <= 20", "updates")
+    world.write("delete from u where id > 20", "deletes")
+    world.journal("select")
+    for run, rows in ("updates", 20), ("deletes", 40):
+        with connect(world.dsn) as conn:
+            (verdict,) = engine.reverse_run(conn, world.dsn, Settings(), Request("plan", run, Mode.PREVIEW)).verdicts
+        assert (verdict.status, verdict.conflicts) == ("blocked", rows)

@@ -9,10 +9,11 @@ from psycopg.types.json import Jsonb
 from gmonk.analysis import UNWRITTEN
 from gmonk.database import Connection, scalar
 from gmonk.journal.images import ABSENT, SEPARATOR
+from gmonk.journal.layouts import Layout
 from gmonk.journal.position_set import PositionSet
 from gmonk.journal.spans import Span, arrays, literal, multirange, without
 from gmonk.journal.table_history import KeyQuery, TableHistory
-from gmonk.kinds import NO_WRITE, OTHER_HALF, UNDECIDED, UPDATE
+from gmonk.kinds import INSERT, NO_WRITE, OTHER_HALF, UNDECIDED, UPDATE
 
 WORTH_COMPOSING = 1000  # changes; below this the planner is as quick, and copes better with a row that keeps moving
 WORTH_READING = 2  # changes for each statement
@@ -75,6 +76,19 @@ class BulkChanges:
         """The subscripts, from 1, of the columns that the updates write."""
         masks = {tally.codes or "" for tally in self.tallies if tally.kind == UPDATE}
         return sorted({n for mask in masks for n, code in enumerate(mask, 1) if code != UNWRITTEN})
+
+    def writing_hidden(self, layout: Layout) -> int:
+        """How many undos would have to write an excluded value. Staging hands each of those to the planner."""
+        hidden = [index for index, declared in enumerate(layout.declared) if declared == "hidden"]
+        return sum(
+            tally.rows
+            for tally in (self.tallies if hidden else ())
+            if tally.kind == INSERT
+            or (
+                tally.kind == UPDATE
+                and any(code != UNWRITTEN for i, code in enumerate(tally.codes or "") if i in hidden)
+            )
+        )
 
     def by_action(self) -> dict[int, int]:
         """How many rows each action's undo writes."""

@@ -21,7 +21,7 @@ from gmonk.reversal.selected_rows import SelectedChanges
 from gmonk.reversal.selection_query import visits
 from gmonk.reversal.worklist import Worklist
 
-MOST_SPANS = 2_000_000  # the planner takes about 250 bytes for each
+MOST_SPANS = 2_000_000  # the planner takes about 200 bytes for each
 PAGE = 10_000  # positions
 
 LAYOUTS = "SELECT ARRAY(SELECT id FROM gmonk.layout WHERE relation = ANY (%s::integer[]) ORDER BY id)"

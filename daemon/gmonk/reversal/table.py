@@ -82,7 +82,7 @@ class TableWork:
             return history.contested(all_selected=not self._has_bulk)
         bulk.select(self.spans)
         counts = bulk.counts
-        if counts[UNDECIDED] > MANY_UNDECIDED:
+        if counts[UNDECIDED] + bulk.writing_hidden(self.frame.layout) > MANY_UNDECIDED:
             return history.contested(all_selected=True)
         if counts.total() > history.last - history.first and set(counts) in ({INSERT}, {DELETE}):
             return None  # nothing else has happened, and no key comes or goes twice running
