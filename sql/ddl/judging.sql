@@ -42,6 +42,7 @@ DECLARE
     parts gmonk.part[];
     rest bigint;
     rest_of_rows bigint;
+    sound boolean := false;  -- the last round only held rows, and found that the others break no constraint
 BEGIN
     SELECT false, '{}', '{}' INTO goes, entries, left_off;
     LOOP
@@ -58,8 +59,9 @@ BEGIN
                 RETURN;
             END IF;
             PERFORM gmonk.copy_for_successors(c, rest);
+            sound := false;
         ELSE
-            staying := gmonk.saved_row_conflicts(c, since, undone, assumed, preview, passed);
+            SELECT * INTO sound, staying FROM gmonk.saved_row_conflicts(c, since, undone, assumed, preview, passed, sound);
             entries := entries || gmonk.describe_row_conflicts(c, staying, listed);
             parts := ARRAY(SELECT before FROM gmonk.schema_part p WHERE change = c.id AND (before).id IS NOT NULL
                              AND ((before).kind <> 'column' OR facet = 'not null')
@@ -74,6 +76,7 @@ BEGIN
                 entries := entries || gmonk.describe_conflicts(c, ARRAY(SELECT x FROM unnest(conflicts) x WHERE x.level = 'constraint'));
                 left_off := left_off || ARRAY(SELECT DISTINCT gmonk.constraint_in_words(x) FROM unnest(parts) x);
                 PERFORM gmonk.hold_constraints(c, gmonk.new_remainder(c), parts);
+                sound := false;
             ELSE  -- any drift that remains is in rows that the change has not saved
                 EXIT WHEN EXISTS (SELECT FROM unnest(conflicts) WHERE status = 'blocked');
                 goes := entries = '{}' OR gmonk.has_work(c.id);
@@ -167,7 +170,8 @@ BEGIN
         ELSIF in_the_way <> '{}' OR options @> '{"refused": true}' THEN
             -- Rows stand for the conflicts that are found through them, unless their table cannot take any.
             IF NOT EXISTS (SELECT FROM unnest(in_the_way) x WHERE x.level = 'object' OR x.level IS NULL) THEN
-                entries := gmonk.describe_row_conflicts(c, gmonk.saved_row_conflicts(c, pos, undone, assumed, preview, passed), listed);
+                entries := gmonk.describe_row_conflicts(c, x.conflicts, listed)
+                FROM gmonk.saved_row_conflicts(c, pos, undone, assumed, preview, passed, sound => false) x;
             END IF;
             IF entries = '{}' THEN
                 entries := gmonk.describe_conflicts(c, in_the_way);

@@ -89,13 +89,13 @@ EXCEPTION WHEN SQLSTATE 'GMK00' THEN
 END $$;
 
 -- One conflict for each saved row that cannot come back, the worst, when the flags pass over the kinds `passed`.
+-- `sound` says that the other rows were staged and broke no constraint. Given as true, it spares staging them again.
 CREATE OR REPLACE FUNCTION gmonk.saved_row_conflicts(c gmonk.schema_change, since bigint, undone int8multirange, assumed bigint[],
-                                                     preview boolean, passed text[])
-RETURNS gmonk.row_conflict[] LANGUAGE plpgsql @PIN_PATH@ AS $$
+                                                     preview boolean, passed text[], INOUT sound boolean, OUT conflicts gmonk.row_conflict[])
+LANGUAGE plpgsql @PIN_PATH@ AS $$
 DECLARE
     unsettled integer[] := CASE WHEN preview THEN gmonk.unsettled_tables(since, undone, assumed) ELSE '{}' END;
     written integer[] := gmonk.written_tables(c, since);
-    conflicts gmonk.row_conflict[];
     violations gmonk.row_conflict[];
 BEGIN
     conflicts := gmonk.with_children(c, ARRAY(
@@ -111,9 +111,13 @@ BEGIN
             UNION ALL SELECT id, 'constraint', format('it references a row that %s does not have any more', parent)
             FROM gmonk.broken_references(c, since, undone, assumed, preview, unsettled)) x
         WHERE kind <> ALL (passed)));
+    IF sound AND conflicts = '{}' THEN
+        RETURN;
+    END IF;
     violations := ARRAY(
         SELECT ROW(id, 'constraint', why)::gmonk.row_conflict
         FROM gmonk.truncated_row_violations(c, assumed, written, unsettled, ARRAY(SELECT id FROM unnest(conflicts))) WHERE id <> 0);
+    sound := violations = '{}';
     -- A clash only with a row that --force would replace is no reason to say that nothing helps.
     IF violations <> '{}' AND EXISTS (SELECT FROM unnest(conflicts) WHERE kind = 'changed') THEN
         violations := ARRAY(
@@ -123,8 +127,8 @@ BEGIN
             GROUP BY id HAVING NOT bool_and(forced));
     END IF;
     conflicts := conflicts || gmonk.with_children(c, violations);
-    RETURN ARRAY(SELECT DISTINCT ON (id) ROW(id, kind, why)::gmonk.row_conflict FROM unnest(conflicts) WITH ORDINALITY
-                 ORDER BY id, array_position('{constraint,changed}', kind), ordinality);
+    conflicts := ARRAY(SELECT DISTINCT ON (id) ROW(id, kind, why)::gmonk.row_conflict FROM unnest(conflicts) WITH ORDINALITY
+                       ORDER BY id, array_position('{constraint,changed}', kind), ordinality);
 END $$;
 
 -- The conflicts as the planner takes them: counted by table, kind and reason, with the key of one. If they are `listed`, each
