@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tests.histories.model import Sql
 from tests.histories.twin import Trace, contents
 
 
@@ -50,7 +51,7 @@ def compare(twin, writes, found, definitions, repaired_run=None):
     replays = [twin.write(write.version.statements) for write in standing]
     for write, traces in zip(standing, replays, strict=True):
         write.version.traces = write.version.traces or traces
-    expected = _with_audit_rows(contents(twin.conn, definitions), standing)
+    whole, expected = found, _with_audit_rows(contents(twin.conn, definitions), standing)
     if any(write.version.overrides for write in standing):  # an override is audited among the later writes' values
         found, expected = (_without(rows, "audit", "image") for rows in (found, expected))
     if found == expected:
@@ -62,15 +63,29 @@ def compare(twin, writes, found, definitions, repaired_run=None):
             # `rrr` replays the run's own later statements, so it must notice the rows that they would now match.
             if again.matched - first.matched and not (repaired_run and write.run == repaired_run and first.matched):
                 raise BeyondJournal("a statement matches a row that it had not matched")
-            if again.merged_in and not (first.matched or first.changes):
-                raise BeyondJournal("a MERGE that wrote nothing inserts a row")
             if write.run is None and again.copied != first.copied:
                 raise BeyondJournal("an untagged writer copied a value into another row")
             rounded |= again.rounded
     if rounded and only_money:
         raise BeyondJournal("a bound operand was rounded")
+    muted = [_without_unseen_merges(write, traces) for write, traces in zip(standing, replays, strict=True)]
+    if muted != standing:
+        compare(twin, muted, whole, definitions, repaired_run)  # they must account for all of the difference
+        raise BeyondJournal("a MERGE that wrote nothing inserts a row")
     kind = "a later write fails in the twin" if None in replays else "the rows differ from the twin's"
     raise WrongResult(kind, difference(found, expected))
+
+
+def _without_unseen_merges(write, replayed):
+    """The write itself, unless it has a MERGE that wrote nothing at first, and inserts when it is replayed."""
+    version, nothing = write.version, Sql("select")
+    statements = tuple(
+        nothing if again.merged_in and not (first.matched or first.changes) else again.statement
+        for first, again in zip(version.traces or (), replayed or (), strict=False)
+    )
+    if not statements or statements == version.statements:
+        return write
+    return replace(write, version=replace(version, statements=statements))
 
 
 def _with_audit_rows(rows, standing):

@@ -70,13 +70,15 @@ def test_a_statement_that_matched_no_row_is_left_out(check):
     assert check(plain(*steps))["left out: a statement matches a row that it had not matched"]
 
 
-def test_a_merge_that_wrote_nothing_and_would_have_inserted_is_left_out(check, world):
+def test_a_merge_that_wrote_nothing_and_would_have_inserted_is_left_out(check, world, searcher, only_say):
     if int(world.query("show server_version_num")[0][0]) < 150000:
         pytest.skip("needs MERGE")
     merge = """merge into item using (select) s on id = 4 when matched and n < 0 then update set n = 0
                when not matched then insert (id, n) values (4, 1)"""
     steps = write("r1", "insert into item (id, n) values (4, 100)"), write(None, merge), Undo("r1")
     assert check(plain(*steps))["left out: a MERGE that wrote nothing inserts a row"]
+    only_say(Status.NOOP, left=False)  # it excuses no other difference
+    assert searcher.play(plain(*steps))[1].kind == "the rows differ from the twin's"
 
 
 def test_an_untagged_copy_is_left_out(check):
