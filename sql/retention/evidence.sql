@@ -335,8 +335,9 @@ BEGIN
 END $$;
 
 -- Block these actions, and any that is later adopted from these transactions, before their evidence goes.
-CREATE OR REPLACE FUNCTION gmonk.give_up_actions(relation integer, actions bigint[], xids bigint[], reason text) RETURNS void
+-- `last` is the position of the newest change that those transactions lose.
+CREATE OR REPLACE FUNCTION gmonk.give_up_actions(relation integer, actions bigint[], xids bigint[], last bigint, reason text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER @PIN_PATH@ AS $$
 BEGIN
-    PERFORM gmonk.post('gap', relation, body => jsonb_build_object('reason', reason, 'actions', actions, 'xids', xids));
+    PERFORM gmonk.post('gap', relation, body => jsonb_build_object('reason', reason, 'actions', actions, 'xids', xids, 'last', last));
 END $$;

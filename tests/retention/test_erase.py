@@ -151,3 +151,13 @@ def test_an_erase_in_the_middle_of_an_adopt_blocks_the_new_actions_that_need_the
     meet(world, monkeypatch, adopt_all, (adoption, "_infer_ops"), erase_first_row)
     assert holders(world, "zebulon") == set()
     assert statuses(world, "late") == {"late": "blocked blocked"}
+
+
+def test_a_schema_change_that_is_adopted_after_a_later_write_was_erased_is_blocked(world):
+    world.start()
+    world.write("alter table t add more text")
+    world.write("update t set more = 'theirs' where id = 1")
+    world.write("alter table t add newer text")
+    world.gmonk("erase", "t", "--key", "id=1")
+    world.gmonk("adopt", "late", "--table", "t")
+    assert [world.gmonk("reverse-plan", "late", "--seq", seq).statuses for seq in (1, 2)] == [["blocked"], ["ready"]]

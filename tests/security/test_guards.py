@@ -45,7 +45,7 @@ def test_it_cannot_alter_the_journal_or_hide_its_writes(world, agent):
             "select gmonk.post('gap', 1)",
             f"select gmonk.set_agent('{agent}', false)",
             "select gmonk.open_reversal('undo-000000000000', 'x', 'y', false)",
-            "select gmonk.give_up_actions(1, '{}', '{}', '')",
+            "select gmonk.give_up_actions(1, '{}', '{}', 0, '')",
             "create trigger mine before insert on own execute function gmonk_hooks.mark('1')",
             "set session_replication_role = replica",
             "alter publication gmonk_0 drop table own",

@@ -38,6 +38,18 @@ FLAG = (
     "UPDATE gmonk.event SET detail = detail || jsonb_build_object('adopted', true, 'reason', %s::text) WHERE pos = %s"
 )
 SCHEMA_CHANGES = "SELECT gmonk.adopt_schema_changes(%s::bigint[], %s::int8multirange, %s)"
+# An erase lists the actions that watched the whole table at the time. These would have been among them.
+AFTER_ERASURES = """
+WITH erasure AS MATERIALIZED (
+    SELECT pos, relation, coalesce((detail -> 'last')::bigint, pos) AS last FROM gmonk.event
+    WHERE kind = 'gap' AND detail -> 'xids' <> '[]' AND pos > (%(new)b::bigint[])[1]
+), hit AS (
+    SELECT e.pos, jsonb_agg(n.action) AS actions
+    FROM (SELECT DISTINCT ON (relation) * FROM erasure ORDER BY relation, last DESC) e,
+         gmonk.actions_needing('{}', ARRAY[e.relation], '{NULL}', ARRAY[e.last]) n
+    WHERE n.action = ANY (%(new)b::bigint[]) GROUP BY 1)
+UPDATE gmonk.event e SET detail = jsonb_set(detail, '{actions}', (detail -> 'actions') || actions)
+FROM hit WHERE e.pos = hit.pos"""
 AUDIT = (
     "INSERT INTO gmonk.audit (command, run_id, flags, outcome, detail, actions) VALUES ('adopt', %s, %s, %s, %s, %s)"
 )
@@ -67,6 +79,7 @@ def adopt(conn: Connection, run: str, filters: Filters, dry_run: bool) -> list[A
                 conn.execute(UNPACK, [multirange(Span(t.first, t.last, t.first) for t in found)])
                 _infer_ops(conn, adopted)
                 _record(conn, run, adopted)
+                conn.execute(AFTER_ERASURES, {"new": [transaction.first for transaction in found]})
                 listed = [{"run": run, "seq": each.seq, "xid": each.transaction.xid} for each in adopted]
                 conn.execute(AUDIT, [run, flags, "adopted", None, Jsonb(listed)])
             return adopted

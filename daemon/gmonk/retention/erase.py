@@ -99,7 +99,7 @@ def erase(conn: Connection, table: str, subjects: Sequence[Subject]) -> Erased:
 def _erase_once(conn: Connection, done: Erased, subject: Subject) -> bool:
     found = _find(conn, subject)
     if found.positions:
-        loss = Loss(subject.relation, found.actions, found.xids)
+        loss = Loss(subject.relation, found.actions, found.xids, max(found.positions))
         give_up(conn, [loss], ERASED)
         _note_blocked(conn, done, loss)
     with conn.transaction():

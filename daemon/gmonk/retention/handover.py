@@ -34,6 +34,7 @@ class Loss(NamedTuple):
     relation: int
     actions: Sequence[int]
     xids: Sequence[int] = ()
+    last: int = 0  # the position of the newest of those changes
 
 
 @contextmanager
@@ -80,10 +81,10 @@ def outwait_users(conn: Connection) -> None:
 
 def give_up(conn: Connection, losses: Iterable[Loss], reason: str) -> None:
     """Block these actions, and return once every planner is sure to see that."""
-    query = "SELECT gmonk.give_up_actions(%s, %s::bigint[], %s::bigint[], %s)"
+    query = "SELECT gmonk.give_up_actions(%s, %s::bigint[], %s::bigint[], %s, %s)"
     with conn.transaction():
-        for relation, actions, xids in losses:
-            conn.execute(query, [relation, literal(actions), literal(xids), reason])
+        for relation, actions, xids, last in losses:
+            conn.execute(query, [relation, literal(actions), literal(xids), last, reason])
     catch_up(conn)
     outwait_users(conn)
     catch_up(conn)  # for what they wrote meanwhile
