@@ -177,3 +177,30 @@ def test_a_large_action_that_stays_is_not_walked_under_the_locks(story, monkeypa
     assert sorted(verdict.status for verdict in plan.verdicts) == [status, "ready"]
     assert len(walked) < 10
     s.is_as_if(2)
+
+
+def test_of_two_large_actions_that_would_restore_the_same_unique_value_one_goes(story, monkeypatch):
+    monkeypatch.setattr(spill, "LARGE_ACTION", 5)
+    s = story(TABLES).agent("update t set code = code || 'x' where id <= 30; update t set n = 0 where id <= 30")
+    s.other("update t set code = 'c1' where id = 31")
+    s.agent("update t set code = code || 'y' where id > 30; update t set n = 0 where id > 30")
+    assert s.undo() == "blocked ready"
+    s.is_as_if(3)
+
+
+def test_a_large_action_goes_though_it_is_first_blamed_for_what_a_newer_one_would_break(story, monkeypatch):
+    monkeypatch.setattr(spill, "LARGE_ACTION", 5)
+    s = story(TABLES).agent("update t set team = 2; update t set doc = '1'").agent("update t set n = 0 where id = 9")
+    s.other("alter table t add check (n <> 9 or team > 5)")
+    assert s.undo() == "ready blocked"
+    s.is_as_if(1)
+
+
+def test_partial_starts_again_without_a_large_move_that_breaks_a_constraint(story, monkeypatch):
+    monkeypatch.setattr(spill, "LARGE_ACTION", 5)
+    s = story("""create table p(id int, part int, n int, primary key (id, part)) partition by list (part);
+                 create table p1 partition of p for values in (1); create table p2 partition of p for values in (2);
+                 create unique index on p1 (n); insert into p select g, 1, g from generate_series(1, 20) g""")
+    s.agent("update p set n = n + 100; update p set part = 2").other("insert into p values (99, 1, 3)")
+    assert s.undo(partial=True) == "blocked"
+    s.is_as_if()

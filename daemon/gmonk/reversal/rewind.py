@@ -44,6 +44,9 @@ class Known:
     names: dict[int, str] = field(default_factory=dict)  # of the selected actions, oldest first
     relative: set[int] = field(default_factory=set)  # the actions with relative ops
     lasting: set[int] = field(default_factory=set)  # the schema steps whose enum labels stay, as their type does
+    # The actions blamed for a constraint in a pass that was cut short, and `staying` as it was before that pass.
+    hasty_blame: tuple[set[int], dict[int, Obstacle]] | None = None
+    walks_locked: bool = False  # as in Choice
 
 
 @dataclass
@@ -148,7 +151,7 @@ class Rewind:
     def _choice(self) -> Choice:
         request = self._context.request
         options = request.force, request.partial, request.by_value, self._known.relative, self._worklist.columns
-        return Choice(*options, staying=set(self.result.staying))
+        return Choice(*options, staying=set(self.result.staying), walks_locked=self._known.walks_locked)
 
     def _lock_tables(self, relations: Collection[int] = (), schema_changes: Collection[int] = ()) -> bool:
         """The first call takes the table locks of the whole pass. Returns whether a barrier has to follow."""
@@ -210,11 +213,7 @@ class Rewind:
         )
         self._leave_out_rewritten_keys(segment)
         self._stay(behind_gaps(context.journal.conn, Worklist(spans), min(own[0].first for own in spans.values())))
-        try:
-            outcome = segment.decide(self._known.thorough)
-        except LargeActionStays:
-            self._stay(segment.staying_so_far())
-            raise StartAgain from None
+        outcome = self._decide(segment)
         self._stay({action: outcome.obstacles[action] for action in outcome.staying - result.staying})
         self._check_across_rows(spans)
         self._note({action: each for action, each in outcome.obstacles.items() if action not in result.staying})
@@ -237,6 +236,26 @@ class Rewind:
                     raise
                 self._known.thorough = True
                 raise StartAgain from None
+
+    def _decide(self, segment: Segment) -> Decisions:
+        known = self._known
+        try:
+            outcome = segment.decide(known.thorough)
+        except LargeActionStays:
+            if segment.ever_blamed and not known.hasty_blame:
+                known.hasty_blame = segment.ever_blamed, dict(known.staying)
+            self._reconsider_blame(segment)
+            self._stay(segment.staying_so_far())
+            raise StartAgain from None
+        self._reconsider_blame(segment)
+        return outcome
+
+    def _reconsider_blame(self, segment: Segment) -> None:
+        """Of several actions that are blamed for constraints, one may be enough. Only a pass with them all can tell."""
+        known = self._known
+        if known.hasty_blame and len(known.hasty_blame[0] | segment.ever_blamed) > 1:
+            known.staying, known.hasty_blame, known.walks_locked = known.hasty_blame[1], None, True
+            raise StartAgain
 
     def _leave_out_rewritten_keys(self, segment: Segment) -> None:
         lost = {relation: found for relation, t in segment.tables.items() if (found := behind_rewritten_keys([t]))}

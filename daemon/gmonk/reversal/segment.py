@@ -61,6 +61,7 @@ class Segment:
         self._given, self._orphans = choice, orphans
         self._lock = context.log is not None
         self._blamed: dict[int, Obstacle] = {}
+        self.ever_blamed: set[int] = set()  # with those that a second chance has cleared
         self._refused: dict[int, Obstacle] = {}
         self._left = PositionSet()  # under --partial, the planner's changes that break a constraint
         self._left_for = self._tally()
@@ -88,7 +89,7 @@ class Segment:
 
     def staying_so_far(self) -> dict[int, Obstacle]:
         """For when `decide` has been cut short."""
-        known = self._obstacles() | self._found | self._blamed | self._untrusted | self._refused
+        known = self._outcome().obstacles
         return {action: known[action] for action in self._choice.staying - self._given().staying}
 
     def _settle(self, thorough: bool) -> None:
@@ -216,6 +217,7 @@ class Segment:
         for table, positions in bulk.items():
             table.leave_bulk(positions)
         self._blamed |= {action: obstacle for action, obstacle in tally.obstacles().items() if action in blamed}
+        self.ever_blamed.update(self._blamed)
 
     def _outcome(self) -> Decisions:
         outcome = Decisions(staying=self._choice.staying)

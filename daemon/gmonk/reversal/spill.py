@@ -124,7 +124,7 @@ class Spill:
 
     def plan(self, choice: Choice) -> bool:
         """Walk, once, each row that was not planned under this choice. Returns whether there were any."""
-        if self._is_locked and choice.staying & self.large_actions():
+        if self._is_locked and not choice.walks_locked and choice.staying & self.large_actions():
             raise LargeActionStays
         if left := choice.left - self._choice.left:
             self._counts[UNPLANNED] += self.tables.mark(left, UNPLANNED)

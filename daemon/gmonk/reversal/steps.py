@@ -26,6 +26,7 @@ class Choice:
     staying: set[int] = field(default_factory=set)
     conflicted: set[int] = field(default_factory=set)  # those staying for a conflict, whose others are still sought
     left: PositionSet = field(default_factory=PositionSet)  # single changes that stay, under --partial
+    walks_locked: bool = False  # even the rows of a large action that stays, and does not start again without it
 
 
 class UndoStep(NamedTuple):
