@@ -185,26 +185,38 @@ BEGIN
 END $$;
 
 -- In a copy of cells, the rows that have left, and whose key another row has since been given. With no key, that is all
--- the other columns; of several equal rows, as many count as were replaced. A row that left by a write which is `undone` is back.
+-- the other columns; of several equal rows, as many count as were replaced. A row that left by a write which is `undone` is back,
+-- and so is one that went to an unused key and returned from there.
 CREATE OR REPLACE FUNCTION gmonk.replaced_saved_rows(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS SETOF tid
 LANGUAGE plpgsql STABLE @PIN_PATH@ SET enable_nestloop = off SET jit = off AS $$
 DECLARE
     emptied boolean := gmonk.unseen_write(saved.relation, since, undone, '{}', '{}', true) IS NOT NULL;
+    copies bigint[] := ARRAY(SELECT id FROM gmonk.saved_copy WHERE relation = saved.relation AND kind = 'cells'
+                               AND gmonk.origin_of(change) = gmonk.origin_of(saved.change));
 BEGIN
     RETURN QUERY
     WITH placed AS MATERIALIZED (
         SELECT id AS layout, ARRAY(SELECT array_position(column_ids, c) FROM unnest(saved.columns[:saved.matched]) c) AS places
         FROM gmonk.layout WHERE relation = saved.relation
-    ), passage AS (
+    ), passage AS MATERIALIZED (
         SELECT c.pos, v.arrives, (undone @> c.pos OR undone @> c.root) IS TRUE AS is_undone,
                ARRAY(SELECT gmonk.value(CASE own[p] WHEN @ABSENT@ THEN base[p] ELSE own[p] END) COLLATE "C" FROM unnest(places) p) AS k
         FROM gmonk.standing_changes(saved.relation, since, '{}') c JOIN placed USING (layout),
              LATERAL (VALUES (false, gmonk.cells(c.before), NULL), (true, gmonk.cells(c.after), gmonk.cells(c.before))) v (arrives, own, base)
         WHERE c.kind <> CASE WHEN arrives THEN 'd' ELSE 'i' END::"char" AND gmonk.changes_cells(c.kind, c.after, places)
+    ), arrival AS (  -- an insert has no source
+        SELECT a.k, a.is_undone, d.k AS source FROM passage a LEFT JOIN passage d ON d.pos = a.pos AND NOT d.arrives WHERE a.arrives
+    ), detour AS (  -- a key that no row had when the values were saved, and to which rows have come from only one other
+        SELECT k AS source, min(source) AS k FROM arrival a
+        WHERE NOT EXISTS (SELECT FROM gmonk.saved_row r WHERE r.copy = ANY (copies) AND r.cells[:saved.matched] COLLATE "C" = a.k)
+        GROUP BY a.k HAVING count(source) = count(*) AND min(source) = max(source)
+    ), round_trips AS (
+        SELECT k, count(*) AS trips FROM arrival JOIN detour USING (source, k) WHERE NOT is_undone GROUP BY k
     ), traffic AS (
-        SELECT k, count(*) FILTER (WHERE arrives AND NOT is_undone) AS came, count(*) FILTER (WHERE NOT arrives AND NOT is_undone) AS went,
+        SELECT k, count(*) FILTER (WHERE arrives AND NOT is_undone) - coalesce(trips, 0) AS came,
+               count(*) FILTER (WHERE NOT arrives AND NOT is_undone) - coalesce(trips, 0) AS went,
                saved.keyed AND min(pos) FILTER (WHERE NOT arrives) = min(pos) FILTER (WHERE NOT arrives AND is_undone) AS is_back
-        FROM passage GROUP BY k)
+        FROM passage LEFT JOIN round_trips USING (k) GROUP BY k, trips)
     SELECT tid FROM (SELECT r.ctid AS tid, came, went, row_number() OVER (PARTITION BY k) AS n
                      FROM gmonk.saved_row r JOIN traffic ON k = r.cells[:saved.matched] COLLATE "C"
                      WHERE r.copy = saved.id AND came > 0 AND is_back IS NOT TRUE) x

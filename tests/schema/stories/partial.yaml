@@ -102,6 +102,22 @@
     - {gmonk: reverse-run r1 --force, statuses: [drift], compare: false}
     - {query: select * from t order by 1, rows: [[1, null, null], [3, 3, a3]]}
 
+- name: a row that has left its key and come back gets its saved value, and one that came back in its place does not
+  setup: create table t(id int primary key, a text); insert into t values (1, 'a1'), (2, 'a2'), (3, 'a3')
+  steps:
+    - r1: alter table t drop a
+    - other: delete from t where id = 2; insert into t values (2)
+    - other: update t set id = -id; delete from t where id = -3; insert into t values (-3); update t set id = -id
+    - {gmonk: reverse-run r1 --force, statuses: [drift], compare: false}
+    - {query: select * from t order by 1, rows: [[1, a1], [2, null], [3, null]]}
+
+- name: so do rows with no key in which a flag was set and cleared
+  setup: create table t(n int, busy bool, a text); insert into t values (1, false, 'a1'), (1, false, 'a1'), (2, false, 'a2')
+  steps:
+    - r1: alter table t drop a
+    - other: update t set busy = true; update t set busy = false; update t set busy = true; update t set busy = false
+    - {gmonk: reverse-run r1 --force, statuses: [drift], without: [1]}
+
 - name: a row that force brings back in place of another gets its saved value
   setup: create table t(id int primary key, n int, a text); insert into t values (1, 1, 'a1')
   steps:
