@@ -204,3 +204,16 @@ def test_partial_starts_again_without_a_large_move_that_breaks_a_constraint(stor
     s.agent("update p set n = n + 100; update p set part = 2").other("insert into p values (99, 1, 3)")
     assert s.undo(partial=True) == "blocked"
     s.is_as_if()
+
+
+@pytest.mark.parametrize(
+    ("write", "later"),
+    [
+        ("insert into t select generate_series(31, 50), 0", "truncate t"),
+        ("update t set n = 2.2", "alter table t alter n type numeric using 1.5"),
+    ],
+)
+def test_a_large_action_is_judged_by_its_live_rows_after_a_write_with_no_images(story, monkeypatch, write, later):
+    monkeypatch.setattr(spill, "LARGE_ACTION", 5)
+    s = story("create table t(id int primary key, n numeric); insert into t select generate_series(1, 20), 1.5")
+    assert s.agent(write).other(later).undo() == "noop"

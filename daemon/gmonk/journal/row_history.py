@@ -43,6 +43,11 @@ class Frame:
     def identify(self) -> Identify:
         return itemgetter(*self.identity) if self.identity else lambda _: ()
 
+    @property
+    def has_all_images(self) -> bool:
+        """Whether each row must now be as its last change left it."""
+        return not (self.unseen or self.churned or self.rewritten or self.rows_away)
+
 
 @dataclass(slots=True, eq=False)
 class RowHistory:

@@ -87,7 +87,8 @@ class Loading:
         for relation, table in self.tables.items():
             self._context.locks.escalate(relation, size(table.spans), relation in busy)
         large = {action for table in self.tables.values() if table.spill for action in table.spill.large_actions()}
-        if not (staying := large & trial.conflicted):
+        # After a TRUNCATE or a rewrite, a row that conflicts as the journal has it may not conflict as it is.
+        if not (staying := large & trial.conflicted) or not all(t.frame.has_all_images for t in self.tables.values()):
             return {}
         return {a: obstacle for a, obstacle in conflicts_in(self.tables.values(), lists=False).items() if a in staying}
 
