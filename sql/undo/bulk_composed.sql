@@ -81,7 +81,8 @@ CREATE OR REPLACE FUNCTION gmonk.composed_table() RETURNS regclass LANGUAGE sql
 RETURN gmonk.scratch('composed', 'action bigint, pos bigint, statement bigint, root bigint, owner bigint, latest bigint,
                                   relation integer, negated boolean, kind "char", key text COLLATE "C", before text, after text, ops text');
 
--- A key is left for the planner if it gets several composed changes, or one with no `kind`.
+-- A key is left for the planner if it gets several composed changes, or one with no `kind`. A change that is undone
+-- already gets none: whatever else has happened to its row, the planner would pass over it.
 -- `written` are the subscripts that the spans' updates write.
 CREATE OR REPLACE FUNCTION gmonk.compose(relation integer, spans jsonb, first bigint, last bigint, scan boolean,
                                          written integer[], statements bigint[], letters text[], operands text[], patterns text[])
@@ -109,7 +110,9 @@ BEGIN
         later AS (
             SELECT key, min(pos) AS next, max(pos) AS latest, bool_and(kind = 'u' AND root IS NULL AND undoes IS NULL AND after LIKE pattern) AS all_updates,
                    CASE WHEN count(*) %% 2 = 0 AND bool_and(undoes IS NOT NULL AND root IS NOT NULL AND kind <> 'n' AND (strpos(ops, @FORCED@) > 0) IS NOT TRUE)
-                             AND min(root) = max(root) THEN min(root) END AS redone %2$s
+                             AND min(root) = max(root) THEN min(root) END AS redone,
+                   CASE WHEN count(root) %% 2 = 1 AND bool_and((undoes IS NULL) = (root IS NULL)) AND min(root) = max(root)
+                        THEN min(root) END AS undone %2$s
             FROM (SELECT key, pos, kind, undoes, root, ops, statement, after %3$s FROM %4$s c OFFSET 0) c LEFT JOIN outline USING (statement) GROUP BY key)
         INSERT INTO %5$s
         SELECT action, pos, statement, root, owner, CASE WHEN composes THEN latest END, $4, negated,
@@ -120,7 +123,8 @@ BEGIN
                CASE WHEN composes THEN concat(VARIADIC ARRAY[%8$s]) ELSE ops END
         FROM (SELECT *, CASE WHEN kind = 'u' AND moved IS NULL AND all_updates AND next > pos THEN true %9$s END AS composes
               FROM (SELECT action, pos, statement, root, owner, negated, undoes, kind, key, moved, before, after, ops %3$s FROM %10$s c OFFSET 0) c
-              LEFT JOIN outline USING (statement) LEFT JOIN later USING (key) ORDER BY pos OFFSET 0) j $e$,
+              LEFT JOIN outline USING (statement) LEFT JOIN later USING (key)
+              WHERE (undone = pos AND moved IS NULL) IS NOT TRUE ORDER BY pos OFFSET 0) j $e$,
         c.outline, c.per_key, c.per_change, gmonk.later_changes(relation, spans, first, last, scan), composed,
         c.before, c.after, c.ops, c.certain, own)
     USING statements, letters, operands, relation, patterns;

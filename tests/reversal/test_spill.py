@@ -6,8 +6,9 @@ from gmonk import spool
 from gmonk.database import connect
 from gmonk.display.conflict_list import in_order
 from gmonk.graph import paging, untagged
-from gmonk.reversal import engine, loading, spill, spill_tables
+from gmonk.reversal import bulk, engine, loading, spill, spill_tables
 from gmonk.reversal.model import Mode, Request
+from gmonk.reversal.row_facts import Says
 from gmonk.settings import Settings
 from tests.graph.stories import edges, graph
 
@@ -217,3 +218,16 @@ def test_a_large_action_is_judged_by_its_live_rows_after_a_write_with_no_images(
     monkeypatch.setattr(spill, "LARGE_ACTION", 5)
     s = story("create table t(id int primary key, n numeric); insert into t select generate_series(1, 20), 1.5")
     assert s.agent(write).other(later).undo() == "noop"
+
+
+def test_rows_that_are_undone_already_are_not_walked(story, spills, monkeypatch):
+    monkeypatch.setattr(bulk, "WORTH_COMPOSING", 1)
+    s = story(TABLES).agent("update t set n = 0 where id <= 50; delete from t where id > 50")
+    s.other("update t set n = 77 where id = 9")
+    assert s.undo(partial=True) == "drift"
+    s.other("update t set n = 1000 where id in (10, 60)")
+    spills.clear()
+    assert s.undo(force=True) == "drift" and s.plan.verdicts[0].conflicts == 1
+    assert {sum(rows for _, rows in each.facts(Says.ASSUMES)) for each in spills} == {1}
+    assert s.rows("select id, n from t where n <> id order by id") == [(10, 1000), (60, 1000)]
+    assert s.rows("select count(*) from t") == [(ROWS,)]

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
-from gmonk.database import Connection
+from gmonk.database import Connection, fetch_pages
 from gmonk.journal import history_copy
 from gmonk.journal.spans import literal
 from gmonk.journal.table_history import KEYS, KeyQuery, TableHistory, join_keys
@@ -45,8 +45,6 @@ ENTRIES = f"""
 SELECT * FROM (SELECT * FROM pg_temp.gmonk_spilled_entry WHERE relation = %(relation)s) e
 FULL JOIN (SELECT n, true AS is_current FROM {OWN} AND n > 0) r USING (n) OFFSET 0"""
 TO_LOG = f"SELECT * FROM ({ENTRIES}) e WHERE is_current AND (idle OR action = ANY (%(actions)s::bigint[]))"
-
-_cursor_numbers = count()
 
 
 class SpilledRow(NamedTuple):
@@ -95,15 +93,13 @@ class SpillTables:
 
     def _pages(self, condition: str, numbers: Iterable[int]) -> Iterator[list[str]]:
         page, weight = [], 0
-        with self._conn.cursor(f"gmonk_spill_{next(_cursor_numbers)}") as cursor:
-            cursor.itersize = 10_000
-            cursor.execute(WEIGHED.replace("{}", condition), {"relation": self._relation, "numbers": literal(numbers)})
-            for key, more in cursor:
-                page.append(key)
-                weight += more or 0
-                if weight >= PAGE:
-                    yield page
-                    page, weight = [], 0
+        params = {"relation": self._relation, "numbers": literal(numbers)}
+        for key, more in chain.from_iterable(fetch_pages(self._conn, WEIGHED.replace("{}", condition), params, 10_000)):
+            page.append(key)
+            weight += more or 0
+            if weight >= PAGE:
+                yield page
+                page, weight = [], 0
         yield from [page] if page else []
 
     def among(self, keys: Collection[str], facts: Collection[int], newest: int) -> set[str]:
