@@ -36,6 +36,7 @@ class Reading:
         "_forms",
         "_generated",
         "_generated_from", "_guards", "_idle",
+        "_plain_forms",
         "_plan",
         "_read",
         "_saves",
@@ -63,6 +64,7 @@ class Reading:
         self._guards: dict[tuple[int, bool], Guard | None] = {}
         # The forms that a column's op may take: several for a CASE, or when the statement is one of several.
         self._forms: dict[int, list[Form]] = {}
+        self._plain_forms: dict[tuple[int, Op], Form] = {}  # for the writes that fit none of those
         # For each column: its code if unchanged, its code if changed, and the forms that may do better.
         self._plan = [self._plan_column(index, column) for index, column in enumerate(columns)]
         self.by_triggers = frozenset(self._read_by_triggers())
@@ -144,8 +146,10 @@ class Reading:
             form = forms[0] if len(forms) == 1 else _choose(forms, before, after)
             if form:
                 return form
-        column = self._columns[index]
-        return FORMS[op](column) if FORMS[op].accepts(column) else Assignment(column)
+        if (index, op) not in self._plain_forms:
+            column = self._columns[index]
+            self._plain_forms[index, op] = FORMS[op](column) if FORMS[op].accepts(column) else Assignment(column)
+        return self._plain_forms[index, op]
 
     def guard(self, index: int, composes: bool = True) -> Guard | None:
         """How the write read a column. If it `composes`, being the operand of the column's own op is not a read."""

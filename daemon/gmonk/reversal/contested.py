@@ -84,17 +84,18 @@ class ContestedRows:
             self.unwound[index] = self._unwind(self.histories[index], choice)
 
     def _unwind(self, history: RowHistory, choice: Choice) -> Unwinding:
-        """Walk one row's history. A result with no conflict is reused for as long as its inputs stay the same."""
+        """Walk one row's history, unless that was last done with the same inputs."""
         changes = history.changes
-        staying = choice.staying.intersection(change.action for change in changes) if choice.staying else None
-        decided = (staying, staying & choice.conflicted) if staying else None
-        inputs = (changes, history.live, history.duplicate_write, len(history.earlier), decided)
+        stays = [(c.action in choice.conflicted, c.pos) for c in changes if c.action in choice.staying]
+        left = [change.pos for change in changes if change.pos in choice.left] if choice.left else None
+        decided = choice.force, choice.partial, stays or None, left or None
+        inputs = (changes, history.live, history.duplicate_write, len(history.earlier), *decided)
         known = self._unwound_before.get(changes[0].pos)
-        if known and known[0] == inputs and not choice.left:
+        if known and known[0] == inputs:
+            choice.add_conflicted(known[1].staying)
             return known[1]
         result = unwind(history, self._frame, choice)
-        if self._snapshot is None and not (result.findings or result.staying or choice.left):
-            self._unwound_before[changes[0].pos] = inputs, result
+        self._unwound_before[changes[0].pos] = inputs, result
         return result
 
 

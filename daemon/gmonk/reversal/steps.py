@@ -28,6 +28,10 @@ class Choice:
     left: PositionSet = field(default_factory=PositionSet)  # single changes that stay, under --partial
     walks_locked: bool = False  # even the rows of a large action that stays, and does not start again without it
 
+    def add_conflicted(self, actions: Set[int]) -> None:
+        self.staying |= actions
+        self.conflicted |= actions
+
 
 class UndoStep(NamedTuple):
     """The undo of one change, with the row before and after it."""

@@ -40,9 +40,7 @@ def unwind(history: RowHistory, frame: Frame, choice: Choice) -> "Unwinding":
             result.staying |= by_value.staying
             findings += [finding for finding in result.findings if not finding.kind.passes_by_value]
         result.findings = list({(f.change.pos, f.columns): f for f in findings}.values())
-    if result.staying:
-        choice.staying |= result.staying
-        choice.conflicted |= result.staying
+    choice.add_conflicted(result.staying)
     return result
 
 
@@ -75,6 +73,7 @@ class Unwinding:
         self._walk(choice.left)
         if choice.partial and (self.findings or choice.left):
             self._leave_whole()
+        del self._kept, self._undos, self._own  # they take several times as much memory as the result
 
     @property
     def result(self) -> Row | None:
@@ -153,8 +152,9 @@ class Unwinding:
             self._recompute(history.live)
 
     def _keep(self, change: Change) -> None:
-        self._kept.keep(change)
-        self._undos.note(change)
+        if change is not self._history.changes[0]:  # which is in the way of nothing
+            self._kept.keep(change)
+            self._undos.note(change)
 
     def _keep_unseen(self, unseen: UnseenWrite) -> None:
         if unseen.gone_only and self._history.live is not None:
