@@ -231,3 +231,9 @@ def test_rows_that_are_undone_already_are_not_walked(story, spills, monkeypatch)
     assert {sum(rows for _, rows in each.facts(Says.ASSUMES)) for each in spills} == {1}
     assert s.rows("select id, n from t where n <> id order by id") == [(10, 1000), (60, 1000)]
     assert s.rows("select count(*) from t") == [(ROWS,)]
+
+
+def test_a_large_action_that_drifts_and_wrote_to_a_lost_table_is_blocked(story, monkeypatch):
+    monkeypatch.setattr(spill, "LARGE_ACTION", 5)
+    s = story(TABLES).agent("update t set n = 0; update t set doc = '1'; delete from bag")
+    assert s.other("update t set n = 7 where id = 9; drop table bag").undo() == "blocked"

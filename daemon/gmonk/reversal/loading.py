@@ -90,7 +90,8 @@ class Loading:
         # After a TRUNCATE or a rewrite, a row that conflicts as the journal has it may not conflict as it is.
         if not (staying := large & trial.conflicted) or not all(t.frame.has_all_images for t in self.tables.values()):
             return {}
-        return {a: obstacle for a, obstacle in conflicts_in(self.tables.values(), lists=False).items() if a in staying}
+        found = conflicts_in(self.tables.values(), lists=False) | self.untrusted
+        return {action: obstacle for action, obstacle in found.items() if action in staying}
 
     def catch_up(self) -> list[int]:
         """Pass a barrier, and take in what came before it. Returns the tables to which that matters."""
