@@ -22,16 +22,24 @@ BEGIN
     IF to_regclass(qualified) IS NULL AND definition IS NOT NULL THEN
         EXECUTE format('CREATE TEMPORARY TABLE %1$s (%2$s) ON COMMIT DROP; GRANT SELECT, INSERT, UPDATE, DELETE ON %1$s TO gmonk_reader',
                        qualified, definition);
-        -- Compressing a large row's images would take several times as long as all else that is done with them.
-        EXECUTE coalesce((
-            SELECT format('ALTER TABLE %s ', qualified) || string_agg(format('ALTER %I SET STORAGE EXTERNAL', attname), ', ')
-            FROM pg_attribute WHERE attrelid = to_regclass(qualified) AND atttypid = 'text'::regtype
-                                AND attname IN ('image', 'before', 'after', 'live', 'wanted')), '');
     END IF;
     IF (SELECT relowner <> quote_ident(current_user)::regrole::oid FROM pg_class WHERE oid = to_regclass(qualified)) THEN
         RAISE 'the temporary table % is not gmonk''s', qualified;
     END IF;
     RETURN to_regclass(qualified);
+END $$;
+
+-- The same for one that holds images. To compress large ones would take several times as long as all else that is done with them.
+CREATE OR REPLACE FUNCTION gmonk.image_scratch(name text, definition text) RETURNS regclass LANGUAGE plpgsql @PIN_PATH@ AS $$
+DECLARE
+    made regclass := gmonk.scratch(name);
+BEGIN
+    IF made IS NULL THEN
+        made := gmonk.scratch(name, definition);
+        EXECUTE format('ALTER TABLE %s ', made) || (SELECT string_agg(format('ALTER %I SET STORAGE EXTERNAL', attname), ', ')
+                                                    FROM pg_attribute WHERE attrelid = made AND atttypid = 'text'::regtype);
+    END IF;
+    RETURN made;
 END $$;
 
 -- Checks, index expressions and triggers are their owner's code, and get no more than that owner's rights.

@@ -78,8 +78,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.composed_table() RETURNS regclass LANGUAGE sql
-RETURN gmonk.scratch('composed', 'action bigint, pos bigint, statement bigint, root bigint, owner bigint, latest bigint,
-                                  relation integer, negated boolean, kind "char", key text COLLATE "C", before text, after text, ops text');
+RETURN gmonk.image_scratch('composed', 'action bigint, pos bigint, statement bigint, root bigint, owner bigint, latest bigint,
+                                        relation integer, negated boolean, kind "char", key text COLLATE "C", before text, after text, ops text');
 
 -- A key is left for the planner if it gets several composed changes, or one with no `kind`. A change that is undone
 -- already gets none: whatever else has happened to its row, the planner would pass over it.

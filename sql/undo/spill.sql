@@ -5,15 +5,15 @@ CREATE OR REPLACE FUNCTION gmonk.open_spill(relation integer) RETURNS void LANGU
 DECLARE
     is_new boolean := gmonk.scratch('spilled_row') IS NULL;
     -- A copy of the rows' histories, which can be read by key whichever way the journal stores them.
-    changes regclass := gmonk.scratch('spilled_change', 'pos bigint PRIMARY KEY, layout integer, statement bigint, kind "char",
+    changes regclass := gmonk.image_scratch('spilled_change', 'pos bigint PRIMARY KEY, layout integer, statement bigint, kind "char",
         key text COLLATE "C", moved text COLLATE "C", before text, after text, ops text, negated boolean, undoes bigint, root bigint,
         owner bigint, relation integer, weight bigint');
     -- One for each planned row, under the key of its first change, and a bare one for each other key that it has had.
     -- `wanted` and `rank` say which live row is its own. `kind`, `ops` and `image` are for the stage.
-    rows regclass := gmonk.scratch('spilled_row', 'relation integer, key text COLLATE "C", n bigint, facts integer[], wanted text,
+    rows regclass := gmonk.image_scratch('spilled_row', 'relation integer, key text COLLATE "C", n bigint, facts integer[], wanted text,
         rank integer, tid tid, live text, kind "char", ops text, image text, steps jsonb');
     -- What the undo log would record for the planned row `n`. An `idle` change changed nothing.
-    entries regclass := gmonk.scratch('spilled_entry', 'n bigint, action bigint, idle boolean, statement bigint, undoes bigint,
+    entries regclass := gmonk.image_scratch('spilled_entry', 'n bigint, action bigint, idle boolean, statement bigint, undoes bigint,
         root bigint, owner bigint, negated boolean, kind "char", ops text, key text, moved text, before text, after text, relation integer');
 BEGIN
     IF is_new THEN

@@ -7,8 +7,8 @@
 -- There is one for each owner, so that no owner's code can reach another's rows.
 CREATE OR REPLACE FUNCTION gmonk.stage(rel regclass) RETURNS regclass LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
-    RETURN gmonk.scratch('stage_' || gmonk.owner_of(rel),
-                         'ref bigint, action bigint, relation integer, tid tid, kind "char", off boolean, ops text, image text');
+    RETURN gmonk.image_scratch('stage_' || gmonk.owner_of(rel),
+                               'ref bigint, action bigint, relation integer, tid tid, kind "char", off boolean, ops text, image text');
 END $$;
 
 -- A table's columns, with SQL for each: `n` is its subscript in an image, and null if it is generated.
@@ -104,8 +104,8 @@ CREATE OR REPLACE FUNCTION gmonk.find_live(relation integer, subscripts integer[
 RETURNS regclass LANGUAGE plpgsql @PIN_PATH@ SET work_mem = '64MB' AS $$
 DECLARE
     r gmonk.relation := (SELECT x FROM gmonk.relation x WHERE id = relation);
-    wanted regclass := gmonk.scratch('wanted', 'image text');
-    live regclass := gmonk.scratch('live', 'tid tid, image text, wanted text');
+    wanted regclass := gmonk.image_scratch('wanted', 'image text');
+    live regclass := gmonk.image_scratch('live', 'tid tid, image text, wanted text');
     whole text;
     part text;
     locking text := CASE WHEN lock THEN format('AND %s FOR UPDATE OF t', gmonk.before_each_row(r.relid)) END;
