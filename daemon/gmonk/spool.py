@@ -67,7 +67,7 @@ def in_order_of(items: Iterable[T], key: Callable[[T], Any]) -> Iterator[T]:
     """Like `sorted`, as an external merge sort."""
     runs: list[Spool[T]] = []
     run: list[tuple[Any, bytes]] = []
-    size = 0
+    size, largest = 0, BLOCK
 
     def end_run() -> None:
         runs.append(Spool())
@@ -76,9 +76,15 @@ def in_order_of(items: Iterable[T], key: Callable[[T], Any]) -> Iterator[T]:
 
     for item in items:
         run.append((key(item), data := pickle.dumps(item)))
-        size += len(data) + KEY_SIZE
+        size, largest = size + len(data) + KEY_SIZE, max(largest, len(data))
         if size > SORTED_AT_ONCE:
             end_run()
             size = 0
     end_run()
+    ways = max(2, SORTED_AT_ONCE // (2 * largest))  # a merge holds a block and an item of each run
+    while len(runs) > ways:
+        groups = [runs[start : start + ways] for start in range(0, len(runs), ways)]
+        runs = [Spool() for _ in groups]
+        for longer, group in zip(runs, groups, strict=True):
+            longer.extend(heapq.merge(*group, key=key))
     return heapq.merge(*runs, key=key)

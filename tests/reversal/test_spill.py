@@ -1,5 +1,7 @@
 """Rows beyond the planner's budget go through temporary tables, with the same result."""
 
+import tracemalloc
+
 import pytest
 
 from gmonk import spool
@@ -237,3 +239,15 @@ def test_a_large_action_that_drifts_and_wrote_to_a_lost_table_is_blocked(story, 
     monkeypatch.setattr(spill, "LARGE_ACTION", 5)
     s = story(TABLES).agent("update t set n = 0; update t set doc = '1'; delete from bag")
     assert s.other("update t set n = 7 where id = 9; drop table bag").undo() == "blocked"
+
+
+def test_sorting_large_items_holds_only_a_few_at_once():
+    items = ((n * 37 % 100, n, "x" * 4000) for n in range(200))
+    tracemalloc.start()
+    try:
+        found = [item[:2] for item in spool.in_order_of(items, lambda item: item[0])]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert found == sorted((n * 37 % 100, n) for n in range(200))
+    assert peak < 50 * 4000
