@@ -1,6 +1,6 @@
 """Histories that once went wrong. `make histories` prints each new one in this form."""
 
-from tests.histories.model import Excise, History, Redo, Repair, Sql, Undo, Write
+from tests.histories.model import Excise, History, Redo, Repair, Sql, Undo, UndoPart, Write
 
 ITEM = "create table item(id int primary key, n int, tier text)"
 DERIVE = (
@@ -142,3 +142,14 @@ def test_another_run_has_counted_the_rows_that_a_truncate_left(check):
         ),
     ))  # fmt: skip
     assert (tally["judged"], tally["ready"]) == (1, 0)
+
+
+def test_a_column_is_undone_alone_in_a_table_with_a_generated_one(check):
+    check(History(
+        schema=(ITEM, "alter table item add twice int generated always as (n * 2) stored"),
+        rows="insert into item values (1, 100, 'low')",
+        steps=(
+            Write("r1", (Sql("update item set tier = 'high', n = n - 5"),)),
+            UndoPart("r1", table="item", column="n"),
+        ),
+    ))  # fmt: skip

@@ -109,8 +109,8 @@ def test_assigning_the_old_value_is_a_write_except_in_a_save():
 
 def test_settings_and_generated_columns_override_the_statement():
     columns = (KEY, Column("n", "int4", -1, declared=Op.ADDITIVE), Column("note", "text", -1, generated=True))
-    assert codes("update t set n = 105", after=("1", "105", "b"), columns=columns) == ".a."
-    assert Inference(UNKNOWN, columns).codes(("1", "1", "a"), ("1", "2", "a")) == ".a."
+    assert codes("update t set n = 105", after=("1", "105", "b"), columns=columns) == ".a"
+    assert Inference(UNKNOWN, columns).codes(("1", "1"), ("1", "2")) == ".a"
     assert [op_of(code) for code in "a!"] == [Op.ADDITIVE, Op.SET]
 
 

@@ -81,8 +81,9 @@ class Inference:
         idle = tuple(index for index in self._vectors if index not in places)
         reading = self._readings.get((fits, idle)) or self._readings.setdefault((fits, idle), self._make(fits, idle))
         all_set = [
-            UNWRITTEN if column.generated or (column.is_key and index not in places) else Op.SET.code
+            UNWRITTEN if column.is_key and index not in places else Op.SET.code
             for index, column in enumerate(self._columns)
+            if not column.generated
         ]
         if len(self._sorts) >= MOST_SORTS:
             self._sorts.clear()

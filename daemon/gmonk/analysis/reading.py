@@ -122,6 +122,8 @@ class Reading:
         """The fields `fitting` and `tests` of the Coding for rows in which these columns changed."""
         codes, tests = "", list[tuple[int, bool, Fits]]()
         for index, (same, other, forms) in enumerate(self._plan):
+            if self._columns[index].generated:  # those come last, and are in no image
+                break
             is_changed = index in changed
             if forms is None or (same == UNWRITTEN and not is_changed):
                 codes += other if is_changed else same
