@@ -214,6 +214,8 @@ class Player:
             self.log.append(f"rrr {step.run} {seq}: {error}")  # the override itself failed
             self._compare()
         else:
+            if step.override and plan.reversal and self._actions[run, seq].version is None:
+                self._reversals.clear()  # a redo would put the action beside its override, which the twin cannot do
             self._follow(plan, override=step.override and Version((Sql(step.override),), overrides=True), run=step.run)
 
     def _redo(self, earlier, path):
