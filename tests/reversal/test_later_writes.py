@@ -184,3 +184,12 @@ def test_among_many_rows_a_same_value_write_through_a_view_is_drift(story):
     s.other("update v set note = 'b' where id = 700")
     assert s.undo() == "drift"
     s.is_as_if()
+
+
+@pytest.mark.parametrize("removal", ["delete from t where id = 1", "update t set id = 8 where id = 1"])
+def test_a_row_does_not_return_unasked_to_a_key_that_another_has_had_since(story, removal):
+    s = story().agent("update t set id = 7 where id = 1").other("insert into t (id) values (1)").other(removal)
+    assert s.undo() == "drift" and "had taken this one's key" in s.reasons
+    s.is_as_if()
+    s.undo(force=True)
+    assert s.rows("select id, n from t where id in (1, 7)") == [(1, 100)]

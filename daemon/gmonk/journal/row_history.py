@@ -62,6 +62,8 @@ class RowHistory:
     duplicate_write: Change | None = (
         None  # with no key: someone's latest update or delete of an image equal to one of its own
     )
+    # By the position of a change of its key: the write by which another row has since left the old key.
+    key_takers: Mapping[int, Change] | None = None
 
     def original_of(self, change: Change) -> int | None:
         """The position of the write that a reversal's change leads back to, through the undo of some columns too."""

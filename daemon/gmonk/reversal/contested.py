@@ -38,7 +38,9 @@ class ContestedRows:
             self._history.add_originals(self.histories)
             if not frame.keyed:
                 _find_duplicate_writes(changes, self.histories, frame)
-            elif self._uniform:
+                return
+            _find_key_takers(self.histories, frame)
+            if self._uniform:
                 self._history.add_earlier(self.histories, frame)
 
     def claims(self) -> Iterable[tuple[Hashable, Row, list[RowHistory]]]:
@@ -89,7 +91,7 @@ class ContestedRows:
         stays = [(c.action in choice.conflicted, c.pos) for c in changes if c.action in choice.staying]
         left = [change.pos for change in changes if change.pos in choice.left] if choice.left else None
         decided = choice.force, choice.partial, stays or None, left or None
-        inputs = (changes, history.live, history.duplicate_write, len(history.earlier), *decided)
+        inputs = (changes, history.live, history.duplicate_write, history.key_takers, len(history.earlier), *decided)
         known = self._unwound_before.get(changes[0].pos)
         if known and known[0] == inputs:
             choice.add_conflicted(known[1].staying)
@@ -122,3 +124,18 @@ def _find_duplicate_writes(changes: Sequence[Change], histories: Iterable[RowHis
             and duplicate_write.pos > change.pos
         )
         history.duplicate_write = next(duplicates, None) if removals else None
+
+
+def _find_key_takers(histories: Sequence[RowHistory], frame: Frame) -> None:
+    """Note where someone else's row has had, and left again, a key from which a selected change moved its own."""
+    identify = frame.identify
+    moves = [(h, c) for h in histories for c in h.changes if c.moved is not None and c.action is not None]
+    departures: dict[Hashable, dict[RowHistory, Change]] = defaultdict(dict)  # each row's last from each key
+    for history in histories if moves else ():
+        for change in standing(history.changes):
+            if change.action is None and change.undoes is None and change.before and change.changes_identity:
+                departures[identify(change.before)][history] = change
+    for history, move in moves:
+        since = (c for h, c in departures[identify(image(move))].items() if h is not history and c.pos > move.pos)
+        if taker := next(since, None):
+            history.key_takers = {**(history.key_takers or {}), move.pos: taker}

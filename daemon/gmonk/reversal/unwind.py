@@ -338,6 +338,15 @@ class Unwinding:
         found = self._whole_row_conflict("the table has no key, so the whole row is one value", newest=False)
         return found is None or (self._drift(change, *found) and self._choice.force)
 
+    def _may_take_key_back(self, change: Change, taker: Change | None) -> bool:
+        """Without the change, the write that removed another row from the old key would have met this one."""
+        moved = [w for w in change.writes() if w.index in self._frame.identity and w.before != self._row[w.index]]
+        if taker is None or not moved:
+            return True
+        why = "another row had taken this one's key, and it removed that"
+        self.findings.append(RowConflict(Status.DRIFT, change, (moved[0].index,), taker, why))
+        return self._choice.force or self._trial
+
     def _undo_insert(self, change: Change) -> UndoStep | None:
         if not self._is_clear_of_equals(change):
             return None
@@ -392,6 +401,8 @@ class Unwinding:
         if not self._frame.keyed and not self._is_clear_of_equals(change):
             return None
         if not self._exists and not self._may_revive(change):
+            return None
+        if self._history.key_takers and not self._may_take_key_back(change, self._history.key_takers.get(change.pos)):
             return None
         # After a delete and an insert this is another row, and nothing in it can be composed with.
         replaced = max(kept.whole, key=abs) if len(kept.whole) > 1 or INSERT in kept.whole.values() else None
