@@ -157,7 +157,9 @@ BEGIN
     RETURN (SELECT coalesce(max(e.pos), 0) FROM gmonk.event e
             JOIN gmonk.relation r ON r.id = e.relation JOIN gmonk.layout l ON l.id = r.layout
             WHERE e.kind IN ('gap', 'unseen') AND e.relation = ANY (gmonk.parent_relations(parent)) AND e.pos > first
-              AND CASE e.kind WHEN 'gap' THEN NOT detail ? 'actions'  -- retention blocks the actions that it concerns
+              -- Retention blocks the actions that a gap of its own concerns, but it cannot foresee an adopted one.
+              AND CASE e.kind WHEN 'gap' THEN NOT detail ? 'actions' OR EXISTS (
+                      SELECT FROM gmonk.action a WHERE a.adopted AND a.last_pos >= first AND a.id < (detail -> 'last')::bigint)
                   ELSE detail ->> 'what' = 'rewrite' AND NOT gmonk.schema_change_cancelled(e.ref, first) AND EXISTS (
                       SELECT FROM pg_attribute WHERE attrelid = parent AND attnum = ANY (attnums)
                       AND detail -> 'columns' @> to_jsonb(l.column_ids[array_position(l.names, attname::text)])) END);

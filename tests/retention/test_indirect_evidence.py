@@ -128,3 +128,27 @@ def test_writes_that_break_a_constraint_which_would_return_are_still_seen(world)
     age(world, days=2)
     changes = prune(world).changes
     assert (statuses(world, *deeds), changes) == (blocked, 9)
+
+
+def test_a_write_that_is_adopted_after_its_row_was_erased_from_a_sibling_is_blocked(world):
+    world.start(TWO_PARTITIONS)
+    world.write("insert into item values (1, 7)")
+    world.write("insert into item values (2, 7)")
+    world.write(f"{SWAP_BOUNDS}; delete from old_item where id = 1; insert into new_item values (1, 7)")
+    world.gmonk("erase", "new_item", "--key", "id=1")
+    world.gmonk("adopt", "late", "--table", "old_item")
+    assert [world.gmonk("reverse-plan", "late", "--seq", seq).statuses for seq in (1, 2)] == [["blocked"], ["ready"]]
+
+
+def test_an_adopted_delete_does_not_come_back_under_a_parent_that_took_the_key_and_was_erased(world):
+    world.start("""
+        create table owner(name text primary key); insert into owner values ('reused'), ('kept');
+        create table pet(id int primary key, owner text references owner);
+        insert into pet values (1, 'reused'), (2, 'kept')""")
+    world.write("delete from pet where id = 1")
+    world.write("delete from pet where id = 2")
+    world.write("delete from owner where name = 'reused'")
+    world.write("insert into owner values ('reused')")
+    world.gmonk("erase", "owner", "--key", "name=reused")
+    world.gmonk("adopt", "late", "--table", "pet")
+    assert statuses(world, "late") == {"late": "blocked ready"}

@@ -25,11 +25,15 @@ cell AS MATERIALIZED (
     FROM change c, LATERAL (SELECT column_ids FROM gmonk.layout WHERE id = c.layout) l,
          LATERAL (VALUES (c.before, NULL), (c.after, c.before)) i (image, base),
          jsonb_each_text(gmonk.image_json(l.column_ids::text[], image, base)) u (id, value)),
-by_key (key, last) AS (SELECT k, max(pos) FROM change, unnest(ARRAY[key, moved]) k WHERE k IS NOT NULL GROUP BY k)
+by_key (key, last) AS (SELECT k, max(pos) FROM change, unnest(ARRAY[key, moved]) k WHERE k IS NOT NULL GROUP BY k),
+earlier AS (  -- the row may have come from another partition, where its changes stay
+    SELECT pos FROM (SELECT DISTINCT key FROM change WHERE kind = 'i') k, gmonk.siblings(%(relation)s) sibling,
+                    gmonk.row_positions(sibling, k.key))
 SELECT ARRAY(SELECT pos FROM change) AS positions,
        ARRAY(SELECT DISTINCT holder FROM gmonk.statement, unnest(ARRAY[source, query_source]) holder
              WHERE id IN (SELECT statement FROM change) AND holder IS NOT NULL) AS sources,
-       ARRAY(SELECT DISTINCT xid::bigint & 4294967295 FROM change) AS xids,
+       ARRAY(SELECT DISTINCT xid::bigint & 4294967295
+             FROM (TABLE change UNION ALL SELECT * FROM gmonk.changes_at(ARRAY(TABLE earlier))) c) AS xids,
        ARRAY(SELECT action FROM (SELECT array_agg(%(relation)s::integer), array_agg(key), array_agg(last) FROM by_key
                                  HAVING count(*) > 0) l (r, k, p), gmonk.actions_needing('{}', r, k, p)) AS actions,
        ARRAY(SELECT DISTINCT jsonb_object_agg(id, value) FROM cell WHERE %(wanted)s ? id GROUP BY pos, whole) AS keys,
