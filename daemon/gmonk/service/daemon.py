@@ -1,6 +1,5 @@
 """The daemon's main loop: connect, capture, wait as a standby, and reconnect."""
 
-import gc
 import signal
 import sys
 import time
@@ -145,4 +144,3 @@ def _capture_until(dsn: str, goal: int, recovery: Recovery) -> None:
 
 def _tune() -> None:
     sys.setswitchinterval(0.0005)  # the journal's thread needs the interpreter only between round trips
-    gc.set_threshold(50_000)
