@@ -327,6 +327,9 @@ BEGIN
                                                                                  FROM gmonk.live_columns(saved.relation))
                             THEN format('a column that told the rows of %s apart has since been dropped',
                                         gmonk.table_name(saved.relation)) END),
+                ('blocked', CASE WHEN saved.rows > 0  -- whatever has a row's old key may be another row
+                            THEN 'a column that tells the saved rows apart has other values since, so undo that change first: '
+                                 || gmonk.unseen_write(saved.relation, since, undone, assumed, saved.columns[:saved.matched], false) END),
                 ('blocked', CASE WHEN gmonk.is_settled(saved.relation, assumed) AND saved.rows > 0
                                   AND NOT gmonk.refilled_columns(saved) <@ ARRAY(SELECT id FROM gmonk.live_columns(saved.relation))
                             THEN format('a column of %s that it has values for is not there', gmonk.table_name(saved.relation)) END),

@@ -118,6 +118,15 @@
     - other: update t set busy = true; update t set busy = false; update t set busy = true; update t set busy = false
     - {gmonk: reverse-run r1 --force, statuses: [drift], without: [1]}
 
+- name: force gives no saved value by a key that has been rewritten
+  setup: create table t(id int primary key, a text); insert into t values (1, 'a1'), (2, 'a2')
+  steps:
+    - r1: alter table t drop a
+    - r2: alter table t alter id type int using id + 1
+    - {gmonk: reverse-run r1 --force, statuses: [blocked], reason: undo that change first}
+    - gmonk: reverse-run r2
+    - gmonk: reverse-run r1
+
 - name: a row that force brings back in place of another gets its saved value
   setup: create table t(id int primary key, n int, a text); insert into t values (1, 1, 'a1')
   steps:
