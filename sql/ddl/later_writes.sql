@@ -184,11 +184,14 @@ BEGIN
         LIMIT 1);
 END $$;
 
--- In a copy of cells, the rows that have left, and whose key another row has since been given. With no key, that is all
--- the other columns; of several equal rows, as many count as were replaced. A row that left by a write which is `undone` is back,
--- and so is one that went to an unused key and returned from there.
-CREATE OR REPLACE FUNCTION gmonk.replaced_saved_rows(saved gmonk.saved_copy, since bigint, undone int8multirange) RETURNS SETOF tid
+-- In a copy of cells, the rows at whose key rows have since come or gone, by the write at `latest` and others. With no key, that is
+-- all the other columns. A row is `replaced` if it has left and another has been given its key; of several equal rows, as many
+-- count as were replaced. A row that left by a write which is `undone` is back, and so is one that went to an unused key and
+-- returned from there. A row is `mixed` if it may still be there, among rows with the same key and other values.
+CREATE OR REPLACE FUNCTION gmonk.disturbed_saved_rows(saved gmonk.saved_copy, since bigint, undone int8multirange)
+RETURNS TABLE (tid tid, replaced boolean, mixed boolean, latest bigint)
 LANGUAGE plpgsql STABLE @PIN_PATH@ SET enable_nestloop = off SET jit = off AS $$
+#variable_conflict use_column
 DECLARE
     emptied boolean := gmonk.unseen_write(saved.relation, since, undone, '{}', '{}', true) IS NOT NULL;
     copies bigint[] := ARRAY(SELECT id FROM gmonk.saved_copy WHERE relation = saved.relation AND kind = 'cells'
@@ -215,12 +218,13 @@ BEGIN
     ), traffic AS (
         SELECT k, count(*) FILTER (WHERE arrives AND NOT is_undone) - coalesce(trips, 0) AS came,
                count(*) FILTER (WHERE NOT arrives AND NOT is_undone) - coalesce(trips, 0) AS went,
-               saved.keyed AND min(pos) FILTER (WHERE NOT arrives) = min(pos) FILTER (WHERE NOT arrives AND is_undone) AS is_back
+               saved.keyed AND min(pos) FILTER (WHERE NOT arrives) = min(pos) FILTER (WHERE NOT arrives AND is_undone) AS is_back,
+               max(pos) FILTER (WHERE NOT is_undone) AS latest
         FROM passage LEFT JOIN round_trips USING (k) GROUP BY k, trips)
-    SELECT tid FROM (SELECT r.ctid AS tid, came, went, row_number() OVER (PARTITION BY k) AS n
-                     FROM gmonk.saved_row r JOIN traffic ON k = r.cells[:saved.matched] COLLATE "C"
-                     WHERE r.copy = saved.id AND came > 0 AND is_back IS NOT TRUE) x
-    WHERE emptied OR n <= least(came, went);
+    SELECT r.ctid, came > 0 AND (emptied OR row_number() OVER at_key <= least(came, went)),
+           NOT emptied AND went < count(*) OVER at_key AND (came > 0 OR min(r.cells) OVER at_key <> max(r.cells) OVER at_key), latest
+    FROM gmonk.saved_row r JOIN traffic ON k = r.cells[:saved.matched] COLLATE "C"
+    WHERE r.copy = saved.id AND (came > 0 OR went > 0) AND is_back IS NOT TRUE WINDOW at_key AS (PARTITION BY k);
 END $$;
 
 -- A delete from a table that took another's name, whose rows would take its place again.
@@ -333,6 +337,11 @@ BEGIN
                 ('blocked', CASE WHEN gmonk.is_settled(saved.relation, assumed) AND saved.rows > 0
                                   AND NOT gmonk.refilled_columns(saved) <@ ARRAY(SELECT id FROM gmonk.live_columns(saved.relation))
                             THEN format('a column of %s that it has values for is not there', gmonk.table_name(saved.relation)) END),
+                -- Only the retyped column tells such rows apart, and the copy does not say which value became which.
+                ('blocked', CASE WHEN retyped <> '{}' AND NOT saved.keyed AND saved.rows > 0
+                            THEN 'the saved values could go to the wrong ones of several rows that are equal in all other columns: ' || (
+                                SELECT gmonk.write_in_words(x) FROM gmonk.changes_at(ARRAY(
+                                    SELECT latest FROM gmonk.disturbed_saved_rows(saved, since, undone) WHERE mixed LIMIT 1)) x) END),
                 ('drift', 'it did not save the values of rows that were away at the time: '
                           || gmonk.return_of_older_rows(saved.relation, since, undone, assumed)),
                 ('drift', unmatched || gmonk.write_under_other_key(saved, since, undone)),

@@ -137,8 +137,8 @@ CREATE OR REPLACE FUNCTION gmonk.set_replaced_cells_aside(c gmonk.schema_change,
 LANGUAGE plpgsql @PIN_PATH@ AS $$
 BEGIN
     UPDATE gmonk.saved_row SET copy = -copy WHERE ctid = ANY (ARRAY(
-        SELECT gmonk.replaced_saved_rows(s, gmonk.position_of(c.id), undone) FROM gmonk.saved_copy s
-        WHERE change = c.id AND kind = 'cells' AND rows > 0));
+        SELECT tid FROM gmonk.saved_copy s, gmonk.disturbed_saved_rows(s, gmonk.position_of(c.id), undone)
+        WHERE change = c.id AND kind = 'cells' AND rows > 0 AND replaced));
 END $$;
 
 CREATE OR REPLACE FUNCTION gmonk.return_cells_to_copies(c gmonk.schema_change) RETURNS void LANGUAGE plpgsql @PIN_PATH@ AS $$

@@ -127,6 +127,19 @@
     - gmonk: reverse-run r2
     - gmonk: reverse-run r1
 
+- name: nor does it guess which of several otherwise equal rows had which key
+  setup: create table t(id int primary key, a text); insert into t values (1, 'x'), (2, 'x'), (3, 'y')
+  steps:
+    - r1: alter table t alter id type int using id + 100
+    - other: delete from t where id = 101
+    - {gmonk: reverse-run r1 --force, statuses: [blocked], reason: (id=101) was deleted}
+    - other: delete from t where id = 102
+    - r2: insert into t values (7, 'y')
+    - {gmonk: reverse-run r1 --force, statuses: [blocked], reason: (id=7) was inserted}
+    - gmonk: reverse-run r2
+    - {gmonk: reverse-run r1 --force, statuses: [drift], compare: false}
+    - {query: select * from t, rows: [[3, y]]}
+
 - name: a row that force brings back in place of another gets its saved value
   setup: create table t(id int primary key, n int, a text); insert into t values (1, 1, 'a1')
   steps:
