@@ -43,6 +43,14 @@ def test_too_many_actions_are_refused(story, monkeypatch):
         s.agent(BUMP).undo()
 
 
+def test_an_undo_that_would_search_too_many_actions_names_the_flag_that_spares_it(story, monkeypatch):
+    monkeypatch.setattr(actions, "MOST", 1)
+    s = story().agent(BUMP).agent("update t set n = (select n from t where id = 3) where id = 2", run="r2")
+    with pytest.raises(GmonkError, match="--by-value"):
+        s.undo()
+    assert s.undo(by_value=True) == "ready"
+
+
 @pytest.mark.parametrize("error", [MemoryError(), psycopg.DatabaseError("out of memory for query result")])
 def test_running_out_of_memory_is_explained(error):
     assert main._explain(error) == main.OUT_OF_MEMORY

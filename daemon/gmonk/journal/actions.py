@@ -91,7 +91,7 @@ def since(conn: Connection, pos: int) -> list[Action]:
     if conn.execute("SELECT FROM gmonk.action WHERE id >= %s OFFSET %s LIMIT 1", [pos, MOST]).rowcount:
         raise GmonkError(
             f"Over {MOST:,} actions have followed this one, which is more than gmonk searches for dependents. "
-            "reverse-run --seq undoes it without that search."
+            "reverse-run --seq undoes it, and with --by-value never makes that search."
         )
     return _select(conn, "a.id >= %s", pos)
 
