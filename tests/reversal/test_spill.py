@@ -251,3 +251,17 @@ def test_sorting_large_items_holds_only_a_few_at_once():
         tracemalloc.stop()
     assert found == sorted((n * 37 % 100, n) for n in range(200))
     assert peak < 50 * 4000
+
+
+@pytest.mark.parametrize("spilled", [False, True])
+@pytest.mark.parametrize("in_the_way", [2, 3, None])
+def test_a_key_counts_as_taken_since_if_the_action_that_gave_it_up_stays(story, request, spilled, in_the_way):
+    if spilled:
+        request.getfixturevalue("spills")
+    s = story().agent("update t set id = 7 where id = 1")
+    s.agent("update t set n = 0 where id = 2; insert into t (id) values (1); delete from t where id = 1; "
+            "update t set n = 0 where id = 3")  # fmt: skip
+    if in_the_way:
+        s.other(f"update t set n = 5 where id = {in_the_way}")
+    assert s.undo() == ("drift drift" if in_the_way else "ready ready")
+    s.is_as_if(*() if in_the_way else (1, 2))

@@ -9,6 +9,7 @@ from gmonk.journal.reader import PENDING, Change
 from gmonk.journal.row_history import Frame, RowHistory, group, image
 from gmonk.journal.table_history import TableHistory
 from gmonk.kinds import NO_WRITE
+from gmonk.reversal.key_takers import SharedKeys
 from gmonk.reversal.open_table import Opened
 from gmonk.reversal.staging import Live
 from gmonk.reversal.steps import Choice
@@ -22,6 +23,7 @@ class ContestedRows:
         self._history, self._frame, self._uniform, self._snapshot = history, opened.frame, opened.uniform, snapshot
         self.histories: list[RowHistory] = []
         self.unwound: list[Unwinding] = []
+        self.shared_keys = SharedKeys((), opened.frame)
         self._at: dict[Hashable, list[RowHistory]] = {}
         self._histories_of: dict[int, list[int]] | None = None
         self._grouped = 0  # how many changes the histories were made from
@@ -36,11 +38,10 @@ class ContestedRows:
             self.histories, self._at = group(changes, frame)
             self._histories_of = None
             self._history.add_originals(self.histories)
+            self.shared_keys = SharedKeys(self.histories, frame)
             if not frame.keyed:
                 _find_duplicate_writes(changes, self.histories, frame)
-                return
-            _find_key_takers(self.histories, frame)
-            if self._uniform:
+            elif self._uniform:
                 self._history.add_earlier(self.histories, frame)
 
     def claims(self) -> Iterable[tuple[Hashable, Row, list[RowHistory]]]:
@@ -73,7 +74,8 @@ class ContestedRows:
             history.live = history.last
 
     def unwind(self, choice: Choice, actions: Collection[int] | None) -> None:
-        """Walk every row's history or, given `actions`, only those that these touch."""
+        """Walk every row's history or, given `actions`, only those that these touch, or whose keys they took."""
+        overtaken = self.shared_keys.note_takers(choice)
         if actions is None or not self.unwound:
             self.unwound = [self._unwind(history, choice) for history in self.histories]
             return
@@ -82,7 +84,10 @@ class ContestedRows:
             for index, history in enumerate(self.histories):
                 for action in {change.action for change in history.changes if change.action is not None}:
                     self._histories_of[action].append(index)
-        for index in {index for action in actions for index in self._histories_of.get(action, ())}:
+        touched = {index for action in actions for index in self._histories_of.get(action, ())}
+        if overtaken:
+            touched.update(index for index, history in enumerate(self.histories) if history in overtaken)
+        for index in touched:
             self.unwound[index] = self._unwind(self.histories[index], choice)
 
     def _unwind(self, history: RowHistory, choice: Choice) -> Unwinding:
@@ -124,18 +129,3 @@ def _find_duplicate_writes(changes: Sequence[Change], histories: Iterable[RowHis
             and duplicate_write.pos > change.pos
         )
         history.duplicate_write = next(duplicates, None) if removals else None
-
-
-def _find_key_takers(histories: Sequence[RowHistory], frame: Frame) -> None:
-    """Note where someone else's row has had, and left again, a key from which a selected change moved its own."""
-    identify = frame.identify
-    moves = [(h, c) for h in histories for c in h.changes if c.moved is not None and c.action is not None]
-    departures: dict[Hashable, dict[RowHistory, Change]] = defaultdict(dict)  # each row's last from each key
-    for history in histories if moves else ():
-        for change in standing(history.changes):
-            if change.action is None and change.undoes is None and change.before and change.changes_identity:
-                departures[identify(change.before)][history] = change
-    for history, move in moves:
-        since = (c for h, c in departures[identify(image(move))].items() if h is not history and c.pos > move.pos)
-        if taker := next(since, None):
-            history.key_takers = {**(history.key_takers or {}), move.pos: taker}

@@ -146,11 +146,12 @@ class Spill:
         """Plan those of the keys' rows that are outdated, and not newer than the number `older`."""
         if not (keys := self.tables.among(keys, self._outdated(choice), older)):
             return
-        history, rows = self._load(keys)
+        history, rows = self._load(keys, choice)
         self._pair(rows, self.forget(history.keys))
         frame, claims = self._opened.frame, rows.claims()
         ranks = {each: (row, rank) for _, row, here in claims for rank, each in enumerate(here, 1)}
         walked = [(each, row_facts.assumptions(each, choice), unwind(each, frame, choice)) for each in rows.histories]
+        overtaken = rows.shared_keys.note_takers(choice)  # by an action that has come to stay during these walks
         by_actions = actions.at_positions(self._conn, {pos for _, _, row in walked for pos in row.put_back})
         stored, entries, sampled = list[SpilledRow](), list[tuple[object, ...]](), set[int]()
         for each, facts, row in walked:
@@ -158,6 +159,7 @@ class Spill:
             self._is_current.append(True)
             if row.findings:
                 self._keep_lists(each, row)
+            facts += [self._facts[UNPLANNED]] if each in overtaken else []
             facts += row_facts.outcomes(self._layout, row, self._opened.refusals)
             facts += (Fact(Says.PUT_BACK, action) for pos, action in row.put_back.items() if pos in by_actions)
             numbers = [*map(self._number, facts), *self._sample(row.findings, sampled)]
@@ -204,12 +206,13 @@ class Spill:
                 self._samples[number] = finding
             yield number
 
-    def _load(self, keys: Collection[str]) -> tuple[TableHistory, ContestedRows]:
+    def _load(self, keys: Collection[str], choice: Choice) -> tuple[TableHistory, ContestedRows]:
         gc.collect(0)  # the collector is off, and the last page's statements refer to each other
         history = CopiedHistory(self._conn, self._history)
         history.load(keys)
         rows = ContestedRows(history, self._opened, None)
         rows.group()
+        rows.shared_keys.note_takers(choice)
         return history, rows
 
     def _pair(self, rows: ContestedRows, found: Iterable[tuple[str | None, str | None]]) -> None:
@@ -223,7 +226,7 @@ class Spill:
         """Walk the rows at these places again, or all of them, to see what the last plan made of them."""
         choice, seen = deepcopy(self._choice), bytearray(self._planned + 1)
         for keys in self.tables.pages_at(places):
-            history, rows = self._load(keys)
+            history, rows = self._load(keys, choice)
             stored = self.tables.read(history.keys)
             self._pair(rows, ((tid, live) for _, _, tid, live in stored))
             numbers: dict[str, list[int]] = {}
