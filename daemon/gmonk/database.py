@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any, Self
 
@@ -75,6 +76,15 @@ def connect_pooled(dsn: str) -> Connection:
     if not (conn.info.parameter_status("DateStyle") or "").startswith("ISO"):
         psycopg.Cursor(conn).execute("SET DateStyle = ISO")
     return _with_codec(conn)
+
+
+def successor(conn: Connection) -> Connection:
+    """Give up a connection, whatever it is doing, for a new one to the same database."""
+    dsn, password = conn.info.dsn, conn.info.password
+    with suppress(psycopg.OperationalError):
+        conn.cancel_safe(timeout=2)
+    conn.close()
+    return connect(dsn, password=password or None)
 
 
 def _open(dsn: str, **options: Any) -> Connection:

@@ -7,9 +7,12 @@ import subprocess
 import uuid
 from pathlib import Path
 
+import pytest
 from psycopg.conninfo import make_conninfo
 
 import gmonk
+from gmonk.database import connect
+from gmonk.install import installer
 from gmonk_demo.sandbox import Cluster, server_programs
 from tests.operations.truth import BANK, Load
 from tests.operations.watching import SLOT, findings_of, log_of, wait_for_commits, wait_until
@@ -25,6 +28,7 @@ create table parted(id int primary key) partition by hash (id);
 create table part partition of parted for values with (modulus 1, remainder 0);
 create publication theirs for table by_key;
 """
+IDLE = "select from pg_stat_activity where pid = %s and state = 'idle'"
 
 
 def schema_of(world):
@@ -52,6 +56,23 @@ def test_the_fixes_that_preflight_prints_are_all_that_is_needed(tmp_path):
         cluster.restart()
         assert world.cli("install").code == 0
         assert world.cli("daemon", "--once").code == 0
+
+
+@pytest.mark.parametrize("statement", ["select pg_sleep(100)", "select pg_terminate_backend(pg_backend_pid())"])
+def test_a_first_install_that_is_interrupted_with_a_statement_under_way_leaves_nothing(world, statement):
+    world.write(IDENTITIES)
+    before = schema_of(world)
+
+    def interrupt(tables):
+        yield from tables[:1]
+        if tables:
+            conn.pgconn.send_query(statement.encode())
+            wait_until(lambda: not world.query(IDLE, conn.info.backend_pid))
+            raise KeyboardInterrupt
+
+    with connect(world.dsn) as conn, pytest.raises(KeyboardInterrupt):
+        installer.install(conn, None, 5, interrupt)
+    assert schema_of(world) == before
 
 
 def test_a_first_install_that_fails_names_who_is_in_the_way_and_leaves_nothing(world):

@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.types.json import Jsonb
 
-from gmonk.database import Connection, scalar
+from gmonk.database import Connection, scalar, successor
 from gmonk.errors import GmonkError
 from gmonk.install import consumers, migrations, preflight
 from gmonk.install.locks import Track, briefly, lock_installation
@@ -44,7 +44,8 @@ class Installed:
 def install(
     conn: Connection, settings: Settings | None, patience: float, track: Track = iter, *, publish_journal: bool = False
 ) -> Installed:
-    """With no settings, those stored stay. A first install that fails takes back all that it did.
+    """With no settings, those stored stay. A first install that fails takes back all that it did, and
+    closes the connection.
 
     `publish_journal` accepts the present publications that include the journal.
     """
@@ -55,12 +56,21 @@ def install(
     try:
         return _install(conn, settings, patience, track, publish_journal)
     except BaseException as error:
-        if fresh and not conn.broken and migrations.installed_version(conn):
+        if fresh:
             try:
-                uninstall(conn, max(patience, 5))
-            except GmonkError as second:
+                _take_back(conn, max(patience, 5))
+            except (GmonkError, psycopg.OperationalError) as second:
                 raise GmonkError(f"{error}\nTaking the install back failed too. {second}") from error
         raise
+
+
+def _take_back(failed: Connection, patience: float) -> None:
+    """An interrupt can leave a connection in the middle of a statement, so this closes it and opens another."""
+    with successor(failed) as conn:
+        lock_installation(conn, patience)
+        # Another install may have been waiting for the lock, and finished the work.
+        if migrations.installed_version(conn) and migrations.installed_digest(conn) is None:
+            uninstall(conn, patience)
 
 
 def _check(conn: Connection, settings: Settings | None, publish_journal: bool) -> bool:

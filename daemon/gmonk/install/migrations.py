@@ -58,7 +58,7 @@ def require_installed(conn: Connection) -> None:
         raise GmonkError(f"gmonk is not installed in database {conn.info.dbname}. Run: gmonk install")
     if version < latest_version():
         raise GmonkError(f"The journal has the older format {version}. To upgrade it, run: gmonk install")
-    digest = _installed_digest(conn)
+    digest = installed_digest(conn)
     if digest is None:
         raise GmonkError("An install is still running, or did not finish. To finish it, run: gmonk install")
     if digest != sql_digest():
@@ -70,10 +70,10 @@ def require_installed(conn: Connection) -> None:
 
 def needs_upgrade(conn: Connection) -> bool:
     version = installed_version(conn)
-    return version > 0 and (version < latest_version() or _installed_digest(conn) != sql_digest())
+    return version > 0 and (version < latest_version() or installed_digest(conn) != sql_digest())
 
 
-def _installed_digest(conn: Connection) -> str | None:
+def installed_digest(conn: Connection) -> str | None:
     digest: str | None = scalar(conn, "SELECT digest FROM gmonk.installation")
     return digest
 
