@@ -1,5 +1,6 @@
 """Every test gets a real PostgreSQL: one server for each worker, one database for each test."""
 
+import gc
 import os
 import time
 import uuid
@@ -32,6 +33,13 @@ def cluster() -> Iterator[Cluster]:
         server = Cluster(SETTINGS, tcp=True)
     with server as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def young_heap() -> None:
+    """gmonk collects garbage after each page of rows, and would otherwise walk all that earlier tests have loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
