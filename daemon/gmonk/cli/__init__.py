@@ -2,5 +2,5 @@
 
 import gc
 
-# At the default, collecting takes a fifth of a command's start-up. So this precedes the imports.
-gc.set_threshold(50_000)
+# The imports make over 50,000 objects, none of them garbage. Collecting would take a fifth of a command's start-up.
+gc.set_threshold(100_000)

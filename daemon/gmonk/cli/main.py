@@ -90,6 +90,7 @@ for listed in (*app.registered_commands, *agent.app.registered_commands):  # or 
 
 
 def main() -> None:
+    gc.freeze()
     atexit.register(gc.freeze)  # the collections at shutdown would take a tenth of a short command's time
     own = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
     verbose = "--verbose" in own
