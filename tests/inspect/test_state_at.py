@@ -2,6 +2,7 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
+from gmonk.inspect.state_at import hurrying_daemon
 from tests.graph.stories import play
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
@@ -9,7 +10,9 @@ UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
 def state(world, run, seq, table=None, **key):
     """Each row's values in the order of its columns' names, None if it was absent, or why it is unknown."""
-    rows = world.journal("select * from gmonk.state_at(%s, %s, %s, %s)", run, seq, table, Jsonb(key) if key else None)
+    named = Jsonb(key) if key else None
+    with hurrying_daemon(world.dsn):
+        rows = world.journal("select * from gmonk.state_at(%s, %s, %s, %s)", run, seq, table, named)
     return [why or (row and ",".join(str(row[name]) for name in sorted(row))) for _, _, row, why in rows]
 
 
