@@ -17,13 +17,14 @@ from tests.benchmarks import (
     recovery,
     saved_rows,
     sessions,
+    sustained,
     undo,
     wide,
     writers,
 )
 from tests.benchmarks.harness import Bench
 
-MODULES = writers, floors, sessions, capture, undo, recovery, saved_rows, wide, finding, operating, bounded
+MODULES = writers, floors, sustained, sessions, capture, undo, recovery, saved_rows, wide, finding, operating, bounded
 BENCHMARKS = {work.__name__: work for module in MODULES for work in module.BENCHMARKS}
 SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "max_locks_per_transaction": 256}
 
