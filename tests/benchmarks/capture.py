@@ -47,17 +47,19 @@ def drain(bench):
 def text_memory(bench):
     ids = ",".join(map(str, range(bench.size(1_000_000))))  # 7 MB
     padded = "update t set n = n + 1 where id = 1 and '{}{}' <> ';'".format
+    script = [f"update t set n = n + {n % 7 + 1} where id = {n + 1};" for n in range(bench.size(170_000))]  # 7 MB
     transactions = {
         f"{bench.size(500)} MB of SQL text": (padded(n, "x" * 50_000) for n in range(bench.size(10_000))),
         f"one statement of {len(ids) / 1e6:.0f} MB": [f"update t set n = n + 1 where id in ({ids})"],
+        f"one string of {len(script):,} statements": ["".join(script)],
     }
     for what, statements in transactions.items():
-        with bench.database(table(1000)) as db:
+        with bench.database(table(len(script))) as db:
             with db.install().connect("agent", prepare_threshold=None) as conn, conn.transaction():
                 for statement in statements:
                     conn.execute(statement)
             assert db.journal("select distinct ops ->> 'n' from gmonk.changes") == [("additive",)]
-            yield Figure(f"daemon's peak MB on {what}", db.daemon_peak(), "<= 150")
+            yield Figure(f"daemon's peak MB on {what}", db.daemon_peak(), "" if "string" in what else "<= 150")
 
 
 def memory(bench):

@@ -1,7 +1,7 @@
 """Finding which statement of a multi-statement string fired a trigger for the n-th time."""
 
 import re
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from gmonk.analysis.cache import footprint
@@ -20,7 +20,7 @@ class WritingStatement(NamedTuple):
 
     template: Template | None
     start: int = 0
-    end: int = 0
+    size: int = 0
     is_certain: bool = True  # or its name may have meant another relation
 
 
@@ -45,28 +45,30 @@ class Script:
         if len(self._transactions) > 1 and self._transactions[-1]:
             # Sent again, the string's start continues the transaction that its end left open.
             self._transactions.append(self._transactions[-1] + self._transactions[0])
-        # For each ordinal, who can be there in some transaction. From `_uncertain` on, it may be anyone.
-        self._places: list[list[WritingStatement]] = []
-        self._uncertain: int | None = None
-        for writers in self._transactions:
-            for ordinal, writer in enumerate(writers):
-                if not (writer.template and writer.is_certain):
-                    self._uncertain = min(ordinal, ordinal if self._uncertain is None else self._uncertain)
-                    break
-                if ordinal == len(self._places):
-                    self._places.append([])
-                self._places[ordinal].append(writer)
+        self._transactions.sort(key=len, reverse=True)
+        # From this ordinal on, a firing may be any statement's.
+        self._uncertain = min(
+            (
+                ordinal
+                for writers in self._transactions
+                for ordinal, writer in enumerate(writers)
+                if not (writer.template and writer.is_certain)
+            ),
+            default=None,
+        )
 
     def place(self, ordinal: int) -> int | None:
         """Where this firing stands among `candidates`."""
         if self._uncertain is not None:
             return ordinal if ordinal < self._uncertain else None
+        places = len(self._transactions[0])
         if self._cyclic:
-            return ordinal % len(self._places)
-        return ordinal if ordinal < len(self._places) else None
+            return ordinal % places
+        return ordinal if ordinal < places else None
 
-    def candidates(self, place: int | None) -> list[WritingStatement]:
-        return self.writers if place is None else self._places[place]
+    def candidates(self, place: int) -> list[WritingStatement]:
+        """Who can be at this place in some transaction."""
+        return [writers[place] for writers in takewhile(lambda writers: place < len(writers), self._transactions)]
 
     def _follow(self, piece: str, literals: Literals, start: int) -> None:
         words = [_fold(word) for word in re.findall(r'(?:"[^"]*")+|[\w$]+', piece[:400].lstrip())[:5]] or [""]
@@ -92,7 +94,7 @@ class Script:
         elif verb in _QUERIES or (verb == "create" and re.search(r"(?is)\bas\W*with\b", piece)):
             key = "writer", piece.strip(), self._table.relation, self._kind
             found = self._code.remember(key, lambda: self._analyse(piece, literals), footprint(piece))
-            caused = [found._replace(start=start, end=start + len(literals))] if found else []
+            caused = [found._replace(start=start, size=len(literals))] if found else []
             if self.single or verb not in ("prepare", "explain"):
                 writers += caused
             elif verb == "prepare":

@@ -224,7 +224,7 @@ def _in_string(code: Code, table: TableName, kind: str, text: str, ordinal: int 
 def _candidates(writers: list[WritingStatement], literals: Literals) -> list[Candidate] | None:
     if not all(writer.template for writer in writers):
         return None
-    found = dict.fromkeys((template, tuple(literals[start:end])) for template, start, end, _ in writers if template)
+    found = dict.fromkeys((template, tuple(literals[at : at + size])) for template, at, size, _ in writers if template)
     if len(found) > _MAX_CANDIDATES:
         found = dict.fromkeys((template, ()) for template, _ in found)
     return list(found)

@@ -73,17 +73,17 @@ def split(text: str, longest: int = sys.maxsize) -> tuple[str, list[str]] | None
 
     A literal of more than `longest` characters is not copied: one whose value is unknown takes its place.
     """
-    code: list[str] = []
+    code = io.StringIO()
     literals: list[str] = []
     try:
         for run, start, end in scan(text):
-            code.append(run)
+            code.write(run)
             if start < end:
-                code.append(HOLE)
+                code.write(HOLE)
                 literals.append(text[start:end] if end - start <= longest else _UNKNOWN_LITERAL)
     except UnscannableError:
         return None
-    return "".join(code), literals
+    return code.getvalue(), literals
 
 
 def refill(skeleton: str, literals: Literals) -> str:
