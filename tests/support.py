@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import psycopg
 from gmonk.database import connect
 from gmonk.install.installer import install
 from gmonk.journal.barrier import catch_up
+from tests.forked import Forked
 
 GMONK = str(Path(sys.executable).with_name("gmonk"))
 SIMPLE = """
@@ -55,8 +57,9 @@ def snapshot(dsn):
 
 
 class World:
-    def __init__(self, dsn, folder):
+    def __init__(self, dsn, folder, may_fork=False):
         self.dsn = dsn
+        self.may_fork = may_fork
         self.folder = folder
         self.env = {"GMONK_DSN": dsn}
         self.daemon = None
@@ -71,8 +74,17 @@ class World:
         self.start_daemon()
         return self
 
+    @property
+    def forks(self):
+        """A test that sets variables gets a new interpreter, which may read them as it starts."""
+        return self.may_fork and self.env.keys() == {"GMONK_DSN"}
+
     def start_daemon(self, *args):
-        with (self.folder / "daemon.log").open("ab") as log:
+        path = self.folder / "daemon.log"
+        with path.open("ab") as log:
+            if self.forks:
+                self.daemon = Forked([GMONK, "daemon", *args], os.environ | self.env, self.folder, path, path)
+                return
             self.daemon = subprocess.Popen(
                 [GMONK, "daemon", *args], env=os.environ | self.env, cwd=self.folder, stdout=log, stderr=log
             )
@@ -107,8 +119,11 @@ class World:
 
     def cli(self, *args, **options):
         """The command as a person types it."""
+        command = [GMONK, *map(str, args)]
+        if self.forks and not options and "--" not in args:
+            return self._forked_cli(command)
         done = subprocess.run(
-            [GMONK, *map(str, args)],
+            command,
             env=os.environ | self.env,
             cwd=self.folder,
             capture_output=True,
@@ -117,6 +132,14 @@ class World:
             **{"input": ""} | options,
         )
         return Answer(done.returncode, done.stdout, done.stderr)
+
+    def _forked_cli(self, command):
+        with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+            process = Forked(command, os.environ | self.env, self.folder, stdout.name, stderr.name)
+            try:
+                return Answer(process.wait(timeout=120), stdout.read(), stderr.read())
+            finally:
+                process.kill()
 
     def spawn(self, *args):
         """The command in the background, for a test that will interrupt it."""
