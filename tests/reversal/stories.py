@@ -7,10 +7,19 @@ from gmonk.repair.rrr import repair_run
 from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
+from tests.operations.watching import wait_until
 from tests.support import SIMPLE
 
 CLEAR = "drop schema public cascade; create schema public;"
+OLDER = """select from pg_stat_activity where age(backend_xid) > age(%s::xid)
+           or datname = current_database() and age(backend_xmin) > age(%s::xid)"""
 _numbers = itertools.count()
+
+
+def outlast_snapshots(world):
+    """Wait until no transaction can see the old row versions. Until then, a new index has to hold them too."""
+    ((now,),) = world.query("select pg_current_xact_id()::xid")
+    wait_until(lambda: not world.query(OLDER, now, now))
 
 
 class Story:
@@ -20,6 +29,7 @@ class Story:
         self.world, self._plain, self._setup = world, plain, setup
         self._suffix = f"-{next(_numbers)}"
         self._writes = []
+        self._on_live_rows = set()
         self._reversal = None
         world.write(CLEAR + setup)
 
@@ -30,6 +40,12 @@ class Story:
 
     def other(self, statement, *params):
         return self.agent(statement, *params, run=None)
+
+    def other_on_live_rows(self, statement):
+        """Someone else's DDL, which would raise on a row version that an earlier write replaced."""
+        outlast_snapshots(self.world)
+        self._on_live_rows.add(statement)
+        return self.other(statement)
 
     def run_id(self, run):
         return self._reversal if run == "undo" else run + self._suffix
@@ -72,6 +88,8 @@ class Story:
     def is_as_if(self, *without, replacing=None):
         self._plain.write(CLEAR + self._setup)
         for number, (statement, params) in enumerate(self._writes, 1):
+            if statement in self._on_live_rows:
+                outlast_snapshots(self._plain)
             if number not in without:
                 self._plain.write((replacing or {}).get(number, statement), None, params)
         assert self.world.snapshot() == self._plain.snapshot()

@@ -5,6 +5,7 @@ from itertools import cycle
 import pytest
 
 from gmonk.settings import Exclude, Settings
+from tests.reversal.stories import outlast_snapshots
 from tests.security.roles import new_role
 
 NOISE = "(select string_agg(md5(g::text), '') from generate_series(1, 300) g)"
@@ -53,7 +54,7 @@ ADDED = {
 @pytest.mark.parametrize(("case", "write"), list(zip(ADDED, cycle(WRITES))))
 def test_what_was_added_since_blocks_only_the_action_at_fault(story, case, write):
     held, added, reason = ADDED[case]
-    told = story(TABLE.format(held)).agent("update t set v = '3' where id = 2").agent(write).other(added)
+    told = story(TABLE.format(held)).agent("update t set v = '3' where id = 2").agent(write).other_on_live_rows(added)
     assert told.undo(force=True) == "ready blocked"
     assert reason in told.reasons
     told.is_as_if(1)
@@ -61,7 +62,7 @@ def test_what_was_added_since_blocks_only_the_action_at_fault(story, case, write
 
 def test_another_action_on_the_same_row_is_still_undone(story):
     told = story(TABLE.format("'x'")).agent("update t set note = 'n'").agent("update t set v = '1' where id = 1")
-    told.agent("update t set note = note || 'o'").other("create index on t ((v::int))")
+    told.agent("update t set note = note || 'o'").other_on_live_rows("create index on t ((v::int))")
     assert told.undo() == "ready blocked ready"
     told.is_as_if(1, 3)
 
@@ -83,7 +84,7 @@ def test_a_partition_key_that_raises_on_the_composed_value(story):
 def test_an_operator_class_that_refuses_a_value(story):
     told = story("create extension intarray; create table t(id int primary key, v int[]);"
                  "insert into t values (1, '{null}')")  # fmt: skip
-    told.agent("delete from t").other("create index on t using gist (v gist__int_ops)")
+    told.agent("delete from t").other_on_live_rows("create index on t using gist (v gist__int_ops)")
     assert told.undo() == "blocked" and "nulls" in told.reasons
 
 
@@ -109,6 +110,7 @@ def test_an_ordinary_owner_and_an_excluded_value(world):
     )
     world.write("update t set n = 0 where id = 1", "r1")
     world.write("update t set v = '' where id = 2", "r1")
+    outlast_snapshots(world)
     world.write("create index on t ((secret::int)) where n > 0; create index on t (v)")
     for command in "reverse-plan", "reverse-run":
         answer = world.gmonk(command, "r1")
