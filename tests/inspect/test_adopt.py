@@ -95,3 +95,10 @@ def test_what_left_no_images_is_blocked_and_what_is_pruned_is_refused(world):
     refused = world.cli("adopt", "late", "--table", "t")
     assert refused.code == 1 and "pruned" in refused.stderr
     assert len(world.gmonk("adopt", "late", "--table", "t", *refused.stderr.split()[-2:]).json["actions"]) == 1
+
+
+def test_a_transaction_lists_its_tables_by_size_and_then_by_name(world):
+    world.start("".join(f"create table {name}(id int primary key);" for name in "dbeac"))
+    world.write("".join(f"insert into {name} values (1);" for name in "cadbe") + "insert into e values (2)")
+    (transaction,) = world.gmonk("untagged").json["transactions"]
+    assert [entry["table"] for entry in transaction["tables"]] == [f"public.{name}" for name in "eabcd"]

@@ -205,8 +205,9 @@ def _with_rows(conn: Connection, params: dict[str, object]) -> dict[tuple[int, d
     found: dict[tuple[int, datetime], list[Transaction]] = defaultdict(list)
     for stretch, at, xid, first, last, written, kinds, counts in rows:
         transaction = Transaction(at, xid, first, last, relations=sorted(set(written)))
-        for relation, kind, count in sorted(zip(written, kinds, counts, strict=True), key=lambda entry: -entry[2]):
-            tally = transaction.counts.setdefault(names[relation], {})
+        entries = zip(counts, (names[relation] for relation in written), kinds, strict=True)
+        for count, table, kind in sorted(entries, key=lambda entry: (-entry[0], entry[1:])):
+            tally = transaction.counts.setdefault(table, {})
             tally[KINDS[kind]] = tally.get(KINDS[kind], 0) + count
         found[stretch, at].append(transaction)
     return found
