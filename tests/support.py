@@ -52,8 +52,12 @@ class Answer:
 def snapshot(dsn):
     """Every user table's rows, as text."""
     with connect(dsn) as conn:
-        tables = [row[0] for row in conn.execute(USER_TABLES)]
-        return {t: sorted(row[0] for row in conn.execute(f"select format('%s', r.*) from only {t} r")) for t in tables}
+        return snapshot_on(conn)
+
+
+def snapshot_on(conn):
+    tables = [row[0] for row in conn.execute(USER_TABLES)]
+    return {t: sorted(row[0] for row in conn.execute(f"select format('%s', r.*) from only {t} r")) for t in tables}
 
 
 class World:

@@ -1,1 +1,1 @@
-from tests.reversal.conftest import story, theatre  # noqa: F401
+from tests.reversal.conftest import sessions, story, theatre  # noqa: F401

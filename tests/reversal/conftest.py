@@ -6,6 +6,7 @@ from psycopg.conninfo import make_conninfo
 
 from tests.conftest import drop_database
 from tests.reversal.stories import Story
+from tests.sessions import Sessions
 from tests.support import World
 
 
@@ -16,13 +17,21 @@ def theatre(cluster, tmp_path_factory):
     with psycopg.connect(cluster.dsn, autocommit=True) as admin:
         for name in names:
             admin.execute(f"create database {name}")
-    covered, plain = (World(make_conninfo(cluster.dsn, dbname=name), tmp_path_factory.mktemp(name)) for name in names)
+    covered, plain = (
+        World(make_conninfo(cluster.dsn, dbname=name), tmp_path_factory.mktemp(name), may_fork=True) for name in names
+    )
     yield covered.start("select"), plain
     covered.kill_daemon()
     for name in names:
         drop_database(cluster, name)
 
 
+@pytest.fixture(scope="module")
+def sessions(theatre):
+    with Sessions(theatre[0]) as covered, Sessions(theatre[1]) as plain:
+        yield covered, plain
+
+
 @pytest.fixture
-def story(theatre):
-    return lambda *setup: Story(*theatre, *setup)
+def story(sessions):
+    return lambda *setup: Story(*sessions, *setup)

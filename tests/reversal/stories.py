@@ -3,12 +3,13 @@
 import itertools
 
 from gmonk.database import connect
+from gmonk.journal.barrier import catch_up
 from gmonk.repair.rrr import repair_run
 from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.operations.watching import wait_until
-from tests.support import SIMPLE
+from tests.support import SIMPLE, snapshot_on
 
 CLEAR = "drop schema public cascade; create schema public;"
 OLDER = """select from pg_stat_activity where age(backend_xid) > age(%s::xid)
@@ -25,16 +26,16 @@ def outlast_snapshots(world):
 class Story:
     """Writes are numbered from 1. Runs are called by short names, and the latest reversal "undo"."""
 
-    def __init__(self, world, plain, setup=SIMPLE):
-        self.world, self._plain, self._setup = world, plain, setup
+    def __init__(self, covered, plain, setup=SIMPLE):
+        self.world, self._covered, self._plain, self._setup = covered.world, covered, plain, setup
         self._suffix = f"-{next(_numbers)}"
         self._writes = []
         self._on_live_rows = set()
         self._reversal = None
-        world.write(CLEAR + setup)
+        covered.write(CLEAR + setup)
 
     def agent(self, statement, *params, run="r1"):
-        self.world.write(statement, run and self.run_id(run), params or None)
+        self._covered.write(statement, run and self.run_id(run), params or None)
         self._writes.append((statement, params or None))
         return self
 
@@ -51,20 +52,22 @@ class Story:
         return self._reversal if run == "undo" else run + self._suffix
 
     def _command(self, work, command, run, mode, *args, **flags):
-        with connect(self.world.dsn) as conn:
-            self.world.journal("select")
-            return work(conn, self.world.dsn, Settings(), Request(command, self.run_id(run), mode, **flags), *args)
+        catch_up(self._covered.operator)
+        return self._covered.operate(work, Settings(), Request(command, self.run_id(run), mode, **flags), *args)
+
+    def _snapshot(self):
+        return snapshot_on(self._covered.operator)
 
     def _rehearse_and_apply(self, work, command, run, rehearsals, *args, **flags):
-        before = self.world.snapshot()
+        before = self._snapshot()
         rehearsed = [self._command(work, command, run, mode, *args, **flags) for mode in rehearsals]
-        assert self.world.snapshot() == before
+        assert self._snapshot() == before
         self.dry_run = rehearsed[-1]
         self.plan = plan = self._command(work, command, run, Mode.APPLY, *args, **flags)
         self.reasons = " ".join(verdict.reason or "" for verdict in plan.verdicts)
         for rehearsal in rehearsed:
             assert [v.status for v in rehearsal.verdicts] == [v.status for v in plan.verdicts], self.reasons
-        assert plan.reversal or self.world.snapshot() == before
+        assert plan.reversal or self._snapshot() == before
         self._reversal = plan.reversal or self._reversal
         return " ".join(verdict.status.value for verdict in plan.verdicts)
 
@@ -89,10 +92,10 @@ class Story:
         self._plain.write(CLEAR + self._setup)
         for number, (statement, params) in enumerate(self._writes, 1):
             if statement in self._on_live_rows:
-                outlast_snapshots(self._plain)
+                outlast_snapshots(self._plain.world)
             if number not in without:
                 self._plain.write((replacing or {}).get(number, statement), None, params)
-        assert self.world.snapshot() == self._plain.snapshot()
+        assert self._snapshot() == snapshot_on(self._plain.operator)
 
     def rows(self, query):
         return self.world.query(query)

@@ -19,19 +19,18 @@ GMONK_TEST_THOROUGH=1 adds a dry run, a redo and a second undo to every step, an
 
 import os
 import shlex
-from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
 import yaml
 
 from gmonk.cli.selection import selection_of
-from gmonk.database import connect
 from gmonk.journal.barrier import catch_up
 from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
 from tests.schema.dumps import ROLE, outline, state
+from tests.sessions import Sessions
 from tests.support import SIMPLE
 
 FOLDER = Path(__file__).with_name("stories")
@@ -49,33 +48,14 @@ def load(name):
     return yaml.safe_load((FOLDER / f"{name}.yaml").read_text())
 
 
-class Stage(ExitStack):
-    """A world whose sessions last, since a new one spends most of its time compiling gmonk's functions."""
-
-    def __init__(self, world):
-        super().__init__()
-        self.world = world
-        self._sessions = {name: self.enter_context(world.connect(prepare_threshold=None)) for name in (False, True)}
-        self._operator = self.enter_context(connect(world.dsn, prepare_threshold=None))
-
-    def write(self, statement, run=None):
-        conn = self._sessions[bool(run)]
-        conn.execute("reset all; reset role; discard temp; deallocate all")
-        if run:
-            conn.execute("select set_config('gmonk.run_id', %s, false)", [run])
-        conn.execute(statement)
-
+class Stage(Sessions):
     def look(self):
-        return state(self.world.dsn) if EVERY_ROUND else outline(self._operator)
+        return state(self.world.dsn) if EVERY_ROUND else outline(self.operator)
 
     def reverse(self, run, mode=Mode.APPLY, **options):
         """The statuses, the reasons, whether anything is left, and the reversal."""
-        catch_up(self._operator)
-        plan = engine.reverse_run(
-            self._operator, self.world.dsn, Settings(), Request("reverse-run", run, mode, **options)
-        )
-        self.plan = plan
-        self._operator.execute("select pg_advisory_unlock_all()")
+        catch_up(self.operator)
+        self.plan = plan = self.operate(engine.reverse_run, Settings(), Request("reverse-run", run, mode, **options))
         reasons = " ".join(verdict.reason or "" for verdict in plan.verdicts)
         return [verdict.status.value for verdict in plan.verdicts], reasons, plan.left, plan.reversal
 
