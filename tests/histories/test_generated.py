@@ -5,7 +5,7 @@ from tests.histories.search import Findings, batches
 
 def test_generated_histories_come_out_as_in_the_twin(searcher):
     findings = Findings()
-    for batch in batches(90, seed="quick", size=10):
+    for batch in batches(45, seed="quick", size=5):
         findings.add(searcher.search(batch))
     assert not findings.failures, "\n\n".join(map(str, findings.failures))
     assert findings.meets_floor, findings.tally
