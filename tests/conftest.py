@@ -72,7 +72,7 @@ def drop_database(cluster: Cluster, name: str) -> None:
 @pytest.fixture
 def world(database, tmp_path) -> Iterator[World]:
     """Call `world.start(setup)` to install gmonk in it."""
-    made = World(database, tmp_path, may_fork=True)
+    made = World(database, tmp_path)
     yield made
     made.kill_daemon()
     if (log := tmp_path / "daemon.log").exists():

@@ -185,7 +185,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
-        world = World(cluster.dsn, Path(folder))
+        world = World(cluster.dsn, Path(folder), may_fork=False)
         print(world.query("select version()")[0][0])
         try:
             counts = soak(world, cluster.bin / "pgbench", options)

@@ -61,7 +61,7 @@ def snapshot_on(conn):
 
 
 class World:
-    def __init__(self, dsn, folder, may_fork=False):
+    def __init__(self, dsn, folder, may_fork=True):
         self.dsn = dsn
         self.may_fork = may_fork
         self.folder = folder

@@ -41,6 +41,8 @@ class Figure:
 
 
 class Database(World):
+    forks = False  # starting the interpreter is part of what is measured
+
     def install(self, daemon=True):
         with connect(self.dsn) as conn:
             install(conn, None, patience=5)

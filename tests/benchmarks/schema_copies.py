@@ -33,7 +33,7 @@ def measure(cluster: Cluster, rows: int) -> dict[str, float]:
     with psycopg.connect(cluster.dsn, autocommit=True) as admin:
         admin.execute(f"create database {DATABASE}")
     with tempfile.TemporaryDirectory() as folder:
-        world = World(make_conninfo(cluster.dsn, dbname=DATABASE), Path(folder))
+        world = World(make_conninfo(cluster.dsn, dbname=DATABASE), Path(folder), may_fork=False)
         try:
             return _measure(world, rows)
         finally:

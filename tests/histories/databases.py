@@ -41,7 +41,7 @@ class Databases(ExitStack):
         self.twin = Twin(self._open(plain, user=self._owner))
         self._install()
         self.operator, self.side = (self.enter_context(connect(self.dsn)) for _ in range(2))
-        world = World(self.dsn, folder)
+        world = World(self.dsn, folder, may_fork=False)
         world.start_daemon()
         self.callback(world.kill_daemon)
         self._schema, self._rows, self._routines = None, None, set()

@@ -17,9 +17,7 @@ def theatre(cluster, tmp_path_factory):
     with psycopg.connect(cluster.dsn, autocommit=True) as admin:
         for name in names:
             admin.execute(f"create database {name}")
-    covered, plain = (
-        World(make_conninfo(cluster.dsn, dbname=name), tmp_path_factory.mktemp(name), may_fork=True) for name in names
-    )
+    covered, plain = (World(make_conninfo(cluster.dsn, dbname=name), tmp_path_factory.mktemp(name)) for name in names)
     yield covered.start("select"), plain
     covered.kill_daemon()
     for name in names:
