@@ -150,14 +150,21 @@ create table t(id int primary key, name text collate blind, word word, n int);
 insert into t values (1, 'Ann', 'a', 1), (2, 'bob', 'B', 2)"""
 
 
+@pytest.fixture
+def collated(story, theatre):
+    if not theatre[0].query("select from pg_collation where collname = 'und-x-icu'"):
+        pytest.skip("needs a server built with ICU")
+    return story(COLLATED)
+
+
 @pytest.mark.parametrize("deed", ["delete from t", "truncate t", "drop table t"])
-def test_a_condition_compares_text_as_the_table_does(story, deed):
-    s = story(COLLATED).agent(deed)
+def test_a_condition_compares_text_as_the_table_does(collated, deed):
+    s = collated.agent(deed)
     assert s.undo(**of_t(where="name = 'ANN' and word < 'B'")) == "ready"
     assert s.rows("select id from t") == [(1,)]
 
 
-def test_a_condition_cannot_name_a_column_whose_collation_is_gone(story):
-    s = story(COLLATED).agent("drop table t; drop collation blind")
+def test_a_condition_cannot_name_a_column_whose_collation_is_gone(collated):
+    s = collated.agent("drop table t; drop collation blind")
     with pytest.raises(UsageError, match="collation"):
         s.undo(**of_t(where="name = 'ANN'"))
