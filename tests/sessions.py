@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 from gmonk.database import connect
+from gmonk.journal.barrier import catch_up
 
 
 class Sessions(ExitStack):
@@ -24,6 +25,7 @@ class Sessions(ExitStack):
 
     def operate(self, command, *args):
         """Call the engine as the CLI does, and give up what the end of its process would."""
+        catch_up(self.operator)
         try:
             return command(self.operator, self.world.dsn, *args)
         finally:

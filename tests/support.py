@@ -49,13 +49,8 @@ class Answer:
         return " ".join(action["reason"] or "" for action in self.json["actions"])
 
 
-def snapshot(dsn):
-    """Every user table's rows, as text."""
-    with connect(dsn) as conn:
-        return snapshot_on(conn)
-
-
 def snapshot_on(conn):
+    """Every user table's rows, as text."""
     tables = [row[0] for row in conn.execute(USER_TABLES)]
     return {t: sorted(row[0] for row in conn.execute(f"select format('%s', r.*) from only {t} r")) for t in tables}
 
@@ -119,7 +114,8 @@ class World:
         return self.query(statement, *params)
 
     def snapshot(self):
-        return snapshot(self.dsn)
+        with connect(self.dsn) as conn:
+            return snapshot_on(conn)
 
     def cli(self, *args, **options):
         """The command as a person types it."""

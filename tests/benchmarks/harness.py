@@ -41,8 +41,6 @@ class Figure:
 
 
 class Database(World):
-    forks = False  # starting the interpreter is part of what is measured
-
     def install(self, daemon=True):
         with connect(self.dsn) as conn:
             install(conn, None, patience=5)
@@ -108,7 +106,7 @@ class Bench:
         name = f"bench_{uuid.uuid4().hex[:8]}"
         with psycopg.connect(self.cluster.dsn, autocommit=True) as admin:
             admin.execute(f"create database {name}")
-        made = Database(make_conninfo(self.cluster.dsn, dbname=name), self.folder)
+        made = Database(make_conninfo(self.cluster.dsn, dbname=name), self.folder, may_fork=False)
         try:
             if setup:
                 made.write(setup)

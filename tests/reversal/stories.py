@@ -3,7 +3,6 @@
 import itertools
 
 from gmonk.database import connect
-from gmonk.journal.barrier import catch_up
 from gmonk.repair.rrr import repair_run
 from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request
@@ -52,7 +51,6 @@ class Story:
         return self._reversal if run == "undo" else run + self._suffix
 
     def _command(self, work, command, run, mode, *args, **flags):
-        catch_up(self._covered.operator)
         return self._covered.operate(work, Settings(), Request(command, self.run_id(run), mode, **flags), *args)
 
     def _snapshot(self):

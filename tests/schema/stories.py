@@ -25,7 +25,6 @@ from pathlib import Path
 import yaml
 
 from gmonk.cli.selection import selection_of
-from gmonk.journal.barrier import catch_up
 from gmonk.reversal import engine
 from gmonk.reversal.model import Mode, Request
 from gmonk.settings import Settings
@@ -54,7 +53,6 @@ class Stage(Sessions):
 
     def reverse(self, run, mode=Mode.APPLY, **options):
         """The statuses, the reasons, whether anything is left, and the reversal."""
-        catch_up(self.operator)
         self.plan = plan = self.operate(engine.reverse_run, Settings(), Request("reverse-run", run, mode, **options))
         reasons = " ".join(verdict.reason or "" for verdict in plan.verdicts)
         return [verdict.status.value for verdict in plan.verdicts], reasons, plan.left, plan.reversal
